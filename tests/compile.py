@@ -8,6 +8,6 @@ import subprocess
 import sys
 
 if __name__ == "__main__":
-    command = [sys.executable, "-c", "from ilstd_core.learning import warmup; warmup.warm_up()"]
+    command = [sys.executable, "-c", "from ilstd_core import warmup; warmup.warm_up()"]
     builds = [subprocess.Popen(command, env={**os.environ, "NUMBA_BOUNDSCHECK": on}) for on in "01"]
     sys.exit(max(abs(build.wait()) for build in builds))

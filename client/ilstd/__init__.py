@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ilstd.client import Client, connect
 from ilstd.session import Session
 from ilstd.writer import Writer
+from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import (
     AccessDenied,
     AlreadyExists,
@@ -29,7 +30,6 @@ from ilstd_core.limits import Limits
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule
 from ilstd_core.settings import Settings
 from ilstd_core.stats import Stats
-from ilstd_core.tiles import Tiles
 from ilstd_proto.sessions import SessionInfo
 
 if TYPE_CHECKING:

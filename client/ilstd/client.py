@@ -12,10 +12,11 @@ from ilstd import transfer
 from ilstd.connection import Connection, Tls
 from ilstd.session import Session, new_request_id
 from ilstd.writer import Writer
-from ilstd_core import checkpoint, checks
+from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
 from ilstd_core.settings import Settings
 from ilstd_core.sharding import name_on
+from ilstd_core.stored import checkpoint
 from ilstd_proto.sessions import decode_session
 from ilstd_proto.settings import encode_settings
 from ilstd_proto.v1 import evaluator_pb2 as pb

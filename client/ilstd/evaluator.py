@@ -6,16 +6,16 @@ import warnings
 from typing import Any, Self
 
 from ilstd.interface import Answers, Feeds
-from ilstd_core import checkpoint
 from ilstd_core.batch import Batch, Prediction
 from ilstd_core.errors import LimitExceeded
 from ilstd_core.features import Floats, Indices, Offsets, Rows
-from ilstd_core.learning import room, snapshot
+from ilstd_core.learning import room
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.methods import LSTD
 from ilstd_core.settings import Settings
 from ilstd_core.stats import DISCONTINUITY_WARNING, Stats
+from ilstd_core.stored import checkpoint, snapshot
 
 _WRITER = "evaluator"
 
@@ -82,9 +82,9 @@ class Evaluator(Feeds, Answers):
                 self._check_room(batch)
             values = learner.learn(batch, _WRITER, predict=prediction is Prediction.BEFORE_EACH)
             if prediction is Prediction.NEXT:
-                values = learner.estimate().next_values(batch)
+                values = learner.value_function().next_values(batch)
             elif prediction is Prediction.BEFORE_EACH:
-                learner.estimate().check()
+                learner.value_function().check()
         if not self._warned and learner.discontinuities:
             self._warned = True
             warnings.warn(DISCONTINUITY_WARNING, stacklevel=3)
@@ -99,12 +99,12 @@ class Evaluator(Feeds, Answers):
 
     def _values(self, rows: Rows) -> Floats:
         with self._lock:
-            return self._learner.estimate().values(self._learner.encoder.rows(rows))
+            return self._learner.value_function().values(self._learner.encoder.rows(rows))
 
     def _coverage(self, rows: Rows) -> Offsets:
         with self._lock:
-            return self._learner.estimate().coverage(self._learner.encoder.rows(rows))
+            return self._learner.value_function().coverage(self._learner.encoder.rows(rows))
 
     def _weights(self) -> tuple[Indices, Floats]:
         with self._lock:
-            return self._learner.estimate().weights()
+            return self._learner.value_function().weights()

@@ -11,12 +11,13 @@ from ilstd import transfer
 from ilstd.connection import Connection
 from ilstd.interface import Answers
 from ilstd.writer import Writer
-from ilstd_core import checkpoint, checks
+from ilstd_core import checks
 from ilstd_core.errors import Damaged
 from ilstd_core.features import Floats, Indices, Offsets, Rows
 from ilstd_core.limits import MAX_MAGNITUDE
 from ilstd_core.settings import Settings
 from ilstd_core.stats import Stats
+from ilstd_core.stored import checkpoint
 from ilstd_proto.batches import max_rows, spans
 from ilstd_proto.sessions import SessionInfo, decode_session
 from ilstd_proto.v1 import evaluator_pb2 as pb

@@ -12,11 +12,11 @@ import typer
 import ilstd
 from ilstd.extras import MissingExtra
 from ilstd.simulators import BoyanChain, MountainCar, Problem, mountain_car
-from ilstd_cli import plotting, terminal
 from ilstd_cli.load import Load
-from ilstd_cli.local_server import LocalServer
 from ilstd_core.errors import Error
 from ilstd_core.features import Floats
+from ilstd_lab import plotting, terminal
+from ilstd_lab.local_server import LocalServer
 
 _PROBLEMS: dict[str, Problem] = {"boyan": BoyanChain(25), "mountain-car": MountainCar()}
 _SCORED_AFTER = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100)

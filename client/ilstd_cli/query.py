@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 import ilstd
-from ilstd_cli import remote, terminal
+from ilstd_cli import remote
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import Sparse, as_vector
+from ilstd_lab import terminal
 
 
 def command(

@@ -14,9 +14,10 @@ import typer
 from ilstd import transfer
 from ilstd.client import list_shard
 from ilstd.connection import Connection
-from ilstd_cli import remote, terminal
+from ilstd_cli import remote
 from ilstd_core.errors import Error, InvalidInput, Unavailable
 from ilstd_core.sharding import name_on, shard_of
+from ilstd_lab import terminal
 from ilstd_proto.v1 import evaluator_pb2 as pb
 
 _LOOK_EVERY = 1.0

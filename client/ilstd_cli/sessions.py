@@ -10,10 +10,11 @@ from rich.console import Group
 from rich.live import Live
 
 import ilstd
-from ilstd_cli import remote, terminal
+from ilstd_cli import remote
 from ilstd_core.limits import size_text
 from ilstd_core.settings import to_plain
 from ilstd_core.stats import pooled_error, pooled_value
+from ilstd_lab import terminal
 
 command = typer.Typer(rich_markup_mode=None)
 Name = Annotated[str, typer.Argument(help="The session.")]

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from ilstd.simulators import BoyanChain, MountainCar, Problem
-from ilstd_cli import remote, terminal
+from ilstd_cli import remote
 from ilstd_cli.load import Load, percentiles
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
+from ilstd_lab import terminal
 
 _DEFAULT_EPISODES = 1000
 

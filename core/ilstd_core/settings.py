@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 from ilstd_core import checks
+from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, Limits
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Method, Schedule, settle
-from ilstd_core.tiles import Tiles
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ RUN python -m venv /opt/ilstd \
  && install -m 755 /src/deploy/docker/entrypoint.sh /opt/ilstd/bin/entrypoint
 # The directory's name tells this build's kernels from any other's on a volume.
 RUN NUMBA_CACHE_DIR="/opt/ilstd/kernels/build-$(date +%s%N)" \
-    /opt/ilstd/bin/python -c "from ilstd_core.learning.warmup import warm_up; warm_up()"
+    /opt/ilstd/bin/python -c "from ilstd_core.warmup import warm_up; warm_up()"
 
 FROM ${BASE}
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/ilstd ilstd \

@@ -6,9 +6,9 @@ A message has the fields of its dataclass, and a oneof stands for a field of sev
 from dataclasses import fields
 from typing import Any
 
+from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule
 from ilstd_core.settings import Settings
-from ilstd_core.tiles import Tiles
 from ilstd_proto.v1 import session_pb2
 
 # The member of its oneof that holds each type. A string goes in the member `<oneof>_rule`.

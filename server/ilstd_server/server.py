@@ -15,15 +15,15 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from ilstd_core.errors import Error
-from ilstd_core.learning.warmup import warm_up
+from ilstd_core.warmup import warm_up
 from ilstd_proto.batches import MAX_MESSAGE_BYTES
-from ilstd_server import access
-from ilstd_server.checkpointer import Checkpointer
 from ilstd_server.config import Config
-from ilstd_server.monitoring import Monitoring
-from ilstd_server.registry import Registry
-from ilstd_server.resources import Resources
-from ilstd_server.service import SERVICE, Service
+from ilstd_server.monitoring.endpoint import Monitoring
+from ilstd_server.rpc import access
+from ilstd_server.rpc.service import SERVICE, Service
+from ilstd_server.sessions.checkpointer import Checkpointer
+from ilstd_server.sessions.registry import Registry
+from ilstd_server.sessions.resources import Resources
 
 _log = logging.getLogger(__name__)
 _OPTIONS = (

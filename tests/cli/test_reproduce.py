@@ -10,7 +10,7 @@ from collections import defaultdict
 
 import pytest
 
-from ilstd_cli.reproduce.experiments import MODULES
+from ilstd_lab.reproduce.experiments import MODULES
 
 pytestmark = pytest.mark.timeout(900)
 

@@ -7,17 +7,17 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd_cli.reproduce import trials
-from ilstd_cli.reproduce.claims import claim
-from ilstd_cli.reproduce.domains import EASY, LARGE, SMALL, THESIS, Metric
-from ilstd_cli.reproduce.drawing import Sheet
-from ilstd_cli.reproduce.experiments import pick
-from ilstd_cli.reproduce.figures import Column, Curves, Errors, Times
-from ilstd_cli.reproduce.intervals import mean_of
-from ilstd_cli.reproduce.measuring import Run, Timing
-from ilstd_cli.reproduce.results import Results
-from ilstd_cli.reproduce.scale import FULL, QUICK
-from ilstd_cli.reproduce.yardstick import Yardstick, as_matrix, returns
+from ilstd_lab.reproduce import trials
+from ilstd_lab.reproduce.claims import claim
+from ilstd_lab.reproduce.domains import EASY, LARGE, SMALL, THESIS, Metric
+from ilstd_lab.reproduce.drawing import Sheet
+from ilstd_lab.reproduce.experiments import pick
+from ilstd_lab.reproduce.figures import Column, Curves, Errors, Times
+from ilstd_lab.reproduce.intervals import mean_of
+from ilstd_lab.reproduce.measuring import Run, Timing
+from ilstd_lab.reproduce.results import Results
+from ilstd_lab.reproduce.scale import FULL, QUICK
+from ilstd_lab.reproduce.yardstick import Yardstick, as_matrix, returns
 from tests.support.streams import inside
 
 TINY = replace(QUICK, runs=3, episodes=200)

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from ilstd_core.learning import storage
+from ilstd_core.solving import storage
 
 
 @contextlib.contextmanager

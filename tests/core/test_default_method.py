@@ -5,7 +5,7 @@ import pytest
 
 import ilstd
 from ilstd.simulators import BoyanChain, MountainCar
-from ilstd_cli.bench import accuracy, workloads
+from ilstd_lab.bench import accuracy, workloads
 from tests.support.streams import inside
 
 lams = pytest.mark.parametrize("lam", [0.0, 0.9])

@@ -6,7 +6,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 import ilstd
-from ilstd_cli.bench import workloads
+from ilstd_lab.bench import workloads
 
 
 def one_hot(states):

@@ -5,7 +5,7 @@ import pytest
 
 import ilstd
 from ilstd.simulators import BoyanChain, MountainCar
-from ilstd_cli.bench import workloads
+from ilstd_lab.bench import workloads
 
 
 def test_the_errors_are_those_of_each_prediction_against_its_return():

@@ -4,8 +4,8 @@ import numpy as np
 
 import ilstd
 from ilstd.simulators import MountainCar
-from ilstd_cli.bench import workloads
-from ilstd_core.learning import storage
+from ilstd_core.solving import storage
+from ilstd_lab.bench import workloads
 from tests.support.streams import learnt_bits
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import ilstd
+from ilstd_core.encoders.encoding import Encoder
 from ilstd_core.features import from_dense
-from ilstd_core.learning.encoding import Encoder
 
 
 def tiles_of(tiles, *points):

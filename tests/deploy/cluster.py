@@ -16,8 +16,8 @@ import numpy as np
 
 import ilstd
 from ilstd.client import list_shard
-from ilstd_cli.local_server import LocalServer
 from ilstd_core.sharding import shard_of
+from ilstd_lab.local_server import LocalServer
 from tests.deploy import chart
 from tests.deploy.loopback import free_port, name_server, running
 from tests.support.programs import ilstd_command

@@ -12,7 +12,7 @@ import yaml
 
 import ilstd
 from ilstd.simulators import MountainCar
-from ilstd_cli.local_server import LocalServer
+from ilstd_lab.local_server import LocalServer
 from tests.deploy.chart import CHART, DEPLOY
 from tests.deploy.loopback import eventually, get, running
 

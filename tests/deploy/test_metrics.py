@@ -6,7 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import ilstd
 from ilstd.simulators import BoyanChain
-from ilstd_cli.local_server import LocalServer
+from ilstd_lab.local_server import LocalServer
 from tests.deploy.chart import DEPLOY, run
 from tests.deploy.loopback import eventually, free_port, get
 

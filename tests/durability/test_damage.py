@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd_core import checkpoint
 from ilstd_core.errors import NewerFormat
+from ilstd_core.stored import checkpoint
 from tests.support.programs import ilstd_command
 from tests.support.servers import SOAK, WatchedServer, served_bits
 from tests.support.streams import learnt_bits, random_stream

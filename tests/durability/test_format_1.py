@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd_cli.local_server import LocalServer
+from ilstd_lab.local_server import LocalServer
 from ilstd_proto.v1 import evaluator_pb2, evaluator_pb2_grpc
 
 STORED = Path(__file__).parent / "format_1"

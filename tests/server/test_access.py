@@ -9,8 +9,8 @@ import pytest
 import ilstd
 from ilstd_core.errors import Unauthenticated
 from ilstd_proto.v1 import evaluator_pb2 as pb
-from ilstd_server.access import check_exposure
 from ilstd_server.config import Config
+from ilstd_server.rpc.access import check_exposure
 from tests.support.programs import ilstd_command, need
 from tests.support.servers import WatchedServer, unchanged
 from tests.support.wire import PREFIX, translated

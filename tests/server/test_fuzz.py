@@ -11,18 +11,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ilstd
-from ilstd_core import checkpoint
 from ilstd_core.batch import Prediction, make_batch
 from ilstd_core.features import as_rows
 from ilstd_core.learning import room
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
+from ilstd_core.stored import checkpoint
 from ilstd_proto.batches import encode_batch
 from ilstd_proto.sessions import SessionInfo, encode_session
 from ilstd_proto.v1.evaluator_pb2 import IngestRequest
-from ilstd_server.journal import Kind, Record
-from ilstd_server.machine import Machine
-from ilstd_server.parsing import parse
+from ilstd_server.rpc.parsing import parse
+from ilstd_server.sessions.machine import Machine
+from ilstd_server.storage.journal import Kind, Record
 from tests.support.methods import METHODS
 from tests.support.streams import random_stream
 
@@ -98,9 +98,9 @@ def ingest(machine, data):
 def check_answers(machine):
     learner = machine.learner
     encode_session(SessionInfo("", "", learner.settings, learner.stats(), LIMITS, "", 0))
-    if not learner.estimate().divergence:
+    if not learner.value_function().divergence:
         rows = as_rows("phi", 1e12 * np.eye(FEATURES), FEATURES)
-        assert np.isfinite(learner.estimate().values(rows)).all()
+        assert np.isfinite(learner.value_function().values(rows)).all()
 
 
 def check_reopens(machine):

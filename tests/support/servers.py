@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import ilstd
-from ilstd_cli.local_server import LocalServer
+from ilstd_lab.local_server import LocalServer
 from tests.support.streams import learnt_bits
 
 SOAK = bool(os.environ.get("ILSTD_SOAK"))

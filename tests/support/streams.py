@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 
 import ilstd
-from ilstd_core.learning import snapshot
-from ilstd_core.learning.system import System
+from ilstd_core.solving.system import System
+from ilstd_core.stored import snapshot
 
 
 @dataclass

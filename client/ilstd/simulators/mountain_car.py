@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd.simulators.problem import Problem, Trajectory
+from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.features import Floats, Rows, even_offsets
-from ilstd_core.tiles import Tiles
 
 LOW, HIGH = (-1.2, -0.07), (0.5, 0.07)
 _RANDOM_SHARE = 0.1
@@ -29,7 +29,7 @@ class MountainCar(Problem):
 
     def phi(self, states: Floats) -> Rows:
         """The features of (position, velocity) pairs."""
-        from ilstd_core.learning.encoding import Encoder  # noqa: PLC0415 - it loads numba.
+        from ilstd_core.encoders.encoding import Encoder  # noqa: PLC0415 - it loads numba.
 
         columns = np.tile(np.arange(2, dtype=np.uint32), len(states))
         observations = Rows(even_offsets(len(states), 2), columns, states.ravel())

@@ -18,7 +18,7 @@ from ilstd_cli.replay.request import (
     Source,
     format_of,
 )
-from ilstd_cli.terminal import JsonFlag
+from ilstd_lab.terminal import JsonFlag
 
 
 def _option(name: str, metavar: str | None, text: str, **rest: Any) -> Any:

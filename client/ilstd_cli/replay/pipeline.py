@@ -6,7 +6,6 @@ from pathlib import Path
 
 from rich.progress import Progress
 
-from ilstd_cli import terminal
 from ilstd_cli.replay import database, plot
 from ilstd_cli.replay.columns import find_columns
 from ilstd_cli.replay.episodes import Episodes
@@ -22,6 +21,7 @@ from ilstd_cli.replay.steps import make_steps
 from ilstd_cli.replay.tables import open_table
 from ilstd_cli.replay.target import Target
 from ilstd_core.errors import InvalidInput
+from ilstd_lab import terminal
 
 
 def replay(source: Source, layout: Layout, destination: Destination, outputs: Outputs) -> Result:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ilstd_cli.plotting import new_figure
 from ilstd_cli.replay.scoring import PARTS, Scores
 from ilstd_core.errors import InvalidInput
+from ilstd_lab.plotting import new_figure
 
 _STYLES: dict[str, dict[str, Any]] = {
     "prediction": {"color": "tab:blue", "label": "prediction", "zorder": 3},

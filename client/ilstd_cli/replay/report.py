@@ -4,12 +4,12 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ilstd_cli import terminal
 from ilstd_cli.replay.reading import Reader
 from ilstd_cli.replay.request import Ending, Layout
 from ilstd_cli.replay.returns import REMAINDER
 from ilstd_cli.replay.scoring import ALL, LAST_FIFTH, Scores
 from ilstd_cli.replay.steps import Census
+from ilstd_lab import terminal
 
 
 class Result(NamedTuple):

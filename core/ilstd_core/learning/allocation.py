@@ -3,6 +3,7 @@
 import numpy as np
 
 from ilstd_core.features import offsets_of
+from ilstd_core.kernels.arrays import resized, total_bytes, zeros
 from ilstd_core.kernels.index import fill_table
 from ilstd_core.kernels.methods import LEAST_MASS
 from ilstd_core.kernels.ranking import UNKNOWN_BOUND
@@ -20,10 +21,10 @@ from ilstd_core.kernels.state import (
     Weights,
 )
 from ilstd_core.kernels.vectors import BLOCK
-from ilstd_core.learning import lanes, storage
-from ilstd_core.learning.arrays import resized, total_bytes, zeros
+from ilstd_core.learning import lanes
 from ilstd_core.methods import ILSTD, LSTD
 from ilstd_core.settings import Settings
+from ilstd_core.solving import storage
 
 NEVER = 2**63 - 1
 _GROWTH = 1.2

@@ -5,8 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from ilstd_core.features import NO_INDICES, Indices, offsets_of
+from ilstd_core.kernels.arrays import resized, zeros
 from ilstd_core.kernels.state import COHORT, LANE, Array, Traces
-from ilstd_core.learning.arrays import resized, zeros
 
 _LANE_ZERO = np.zeros(1, np.uint32)
 

@@ -7,20 +7,21 @@ import numpy as np
 
 from ilstd_core import checks, stats
 from ilstd_core.batch import Batch
+from ilstd_core.encoders.encoding import Encoder
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import NO_INDICES, Floats, Indices
+from ilstd_core.kernels.arrays import read_only, read_only_rows
 from ilstd_core.kernels.index import list_unseen
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import Array, Stop, Transitions
-from ilstd_core.learning import allocation, lanes, refinement, reporting, storage, upkeep
-from ilstd_core.learning.arrays import read_only, read_only_rows
-from ilstd_core.learning.encoding import Encoder
-from ilstd_core.learning.estimate import Estimate
+from ilstd_core.learning import allocation, lanes, reporting, upkeep
 from ilstd_core.learning.plan import plan_of
-from ilstd_core.learning.system import System
+from ilstd_core.learning.value_function import ValueFunction
 from ilstd_core.limits import MAX_MAGNITUDE
 from ilstd_core.methods import ILSTD, LSTD, TD
 from ilstd_core.settings import Settings
+from ilstd_core.solving import refinement, storage
+from ilstd_core.solving.system import System
 
 # In each feature's own units: the ridge of `solve` when none is given, as A is often singular.
 _TOKEN_RIDGE = 1e-6
@@ -147,13 +148,13 @@ class Learner:
         self._upkeep_seconds.clear()
         return steps, refinements
 
-    def estimate(self, *, lasting: bool = False) -> Estimate:
+    def value_function(self, *, lasting: bool = False) -> ValueFunction:
         """The value function. Unless `lasting`, it is good only until the learner next changes."""
         theta, seen = self.state.weights.theta, self.seen
         advice = (
             reporting.divergence_advice(self.settings) if self.state.tally["diverged"][0] else ""
         )
-        return Estimate(self.state.seen, theta.copy() if lasting else theta, seen, advice)
+        return ValueFunction(self.state.seen, theta.copy() if lasting else theta, seen, advice)
 
     def stats(self) -> stats.Stats:
         """The counters and quality figures."""

@@ -7,10 +7,11 @@ import numpy as np
 
 from ilstd_core.errors import InvalidInput
 from ilstd_core.kernels.state import MOMENTS, Array, State
-from ilstd_core.learning import allocation, storage, upkeep
+from ilstd_core.learning import allocation, upkeep
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.methods import LSTD, TD
+from ilstd_core.solving import storage
 
 _COUNTERS = ("steps", "episodes", "discontinuities", "clipped")
 

@@ -5,11 +5,11 @@ import numpy as np
 from ilstd_core import stats
 from ilstd_core.kernels.guard import relative_residual
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.learning import storage
 from ilstd_core.learning.allocation import held_bytes
-from ilstd_core.learning.system import System
 from ilstd_core.methods import ILSTD, LSTD, Schedule
 from ilstd_core.settings import Settings
+from ilstd_core.solving import storage
+from ilstd_core.solving.system import System
 
 
 def stats_of(state: State, settings: Settings) -> stats.Stats:

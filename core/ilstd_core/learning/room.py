@@ -9,11 +9,11 @@ import numpy as np
 from ilstd_core.batch import Batch
 from ilstd_core.features import Rows
 from ilstd_core.kernels.state import COHORT, LANE
-from ilstd_core.learning import storage
 from ilstd_core.learning.allocation import capacity_for, held_bytes
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits, exceeded, size_text
 from ilstd_core.methods import ILSTD, LSTD, TD
+from ilstd_core.solving import storage
 
 _BYTES_AN_ENTRY = 40
 _BYTES_A_SLOT, _BYTES_A_WEIGHT, _BYTES_A_TRACE_ENTRY = 170, 48, 40

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ilstd_core.kernels.state import State
-from ilstd_core.learning import refinement, storage
 from ilstd_core.learning.allocation import NEVER, derive_rarity
-from ilstd_core.learning.system import System
 from ilstd_core.methods import ILSTD
 from ilstd_core.settings import Settings
+from ilstd_core.solving import refinement, storage
+from ilstd_core.solving.system import System
 
 # In the features' own units: forgetting drops what has faded under this.
 _NEGLIGIBLE = 1e-10

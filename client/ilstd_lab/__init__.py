@@ -1,0 +1,1 @@
+"""Benchmarks and the papers' experiments. Only the command line imports this."""

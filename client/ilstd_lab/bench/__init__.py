@@ -1,0 +1,1 @@
+"""Accuracy and speed, beside baselines that are measured in the same run."""

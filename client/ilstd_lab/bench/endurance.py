@@ -1,0 +1,40 @@
+"""A very long session: whether μ drifts from the residual that it stands for, or memory grows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import ilstd
+from ilstd.simulators import MountainCar
+from ilstd_core.kernels.guard import relative_residual
+from ilstd_core.solving.system import System
+from ilstd_lab.bench.figures import Figure, Scope
+
+
+def measure(scope: Scope) -> Iterator[Figure]:
+    """Hard mountain car, with fresh episodes throughout."""
+    car, random, total = MountainCar(), np.random.default_rng(0), scope.size(100_000_000)
+    evaluator, drift = ilstd.Evaluator(features=car.features, gamma=car.gamma), 0.0
+    memory = []
+    while (stats := evaluator.stats()).steps < total:
+        car.episodes(scope.size(8000), random).feed(evaluator)
+        drift = max(drift, _drift(evaluator))
+        memory.append(evaluator.stats().memory)
+    steps = f"{stats.steps:,} steps; RMSE {car.rmse(evaluator):.3g}"
+    yield Figure("Greatest drift of μ", drift, "× ‖b‖", steps, at_most=1e-9)
+    detail = f"{memory[-1]:,} bytes for {stats.seen_features} features"
+    yield Figure(
+        "Memory at the end, against halfway",
+        memory[-1] / memory[len(memory) // 2],
+        "×",
+        detail,
+        at_most=1.05,
+    )
+
+
+def _drift(evaluator: "ilstd.Evaluator") -> float:
+    state = evaluator._learner.state
+    system = System(state)
+    theta, _, mu, ridge, pull = (rows[:, : system.size] for rows in state.weights[:5])
+    error = mu - system.residual(theta, ridge, pull)
+    return relative_residual(error[0], state.weights.b[0], state.seen.rarity, system.size)

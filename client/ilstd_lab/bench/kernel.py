@@ -1,0 +1,108 @@
+"""The speed of `Evaluator.add_batch`, checks and refinement included, in CPU time."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import ilstd
+from ilstd.simulators import MountainCar
+from ilstd_core.features import Floats
+from ilstd_lab.bench import baselines, workloads
+from ilstd_lab.bench.figures import Figure, Scope, best_seconds
+from ilstd_lab.bench.workloads import Workload
+
+_EPISODES = 20_000
+OUR_TD = ilstd.TD(ilstd.Schedule(0.01, 1e6))
+
+
+def measure(scope: Scope) -> Iterator[Figure]:
+    """Ratios of the cost of a step."""
+    count, repeats = scope.size(_EPISODES), 2 if scope.quick else 5
+    cars = workloads.episodes(MountainCar(), count, 0)
+    for lam, target in ((0.0, 12), (0.9, 6)):
+        yield from _against_baselines(scope, cars, lam, target, repeats)
+    longer = workloads.episodes(MountainCar(), 10 * count // 4, 0)
+    shorter = workloads.episodes(MountainCar(), count // 4, 0)
+    cost = _costs({"longer": (longer, longer.learn), "shorter": (shorter, shorter.learn)}, 2)
+    yield _ratio(
+        f"{len(longer):,} steps against {len(shorter):,}", cost["longer"], cost["shorter"], 1.2
+    )
+    vast = workloads.episodes(MountainCar(features=2**30), count, 0)
+    cost = _costs({"vast": (vast, vast.learn), "plain": (cars, cars.learn)}, repeats)
+    yield _ratio("2³⁰ declared features against 10⁴", cost["vast"], cost["plain"], 1.2)
+    yield from _wide(scope)
+    yield _signals(scope)
+
+
+def _against_baselines(
+    scope: Scope, cars: Workload, lam: float, target: float, repeats: int
+) -> Iterator[Figure]:
+    few = workloads.episodes(MountainCar(), scope.size(2000), 0)
+    fewer = workloads.episodes(MountainCar(), scope.size(100), 0)
+    narrow = workloads.episodes(MountainCar(features=1000), scope.size(100), 0)
+    runs: dict[str, tuple[Workload, Callable[[], object]]] = {
+        "default": (cars, partial(cars.learn, lam=lam)),
+        "tight TD": (cars, partial(baselines.tight_td, cars, lam)),
+        "our TD": (cars, partial(cars.learn, lam=lam, method=OUR_TD)),
+        "our LSTD": (fewer, partial(fewer.learn, lam=lam, method=ilstd.LSTD())),
+        "a NumPy iLSTD loop": (narrow, partial(baselines.numpy_ilstd, narrow, lam)),
+    }
+    if swift := baselines.swift_td(few, lam):
+        runs["SwiftTD"] = few, swift
+    costs = _costs(runs, repeats)
+    ours, targets = costs.pop("default"), {"tight TD": target, "SwiftTD": 1}
+    for name, cost in costs.items():
+        yield _ratio(f"Against {name}, λ = {lam:g}", ours, cost, targets.get(name))
+
+
+def _wide(scope: Scope) -> Iterator[Figure]:
+    wide, learnt = workloads.wide(scope.size(1_000_000), 0), []
+    runs: dict[str, tuple[Workload, Callable[[], object]]] = {
+        "default": (wide, lambda: learnt.append(wide.learn().stats())),
+        "tight TD": (wide, partial(baselines.tight_td, wide, 0)),
+        "our TD": (wide, partial(wide.learn, method=OUR_TD)),
+    }
+    costs = _costs(runs, 2)
+    for name in ("tight TD", "our TD"):
+        yield _ratio(f"Wide, against {name}", costs["default"], costs[name], 100)
+    stats = learnt[-1]
+    detail = f"{stats.entries:,} entries over {stats.seen_features:,} features"
+    yield Figure("Wide, memory", stats.memory / stats.entries, "bytes an entry", detail, at_most=40)
+
+
+def _signals(scope: Scope) -> Figure:
+    sensors = workloads.wander(scope.size(5000), 24, 0.95, 0.9, 0)[0]
+    settings: dict[str, Any] = {
+        "encoder": ilstd.Tiles([-3] * 24, [3] * 24),
+        "gamma": 0.9,
+        "lam": 0.9,
+    }
+
+    def learn(rewards: Floats) -> None:
+        evaluator = ilstd.Evaluator(signals=rewards.shape[1], **settings)
+        evaluator.add_batch(sensors[:-1], rewards, sensors[1:])
+
+    best = best_seconds(
+        {"all": partial(learn, sensors[1:]), "one": partial(learn, sensors[1:, :1])}, 2
+    )
+    detail = f"{best['all']:.2g} s against 24 × {best['one']:.2g} s"
+    return Figure(
+        "24 signals against 24 sessions",
+        best["all"] / (24 * best["one"]),
+        "×",
+        detail,
+        at_most=0.25,
+    )
+
+
+def _costs(
+    runs: dict[str, tuple[Workload, Callable[[], object]]], repeats: int
+) -> dict[str, float]:
+    best = best_seconds({name: run for name, (_, run) in runs.items()}, repeats)
+    return {name: best[name] / len(workload) for name, (workload, _) in runs.items()}
+
+
+def _ratio(name: str, ours: float, theirs: float, target: float | None) -> Figure:
+    return Figure(
+        name, ours / theirs, "×", f"{1e6 * ours:.3g} µs against {1e6 * theirs:.3g}", target
+    )

@@ -1,0 +1,120 @@
+"""Streams of transitions whose true values are known."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+import ilstd
+from ilstd.simulators import MountainCar, Problem
+from ilstd_core.encoders.encoding import Encoder
+from ilstd_core.features import Features, Floats, as_rows
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Transitions, and states to score an estimate on."""
+
+    settings: dict[str, Any]
+    phi: Features
+    reward: Floats
+    next_phi: Features
+    scored: Features
+    truth: Floats
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def feed(self, target: Any) -> None:
+        """Add every transition to a `Writer` or an `Evaluator`."""
+        target.add_batch(self.phi, self.reward, self.next_phi, **self.options)
+
+    def learn(self, **settings: Any) -> "ilstd.Evaluator":
+        """A new evaluator that has been fed every transition."""
+        evaluator = ilstd.Evaluator(**{**self.settings, **settings})
+        self.feed(evaluator)
+        return evaluator
+
+    def rmse(self, estimate: Any) -> float:
+        """The error against the true values."""
+        return float(np.sqrt(np.mean((estimate.values(self.scored) - self.truth) ** 2)))
+
+    def offset(self, amount: float) -> "Workload":
+        """The same continuing task, with `amount` added to every reward."""
+        truth = self.truth + amount / (1 - self.settings["gamma"])
+        return replace(self, reward=self.reward + amount, truth=truth)
+
+    def rescaled(self, seed: int) -> "Workload":
+        """The same dense task, with each feature multiplied by something from 1e-3 to 1e3."""
+        units = np.random.default_rng(seed).permutation(np.logspace(-3, 3, self.phi.shape[1]))
+        return replace(
+            self, phi=self.phi * units, next_phi=self.next_phi * units, scored=self.scored * units
+        )
+
+
+def episodes(problem: Problem, count: int, seed: int) -> Workload:
+    """Episodes of one of the simulators."""
+    run, settings = (
+        problem.episodes(count, seed),
+        {"features": problem.features, "gamma": problem.gamma},
+    )
+    options = {"terminated": run.terminated}
+    return Workload(settings, run.phi, run.reward, run.next_phi, *problem.reference(), options)
+
+
+def interleaved_cars(lanes: int, rounds: int, seed: int) -> Workload:
+    """Hard mountain cars that all start together, at γ = 1: for long, no episode has ended."""
+    car = MountainCar()
+    states, last = car.states(lanes * rounds, seed)
+    lane = (last.cumsum() - last) // rounds
+    order = np.argsort(np.arange(lane.size) - lane.searchsorted(lane), kind="stable")
+    phi, next_phi = car.phi(states[order]), car.phi(np.roll(states, -1, axis=0)[order])
+    settings, options = (
+        {"features": car.features, "gamma": 1},
+        {"terminated": last[order], "lane": lane[order]},
+    )
+    return Workload(settings, phi, np.full(lane.size, -1.0), next_phi, *car.reference(), options)
+
+
+def wander(
+    steps: int, columns: int, memory: float, gamma: float, seed: int
+) -> tuple[Floats, Floats, Floats]:
+    """States of x′ = memory·x + noise with unit variance, their rewards −‖x‖², and their values."""
+    import scipy.signal  # noqa: PLC0415 - slow to load.
+
+    noise = np.random.default_rng(seed).normal(size=(steps + 1, columns))
+    noise[1:] *= np.sqrt(1 - memory**2)
+    x = np.ascontiguousarray(scipy.signal.lfilter([1.0], [1.0, -memory], noise, axis=0), np.float64)
+    square = (x**2).sum(axis=1)
+    return x, -square[:-1], -(square - columns) / (1 - memory**2 * gamma) - columns / (1 - gamma)
+
+
+def wide(steps: int, seed: int) -> Workload:
+    """A walk in four dimensions, under 8 tilings of width 0.5 hashed into 2²⁰ features."""
+    x, reward, value = wander(steps, 4, 0.98, 0.95, seed)
+    tiles = ilstd.Tiles([-8] * 4, [8] * 4, tilings=8, bins=32, features=2**20)
+    encoder, scored = Encoder(tiles), np.random.default_rng(seed).integers(0, steps, 20_000)
+    phi, visited = (encoder.rows(as_rows("x", points, 4)) for points in (x, x[scored]))
+    settings = {"features": tiles.size, "gamma": 0.95}
+    return Workload(
+        settings, phi.part(0, steps), reward, phi.part(1, steps + 1), visited, value[scored]
+    )
+
+
+def dense_correlated(steps: int, seed: int) -> Workload:
+    """A walk in two dimensions, under a constant and 49 broad radial bases that overlap heavily."""
+    x, reward, value = wander(steps, 2, 0.9, 0.9, seed)
+    centres = np.stack(np.meshgrid(*[np.linspace(-3, 3, 7)] * 2), axis=-1).reshape(-1, 2)
+    bases = np.exp(-((x[:, None] - centres) ** 2).sum(axis=2) / (2 * 1.5**2))
+    phi = np.column_stack([np.ones(len(x)), bases])
+    return Workload({"features": 50, "gamma": 0.9}, phi[:-1], reward, phi[1:], phi[::5], value[::5])
+
+
+def baird(steps: int, seed: int) -> Workload:
+    """Baird's off-policy counterexample, with a reward of 1, so that θ = 0 is not the answer."""
+    table = np.column_stack([np.diag([2.0] * 6 + [1.0]), [1.0] * 6 + [2.0]])
+    states = np.random.default_rng(seed).integers(0, 7, steps + 1)
+    options = {"ratio": 7.0 * (states[1:] == 6)}  # The evaluated policy always goes to the last.
+    phi, settings = table[states], {"features": 8, "gamma": 0.99}
+    return Workload(settings, phi[:-1], np.ones(steps), phi[1:], table, np.full(7, 100.0), options)

@@ -1,0 +1,1 @@
+"""Encoders, which turn what a user sends into features."""

@@ -1,0 +1,1 @@
+"""The linear system, its solvers, the ridge and the guard."""

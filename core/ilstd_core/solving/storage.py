@@ -1,0 +1,118 @@
+"""How A is stored: as one dense block while that is small or well filled, else as hashed columns.
+
+Both layouts give the same bits, so the choice is free to depend on history.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ilstd_core.kernels.arrays import read_only, resized, zeros
+from ilstd_core.kernels.matrix import (
+    FILLED,
+    HANDED_OUT,
+    USAGE_LENGTH,
+    export_columns,
+    import_columns,
+)
+from ilstd_core.kernels.ranking import MAX_SCAN
+from ilstd_core.kernels.state import CELL, COLUMN, Array, Matrix
+
+# Up to this many slots the block takes 8 MiB at most, and beats hashing however empty it is.
+ALWAYS_DENSE = 1024
+# A larger A turns dense at one entry in this many cells, and back at half that fill.
+DENSE_FILL = 6
+# Cells are reserved at this many times those in use. Only address space is spent on the rest.
+_RESERVE = 3
+
+
+class Columns(NamedTuple):
+    """A square matrix in compressed sparse column form, with rows in any order."""
+
+    offsets: Array
+    rows: Array
+    values: Array
+
+    def column_numbers(self) -> Array:
+        """The column of each entry."""
+        return np.repeat(np.arange(self.offsets.size - 1, dtype=np.uint32), np.diff(self.offsets))
+
+
+def no_matrix() -> Matrix:
+    """The matrix of a learner that has seen nothing, or keeps no A."""
+    return _dense(zeros((0, 0)))
+
+
+def stored_entries(matrix: Matrix, seen: int) -> int:
+    """How many cells of A are held."""
+    return min(seen, len(matrix.block)) ** 2 if matrix.is_dense else int(matrix.usage[FILLED])
+
+
+def to_columns(matrix: Matrix, seen: int) -> Columns:
+    """A's non-zero entries, copied."""
+    offsets = np.zeros(seen + 1, np.int64)
+    most = stored_entries(matrix, seen)  # Pages that stay unwritten cost nothing.
+    rows, values = np.empty(most + 1, np.uint32), np.empty(most + 1)
+    if most:
+        export_columns(matrix, offsets, rows, values)
+    return Columns(offsets, rows[: offsets[-1]], values[: offsets[-1]])
+
+
+def from_columns(columns: Columns, capacity: int, spare_cells: int = 0) -> Matrix:
+    """Store `columns` in whichever layout suits them, with room for `capacity` slots."""
+    if suits_dense(capacity, columns.rows.size):
+        matrix = _dense(zeros((capacity, capacity)))
+    else:
+        counts = np.diff(columns.offsets)  # Their room, as in `room_for`:
+        used = int((2 ** np.ceil(np.log2(np.maximum(counts[counts > 0], 3) / 0.75))).sum())
+        cells = _cells(used, spare_cells)
+        matrix = no_matrix()._replace(
+            is_dense=False, columns=zeros((capacity,), COLUMN), cells=cells
+        )
+    import_columns(matrix, *map(read_only, columns))
+    return matrix
+
+
+def suits_dense(capacity: int, entries: float) -> bool:
+    """Whether A should be a dense block."""
+    return capacity <= ALWAYS_DENSE or (
+        capacity <= MAX_SCAN and entries * DENSE_FILL >= capacity**2
+    )
+
+
+def with_room(matrix: Matrix, seen: int, capacity: int, cells: int, coming: int) -> Matrix:
+    """A with room for `capacity` slots and, if hashed, for `cells` more cells.
+
+    `coming` is the number of entries that the next step touches.
+    """
+    if matrix.is_dense:
+        if capacity == len(matrix.block):
+            return matrix
+        small = capacity <= ALWAYS_DENSE
+        if small or suits_dense(capacity, 2 * max(int(np.count_nonzero(matrix.block)), coming)):
+            return _dense(resized(matrix.block, capacity, capacity))
+        return from_columns(to_columns(matrix, min(seen, len(matrix.block))), capacity, cells)
+    filled = int(matrix.usage[FILLED])
+    if suits_dense(capacity, max(filled, coming)):
+        block = _dense(zeros((capacity, capacity)))
+        import_columns(block, *map(read_only, to_columns(matrix, seen)))
+        return block
+    used = int(matrix.usage[HANDED_OUT])
+    if used + cells > matrix.cells.size:
+        larger = _cells(used, cells)
+        larger.view(np.uint8)[: used * CELL.itemsize] = matrix.cells[:used].view(np.uint8)
+        matrix = matrix._replace(cells=larger)
+    return matrix._replace(columns=resized(matrix.columns, capacity))
+
+
+def unused_bytes(matrix: Matrix) -> int:
+    """The bytes of cells that are reserved but untouched, and so take no memory yet."""
+    return int(matrix.cells.size - matrix.usage[HANDED_OUT]) * CELL.itemsize
+
+
+def _dense(block: Array) -> Matrix:
+    return Matrix(True, block, zeros((0,), COLUMN), _cells(0, 0), np.zeros(USAGE_LENGTH, np.int64))
+
+
+def _cells(used: int, spare: int) -> Array:
+    return zeros((_RESERVE * used + spare,), CELL)

@@ -1,0 +1,26 @@
+"""Compiling every kernel, or loading it from the cache, ahead of its first real use."""
+
+import numpy as np
+
+from ilstd_core.batch import make_batch
+from ilstd_core.encoders.tiles import Tiles
+from ilstd_core.learning.learner import Learner
+from ilstd_core.limits import Limits
+from ilstd_core.settings import Settings
+from ilstd_core.solving.system import System
+from ilstd_core.stored import snapshot
+
+
+def warm_up() -> None:
+    """Run a tiny session through everything that is compiled."""
+    settings = Settings.of({"gamma": 0.5, "encoder": Tiles([0], [1])})
+    learner, points = Learner(settings), np.linspace(0, 1, 16)[:, None]
+    given = (points, 1.0, points, False, False, 0, None, 1.0)
+    batch = learner.encoder.batch(make_batch(settings, Limits(), *given, single=False))
+    learner.learn(batch, "warm")
+    system = System(learner.state)
+    for iterations in (0, system.size):  # The first is too few for elimination to be worth it.
+        system.rough(np.ones(system.b.shape), system.b, iterations, 0.0)
+    learner.value_function().values(batch.phi)
+    learner.value_function().coverage(batch.phi)
+    snapshot.restore(snapshot.capture(learner), "a fresh snapshot").stats()

@@ -1,0 +1,71 @@
+"""The HTTP port: /metrics for Prometheus, and /healthz for probes that cannot speak gRPC."""
+
+import asyncio
+import contextlib
+import socket
+import socketserver
+import threading
+from http import HTTPStatus
+from typing import Any
+
+from prometheus_client import MetricsHandler
+
+from ilstd_server.monitoring.metrics import collectors
+from ilstd_server.rpc.access import split_address
+from ilstd_server.sessions.registry import Registry
+
+_LOOP_ANSWERS_WITHIN = 5.0
+
+
+class Monitoring(socketserver.ThreadingTCPServer):
+    """Serves on threads of its own, so metrics come while kernels load. Make it on the loop."""
+
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, registry: Registry) -> None:
+        host, port = split_address("--metrics", registry.shared.config.metrics)
+        self.address_family, *_, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[0]
+        super().__init__(address, _Handler.factory(collectors(registry)))  # type: ignore[arg-type]
+        self.port: int = self.socket.getsockname()[1]
+        self.serving = False
+        """Whether gRPC calls are being taken."""
+        self._loop = asyncio.get_running_loop()
+        threading.Thread(target=self.serve_forever, name="monitoring", daemon=True).start()
+
+    def healthy(self) -> bool:
+        """Whether calls are being taken, by an event loop that is not stuck."""
+        if not self.serving:
+            return False
+        answered = threading.Event()
+        self._loop.call_soon_threadsafe(answered.set)
+        return answered.wait(_LOOP_ANSWERS_WITHIN)
+
+
+class _Handler(MetricsHandler):
+    server: Monitoring
+    timeout = 30  # Frees the thread of a peer that has gone quiet.
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):  # Probes hang up as soon as they have a status.
+            super().handle()
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0]
+        if path == "/metrics":
+            super().do_GET()
+        elif path == "/healthz":
+            self._answer(HTTPStatus.OK if self.server.healthy() else HTTPStatus.SERVICE_UNAVAILABLE)
+        else:
+            self._answer(HTTPStatus.NOT_FOUND)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Say nothing: probes and scrapes would fill the log."""
+
+    def _answer(self, status: HTTPStatus) -> None:
+        body = f"{status.phrase}\n".encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)

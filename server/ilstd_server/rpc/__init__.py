@@ -1,0 +1,1 @@
+"""The gRPC service: access, and the calls that clients make."""

@@ -1,0 +1,105 @@
+"""The gRPC service: each call's handler, behind one check of rights and one report of errors."""
+
+import logging
+import re
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+
+from ilstd_core import errors
+from ilstd_proto.status import REASONS, encode_error
+from ilstd_proto.v1 import evaluator_pb2
+from ilstd_server.rpc.access import Gate
+from ilstd_server.rpc.ingest import Ingest
+from ilstd_server.rpc.management import Management
+from ilstd_server.rpc.parsing import parse
+from ilstd_server.rpc.queries import Queries
+from ilstd_server.rpc.transfers import Transfers
+from ilstd_server.sessions.registry import Registry
+
+_log = logging.getLogger(__name__)
+SERVICE = evaluator_pb2.DESCRIPTOR.services_by_name["EvaluatorService"]
+Handler = Callable[[Any, Any], Awaitable[Any]]
+
+# The calls that a query-only token may make.
+_QUERIES = {
+    "GetSession",
+    "ListSessions",
+    "GetValue",
+    "BatchGetValues",
+    "BatchGetCoverage",
+    "GetWeights",
+}
+_SHAPES: dict[str, Callable[..., Any]] = {
+    "Ingest": grpc.stream_stream_rpc_method_handler,
+    "GetWeights": grpc.unary_stream_rpc_method_handler,
+    "ExportSession": grpc.unary_stream_rpc_method_handler,
+    "ImportSession": grpc.stream_unary_rpc_method_handler,
+}
+_WORTH_LOGGING = (
+    errors.LimitExceeded,
+    errors.StorageFailed,
+    errors.AccessDenied,
+    errors.WrongShard,
+    errors.WriterLost,
+)
+_LOG_A_CAUSE_EVERY = 10.0
+
+
+class Service:
+    """A call `FooBar` is served by the method `foo_bar` of whichever part has one."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.ingest = Ingest(registry)
+        self._parts = self.ingest, Queries(registry), Management(registry), Transfers(registry)
+        self._gate = Gate(registry.shared.config)
+        self._refusals = registry.shared.instruments.refusals
+        self._logged: dict[str, float] = {}
+
+    def handler(self) -> Any:
+        """What to add to a `grpc.aio.Server`."""
+        handlers = {}
+        for method in SERVICE.methods:
+            name = re.sub("(?<=.)(?=[A-Z])", "_", method.name).lower()
+            serve = next(getattr(part, name) for part in self._parts if hasattr(part, name))
+            kind = getattr(evaluator_pb2, method.input_type.name)
+            handlers[method.name] = _SHAPES.get(method.name, grpc.unary_unary_rpc_method_handler)(
+                self._guarded(method.name, kind, serve), response_serializer=_serialised
+            )
+        return grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
+
+    def _guarded(self, call: str, kind: Any, serve: Handler) -> Handler:
+        query = call in _QUERIES
+
+        async def guarded(request: Any, context: Any) -> Any:
+            try:
+                self._gate.admit(context, query=query)
+                given = parse(kind, request) if isinstance(request, bytes) else request
+                return await serve(given, context)
+            except Exception as error:
+                if context.done() or isinstance(error, grpc.aio.BaseError):
+                    return None  # The client has gone.
+                status = encode_error(self._refusal(call, error))
+            return await context.abort(status.code, status.details, status.trailing_metadata)
+
+        return guarded
+
+    def _refusal(self, call: str, error: Exception) -> errors.Error:
+        if isinstance(error, OSError):
+            error = errors.StorageFailed(f"the server cannot use its disk: {error.strerror}")
+        if not isinstance(error, errors.Error):
+            _log.error("%s failed", call, exc_info=error)
+            error = errors.Error(f"the server failed: {error!r}")
+        cause, now = REASONS[type(error)][0].lower(), time.monotonic()
+        self._refusals[cause] += 1
+        if isinstance(error, _WORTH_LOGGING) and now > self._logged.get(cause, 0):
+            self._logged[cause] = now + _LOG_A_CAUSE_EVERY
+            _log.warning("refused %s: %s", call, error)
+        return error
+
+
+def _serialised(response: Any) -> Any:
+    """gRPC asks for this even of the None that answers a client that has gone."""
+    return b"" if response is None else response.SerializeToString()

@@ -1,0 +1,1 @@
+"""Sessions: admitting, journalling and applying their changes."""

@@ -1,0 +1,102 @@
+"""The data directory: its lock, and each session's checkpoint files."""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from ilstd_core.errors import Damaged, Error
+from ilstd_core.stored import checkpoint
+from ilstd_core.stored.checkpoint import Checkpoint
+
+_WITNESS = "journalled"
+
+
+class DataDirectory:
+    """Locked for as long as this process lives."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.journal, self._sessions = root, root / "journal.db", root / "sessions"
+        self._sessions.mkdir(parents=True, exist_ok=True)
+        self._lock = (root / "lock").open("a")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Error(f"{root} is locked: another ilstd server is using it") from None
+        if self.uids() and not (self.journal.exists() and self.journal.stat().st_size):
+            raise Damaged(
+                f"{self.journal} is missing, but there are sessions beside it: put it back, or "
+                "start on a new directory and load their checkpoints with restore_session"
+            )
+        for directory in (root, root.resolve().parent):
+            checkpoint.sync_directory(directory)
+
+    def scratch_file(self) -> IO[bytes]:
+        """A file without a name, which no crash can leave behind."""
+        return tempfile.TemporaryFile(dir=self.root)
+
+    def uids(self) -> set[str]:
+        """The sessions that have files."""
+        return {path.name for path in self._sessions.iterdir() if path.is_dir()}
+
+    def path(self, uid: str, revision: int) -> Path:
+        """Where a session's checkpoint of that revision is."""
+        return self._sessions / uid / f"{revision:012}.npz"
+
+    def revisions(self, uid: str) -> list[int]:
+        """Those of a session's checkpoints, newest first."""
+        names = (path.stem for path in (self._sessions / uid).glob("*.npz"))
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+    def write(self, uid: str, revision: int, contents: Checkpoint) -> None:
+        """Write a checkpoint durably."""
+        path = self.path(uid, revision)
+        path.parent.mkdir(exist_ok=True)
+        checkpoint.sync_directory(self._sessions)
+        with checkpoint.replacing(path) as file:
+            checkpoint.write(contents, file)
+
+    def witness(self, uid: str, revision: int) -> None:
+        """Note, outside the journal, that it holds this revision.
+
+        SQLite takes damage to its write-ahead log for the log's end, and says nothing of the
+        commits that it drops. The note is only a lower bound, so it needs no sync and may fail.
+        """
+        path = f"{self._sessions}/{uid}/{_WITNESS}"
+        with contextlib.suppress(OSError):
+            try:
+                descriptor = os.open(path, os.O_WRONLY)
+            except FileNotFoundError:
+                (self._sessions / uid).mkdir(exist_ok=True)
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+            try:
+                os.write(descriptor, b"%020d\n" % revision * 2)
+            finally:
+                os.close(descriptor)
+
+    def witnessed(self, uid: str) -> int:
+        """The last revision given to `witness`, or 0 if the note's two copies of it differ."""
+        with contextlib.suppress(OSError):
+            note = (self._sessions / uid / _WITNESS).read_bytes()
+            if found := re.fullmatch(rb"(\d{20})\n\1\n", note):
+                return int(found[1])
+        return 0
+
+    def keep_only(self, uid: str, *revisions: int) -> None:
+        """Remove a session's other checkpoints."""
+        for revision in set(self.revisions(uid)) - set(revisions):
+            self.path(uid, revision).unlink()
+
+    def remove_partial(self, uid: str) -> None:
+        """Remove checkpoints that a crash cut short."""
+        for path in (self._sessions / uid).glob(f".*{checkpoint.PARTIAL_SUFFIX}"):
+            path.unlink()
+
+    def remove(self, uid: str) -> None:
+        """Remove all of a session's files."""
+        if (self._sessions / uid).exists():
+            shutil.rmtree(self._sessions / uid)
