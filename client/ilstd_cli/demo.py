@@ -12,10 +12,10 @@ import typer
 import ilstd
 from ilstd.extras import MissingExtra
 from ilstd.simulators import BoyanChain, MountainCar, Problem, mountain_car
-from ilstd_cli.load import Load
 from ilstd_core.errors import Error
 from ilstd_core.features import Floats
 from ilstd_lab import plotting, terminal
+from ilstd_lab.load import Load
 from ilstd_lab.local_server import LocalServer
 
 _PROBLEMS: dict[str, Problem] = {"boyan": BoyanChain(25), "mountain-car": MountainCar()}

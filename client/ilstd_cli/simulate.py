@@ -8,10 +8,10 @@ import typer
 
 from ilstd.simulators import BoyanChain, MountainCar, Problem
 from ilstd_cli import remote
-from ilstd_cli.load import Load, percentiles
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
 from ilstd_lab import terminal
+from ilstd_lab.load import Load, percentiles
 
 _DEFAULT_EPISODES = 1000
 

@@ -17,40 +17,6 @@ def run(server):
     return lambda *words, **options: ilstd_command(*words, env=environment, **options)
 
 
-@pytest.fixture
-def unchecked():
-    """An environment with the kernels as users get them, without bounds checks."""
-    return {**os.environ, "NUMBA_BOUNDSCHECK": "0"}
-
-
-def test_the_demo_learns_restarts_and_draws(tmp_path, unchecked):
-    done = ilstd_command("demo", "--json", cwd=tmp_path, env=unchecked)
-    result = json.loads(done.stdout)
-    assert result["rmse"]["mountain-car"] < 5 and result["rmse"]["boyan"] < 1
-    assert 0 < result["step_seconds"]["p50"] <= result["step_seconds"]["p99"]
-    assert "No value has changed" in done.stderr
-    assert (tmp_path / result["picture"]).read_bytes().startswith(b"\x89PNG")
-
-
-def test_a_quick_bench_measures_every_group(tmp_path, unchecked):
-    result = json.loads(
-        ilstd_command("bench", "--quick", "--json", "--out", tmp_path, env=unchecked).stdout
-    )
-    figures = {figure["measure"]: figure for figure in result["figures"]}
-    assert {each["group"] for each in figures.values()} == {
-        "accuracy",
-        "kernel",
-        "service",
-        "endurance",
-    }
-    assert figures["Greatest drift of μ"]["met"] and figures["Hard mountain car, λ = 0"]["met"]
-    assert figures["Against tight TD, λ = 0.9"]["value"] > 0
-    assert sorted(path.name for path in tmp_path.iterdir()) == [
-        "bench.json",
-        "error-by-cpu-time.png",
-    ]
-
-
 def test_simulate_sends_exactly_the_episodes_asked_for(run, client, name):
     words = (
         "simulate",

@@ -1,0 +1,24 @@
+"""`ilstd bench`."""
+
+import json
+
+from tests.support.programs import ilstd_command
+
+
+def test_a_quick_bench_measures_every_group(tmp_path, unchecked):
+    result = json.loads(
+        ilstd_command("bench", "--quick", "--json", "--out", tmp_path, env=unchecked).stdout
+    )
+    figures = {figure["measure"]: figure for figure in result["figures"]}
+    assert {each["group"] for each in figures.values()} == {
+        "accuracy",
+        "kernel",
+        "service",
+        "endurance",
+    }
+    assert figures["Greatest drift of μ"]["met"] and figures["Hard mountain car, λ = 0"]["met"]
+    assert figures["Against tight TD, λ = 0.9"]["value"] > 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "bench.json",
+        "error-by-cpu-time.png",
+    ]

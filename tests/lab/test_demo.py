@@ -1,0 +1,14 @@
+"""`ilstd demo`."""
+
+import json
+
+from tests.support.programs import ilstd_command
+
+
+def test_the_demo_learns_restarts_and_draws(tmp_path, unchecked):
+    done = ilstd_command("demo", "--json", cwd=tmp_path, env=unchecked)
+    result = json.loads(done.stdout)
+    assert result["rmse"]["mountain-car"] < 5 and result["rmse"]["boyan"] < 1
+    assert 0 < result["step_seconds"]["p50"] <= result["step_seconds"]["p99"]
+    assert "No value has changed" in done.stderr
+    assert (tmp_path / result["picture"]).read_bytes().startswith(b"\x89PNG")
