@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ilstd
+from ilstd import resharding
 from ilstd_cli import reshard
 from ilstd_core.sharding import shard_of
 from tests.deploy.cluster import SETTINGS, Agent, Cluster, session_on
@@ -84,7 +85,7 @@ def test_an_interrupted_move_goes_on_where_it_stopped(cluster, monkeypatch):
             raise KeyboardInterrupt
 
         # At the worst moment: the copy has arrived, and the original is still there.
-        monkeypatch.setattr(reshard, "_remove", interrupt)
+        monkeypatch.setattr(resharding, "_remove", interrupt)
         with pytest.raises(KeyboardInterrupt):
             reshard.command([shard.address for shard in cluster.shards])
         assert cluster.held() == [set(names), {names[0]}]
@@ -140,10 +141,10 @@ def test_nothing_moves_until_every_shard_has_the_new_count(start_server, monkeyp
     with pytest.raises(ilstd.InvalidInput, match="--wait needs --to"):
         reshard.command(addresses, wait=1)
 
-    plan = reshard._plan
+    plan = resharding._plan
 
     def plan_then_restart(*arguments):
-        monkeypatch.setattr(reshard, "_plan", plan)
+        monkeypatch.setattr(resharding, "_plan", plan)
         try:
             return plan(*arguments)
         finally:
@@ -151,7 +152,7 @@ def test_nothing_moves_until_every_shard_has_the_new_count(start_server, monkeyp
             first.options = "--shard", "0/2", "--moving-from", "1"
             first.launch()
 
-    monkeypatch.setattr(reshard, "_plan", plan_then_restart)
+    monkeypatch.setattr(resharding, "_plan", plan_then_restart)
     reshard.command(addresses, to=2, wait=200)
     with ilstd.connect(second.address) as client:
         np.testing.assert_array_equal(client.session(name).weights(), weights[name])
