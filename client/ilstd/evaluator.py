@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from ilstd.interface import Answers, Feeds
 from ilstd_core.batch import Batch, Prediction
-from ilstd_core.errors import LimitExceeded
+from ilstd_core.encoders.base import Encoder
 from ilstd_core.features import Floats, Indices, Offsets, Rows
 from ilstd_core.learning import room
 from ilstd_core.learning.learner import Learner
@@ -46,6 +46,12 @@ class Evaluator(Feeds, Answers):
         """What the evaluator was created with."""
         return self._learner.settings
 
+    @property
+    def encoder(self) -> Encoder:
+        """The encoder as fitted so far, frozen."""
+        with self._lock:
+            return self._learner.coder.encoder
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, atomically."""
         with self._lock:
@@ -76,34 +82,22 @@ class Evaluator(Feeds, Answers):
 
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats:
         learner = self._learner
-        batch = learner.encoder.batch(batch)
         with self._lock:
             if self._checks_room:
-                self._check_room(batch)
-            values = learner.learn(batch, _WRITER, predict=prediction is Prediction.BEFORE_EACH)
-            if prediction is Prediction.NEXT:
-                values = learner.value_function().next_values(batch)
-            elif prediction is Prediction.BEFORE_EACH:
-                learner.value_function().check()
+                room.admit(learner, batch, _WRITER, self._limits)
+            values = learner.learn(batch, _WRITER, prediction)
         if not self._warned and learner.discontinuities:
             self._warned = True
             warnings.warn(DISCONTINUITY_WARNING, stacklevel=3)
         return values
 
-    def _check_room(self, batch: Batch) -> None:
-        learner, limits = self._learner, self._limits
-        try:
-            room.check(learner, room.bound(learner, batch, _WRITER), limits)
-        except LimitExceeded:
-            room.check(learner, room.measure(learner, batch, _WRITER, limits), limits)
-
     def _values(self, rows: Rows) -> Floats:
         with self._lock:
-            return self._learner.value_function().values(self._learner.encoder.rows(rows))
+            return self._learner.value_function().values(rows)
 
     def _coverage(self, rows: Rows) -> Offsets:
         with self._lock:
-            return self._learner.value_function().coverage(self._learner.encoder.rows(rows))
+            return self._learner.value_function().coverage(rows)
 
     def _weights(self) -> tuple[Indices, Floats]:
         with self._lock:

@@ -12,6 +12,7 @@ from ilstd.connection import Connection
 from ilstd.interface import Answers
 from ilstd.writer import Writer
 from ilstd_core import checks
+from ilstd_core.encoders.base import Encoder
 from ilstd_core.errors import Damaged
 from ilstd_core.features import Floats, Indices, Offsets, Rows
 from ilstd_core.limits import MAX_MAGNITUDE
@@ -47,6 +48,11 @@ class Session(Answers):
         if self.info.settings is None:
             raise Damaged(self.info.problem)
         return self.info.settings
+
+    @property
+    def encoder(self) -> Encoder:
+        """The encoder as fitted so far, frozen."""
+        return self.settings.encoding
 
     def writer(self) -> Writer:
         """Open a writer. Close it, or use it in a `with` block."""

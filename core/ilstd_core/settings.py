@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cached_property
 from typing import Any
 
 from ilstd_core import checks
+from ilstd_core.encoders.base import Encoder
+from ilstd_core.encoders.plain import Plain
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, Limits
@@ -37,7 +40,7 @@ class Settings:
         if features is None:
             if encoder is None:
                 raise InvalidInput("give features (how many there are) or an encoder")
-            checks.choice("encoder", encoder, (), Tiles)
+            _check_encoder(encoder)
             features = encoder.size
         return cls(**{**given, "features": features})
 
@@ -57,36 +60,44 @@ class Settings:
             if not isinstance(self.method, ILSTD):
                 raise InvalidInput("half_life works only with the method ILSTD")
         if self.encoder is not None:
-            checks.choice("encoder", self.encoder, (), Tiles)
+            _check_encoder(self.encoder)
             if self.features != self.encoder.size:
                 raise InvalidInput(
                     f"features is {self.features:,} but the encoder makes {self.encoder.size:,}: "
                     "leave features out"
                 )
+            if isinstance(self.encoding, Plain):
+                settle(self, encoder=None)
         rule = self.method.selection if isinstance(self.method, ILSTD) else None
         if isinstance(rule, Boltzmann) and rule.psi * self.features > 1:
             raise InvalidInput(f"psi must be at most 1/features, {1 / self.features:g}")
 
-    @property
+    @cached_property
+    def encoding(self) -> Encoder:
+        """The encoder in effect: `encoder`, or plain features if there is none."""
+        return self.encoder or Plain(self.features)
+
+    @cached_property
     def width(self) -> int:
         """The length of a dense input: an observation if there is an encoder, else φ."""
-        return len(self.encoder.low) if self.encoder else self.features
+        return self.encoding.width
 
     def check_within(self, limits: Limits) -> None:
         """Refuse settings that `limits` would never let learn."""
         limits.check("signals", self.signals, "signals")
         if isinstance(self.method, ILSTD):
             limits.check("updates", self.method.updates, "updates a step")
-        if self.encoder:
-            limits.check("active_features", self.encoder.active, "tilings × groups")
-            limits.check("active_features", self.width, "columns of an observation")
-            tiled = sum(map(len, self.encoder.groups))
-            limits.check("active_features", tiled, "columns over all groups")
+        self.encoding.check_within(limits)
 
     def differences(self, other: "Settings") -> str:
         """Describe how these settings differ from `other`; empty if they do not."""
         pairs = ((f.name, getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
         return "; ".join(f"{name} is {a!r}, not {b!r}" for name, a, b in pairs if a != b)
+
+
+def _check_encoder(encoder: object) -> None:
+    if not isinstance(encoder, Encoder):
+        checks.choice("encoder", encoder, (), Tiles)
 
 
 _STORED = {

@@ -16,7 +16,7 @@ def warm_up() -> None:
     settings = Settings.of({"gamma": 0.5, "encoder": Tiles([0], [1])})
     learner, points = Learner(settings), np.linspace(0, 1, 16)[:, None]
     given = (points, 1.0, points, False, False, 0, None, 1.0)
-    batch = learner.encoder.batch(make_batch(settings, Limits(), *given, single=False))
+    batch = make_batch(settings, Limits(), *given, single=False)
     learner.learn(batch, "warm")
     system = System(learner.state)
     for iterations in (0, system.size):  # The first is too few for elimination to be worth it.

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd_core.encoders.encoding import Encoder
 from ilstd_core.features import from_dense
 
 
 def tiles_of(tiles, *points):
-    return Encoder(tiles).rows(from_dense(np.array(points, float))).indices.reshape(len(points), -1)
+    return (
+        tiles.start().features(from_dense(np.array(points, float))).indices.reshape(len(points), -1)
+    )
 
 
 def test_tile_numbers_never_change_for_stored_weights_belong_to_them():

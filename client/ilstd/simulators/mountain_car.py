@@ -29,11 +29,9 @@ class MountainCar(Problem):
 
     def phi(self, states: Floats) -> Rows:
         """The features of (position, velocity) pairs."""
-        from ilstd_core.encoders.encoding import Encoder  # noqa: PLC0415 - it loads numba.
-
         columns = np.tile(np.arange(2, dtype=np.uint32), len(states))
         observations = Rows(even_offsets(len(states), 2), columns, states.ravel())
-        return Encoder(Tiles(LOW, HIGH, tilings=10, features=self.features)).rows(observations)
+        return Tiles(LOW, HIGH, tilings=10, features=self.features).start().features(observations)
 
     def states(
         self, count: int, seed: int | np.random.Generator = 0

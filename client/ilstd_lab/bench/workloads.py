@@ -7,7 +7,6 @@ import numpy as np
 
 import ilstd
 from ilstd.simulators import MountainCar, Problem
-from ilstd_core.encoders.encoding import Encoder
 from ilstd_core.features import Features, Floats, as_rows
 
 
@@ -94,8 +93,8 @@ def wide(steps: int, seed: int) -> Workload:
     """A walk in four dimensions, under 8 tilings of width 0.5 hashed into 2²⁰ features."""
     x, reward, value = wander(steps, 4, 0.98, 0.95, seed)
     tiles = ilstd.Tiles([-8] * 4, [8] * 4, tilings=8, bins=32, features=2**20)
-    encoder, scored = Encoder(tiles), np.random.default_rng(seed).integers(0, steps, 20_000)
-    phi, visited = (encoder.rows(as_rows("x", points, 4)) for points in (x, x[scored]))
+    coder, scored = tiles.start(), np.random.default_rng(seed).integers(0, steps, 20_000)
+    phi, visited = (coder.features(as_rows("x", points, 4)) for points in (x, x[scored]))
     settings = {"features": tiles.size, "gamma": 0.95}
     return Workload(
         settings, phi.part(0, steps), reward, phi.part(1, steps + 1), visited, value[scored]

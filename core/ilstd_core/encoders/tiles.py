@@ -1,4 +1,4 @@
-"""The tile-coding encoder's description. `kernels.tiling` applies it."""
+"""The tile-coding encoder's description. `tile_coder` applies it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilstd_core import checks
+from ilstd_core.encoders.base import Coder, Encoder
 from ilstd_core.errors import InvalidInput
-from ilstd_core.limits import MAX_INDEX, MAX_MAGNITUDE
+from ilstd_core.limits import MAX_INDEX, MAX_MAGNITUDE, Limits
 from ilstd_core.methods import settle
 
 # Tiles multiply with each column of a group, and past this many most are never seen twice.
@@ -16,7 +17,7 @@ MAX_JOINT_COLUMNS = 4
 
 
 @dataclass(frozen=True, init=False)
-class Tiles:
+class Tiles(Encoder):
     """Turn raw observations into binary features by tile coding.
 
     Args:
@@ -77,6 +78,23 @@ class Tiles:
     def active(self) -> int:
         """How many features each observation turns on."""
         return self.tilings * len(self.groups)
+
+    @property
+    def width(self) -> int:
+        """How many columns an observation has."""
+        return len(self.low)
+
+    def start(self) -> Coder:
+        """A coder for these tiles."""
+        from ilstd_core.encoders.tile_coder import TileCoder  # noqa: PLC0415 - it loads numba.
+
+        return TileCoder(self)
+
+    def check_within(self, limits: Limits) -> None:
+        """Refuse tiles that turn on more features, or read more columns, than a row may have."""
+        limits.check("active_features", self.active, "tilings × groups")
+        limits.check("active_features", self.width, "columns of an observation")
+        limits.check("active_features", sum(map(len, self.groups)), "columns over all groups")
 
 
 def _bounds(name: str, given: ArrayLike) -> tuple[float, ...]:

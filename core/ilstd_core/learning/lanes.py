@@ -65,14 +65,11 @@ class Lanes:
             self.count += new.size
         return numbers[known.searchsorted(lanes)] if lanes.size else numbers[:1]
 
-    def without(self, writer: str, traces: Traces) -> tuple["Lanes", Traces]:
-        """These lanes and their traces, less one writer's."""
+    def without(self, writer: str) -> tuple["Lanes", Array]:
+        """These lanes less one writer's, and a mask of the numbers that are kept."""
         writers, owners, labels = self.to_lists()
         kept = owners != writers.index(writer)
-        traces = traces._replace(
-            lanes=traces.lanes[: self.count][kept], cohorts=traces.cohorts[: self.count][kept]
-        )
-        return Lanes.from_lists(writers, owners[kept], labels[kept]), repacked(traces, 0)
+        return Lanes.from_lists(writers, owners[kept], labels[kept]), kept
 
 
 def no_traces(signals: int) -> Traces:
@@ -85,6 +82,12 @@ def with_lanes(traces: Traces, count: int) -> Traces:
     """`traces` with `count` lanes."""
     cohorts = resized(traces.cohorts, count, *traces.cohorts.shape[1:])
     return traces._replace(lanes=resized(traces.lanes, count), cohorts=cohorts)
+
+
+def only(traces: Traces, kept: Array) -> Traces:
+    """The traces of the lanes that are `kept`."""
+    lanes, cohorts = traces.lanes[: kept.size][kept], traces.cohorts[: kept.size][kept]
+    return repacked(traces._replace(lanes=lanes, cohorts=cohorts), 0)
 
 
 def repacked(traces: Traces, extra: int) -> Traces:

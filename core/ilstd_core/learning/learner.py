@@ -6,10 +6,9 @@ from collections import deque
 import numpy as np
 
 from ilstd_core import checks, stats
-from ilstd_core.batch import Batch
-from ilstd_core.encoders.encoding import Encoder
+from ilstd_core.batch import Batch, Prediction
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import NO_INDICES, Floats, Indices
+from ilstd_core.features import NO_FLOATS, NO_INDICES, Floats, Indices
 from ilstd_core.kernels.arrays import read_only, read_only_rows
 from ilstd_core.kernels.index import list_unseen
 from ilstd_core.kernels.run import run
@@ -30,17 +29,17 @@ _NO_PREDICTIONS = np.empty((0, 0))
 
 
 class Learner:
-    """Learns from batches that have been checked and then passed through `encoder`."""
+    """Encodes checked batches and learns from them."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.encoder = Encoder(settings.encoder)
         self._upkeep_seconds: deque[float] = deque(maxlen=1024)
         self._plan = plan_of(settings)
         self.reset()
 
     def reset(self) -> None:
         """Forget everything but the settings."""
+        self.coder = self.settings.encoding.start()
         self.lanes = lanes.Lanes()
         self.state = allocation.empty_state(self.settings)
         upkeep.schedule(self.state, self.settings)
@@ -58,42 +57,37 @@ class Learner:
     @property
     def memory(self) -> int:
         """The bytes of state."""
-        return allocation.held_bytes(self.state)
+        return allocation.held_bytes(self.state) + self.coder.memory
 
-    def learn(self, batch: Batch, writer: str, *, predict: bool = False) -> Floats:
-        """Learn from each row in turn. If `predict`, return V(φ) from just before each."""
-        predictions = np.zeros(batch.rewards.shape) if predict else _NO_PREDICTIONS
-        if not len(batch):
-            return predictions
-        numbers = self.lanes.numbers(writer, batch.lanes)
-        if self.lanes.count > self.state.traces.lanes.size:
-            self.state = self.state._replace(
-                traces=lanes.with_lanes(self.state.traces, self.lanes.count)
+    def learn(self, batch: Batch, writer: str, prediction: Prediction = Prediction.NONE) -> Floats:
+        """Encode and learn each row in turn, and return the values that `prediction` asks for.
+
+        Raises `Diverged`, once the batch is learnt, if values are asked for and mean nothing.
+        """
+        values = np.zeros(batch.rewards.shape) if prediction else NO_FLOATS
+        numbers = self._lane_numbers(batch, writer) if len(batch) else NO_INDICES
+        start, next_phis = 0, []
+        for piece, clipped in self.coder.pieces(batch, numbers) if len(batch) else ():
+            rows = slice(start, start := start + len(piece))
+            self.state.tally["clipped"] += clipped
+            self._learn_encoded(
+                piece,
+                numbers[rows] if batch.lanes.size else numbers,
+                values[rows] if prediction is Prediction.BEFORE_EACH else _NO_PREDICTIONS,
             )
-        transitions = Transitions(
-            read_only_rows(batch.phi),
-            read_only(batch.rewards),
-            read_only_rows(batch.next_phi),
-            read_only(batch.flags),
-            int(numbers[0]),
-            numbers if batch.lanes.size else NO_INDICES,
-            read_only(batch.discounts),
-            read_only(batch.ratios),
-        )
-        self.state.tally["clipped"] += batch.clipped
-        row = 0
-        while row < len(batch):
-            row, stop, cells = run(self._plan, self.state, transitions, row, predictions)
-            if stop == Stop.NEEDS_ROOM:
-                self._make_room(batch.part(row, row + 1), numbers[row % numbers.size], cells)
-            elif stop != Stop.DONE:
-                began = time.perf_counter()
-                self.state = upkeep.tend(self.state, self.settings, unstable=stop == Stop.UNSTABLE)
-                self._upkeep_seconds.append(time.perf_counter() - began)
-        return predictions
+            if prediction is Prediction.NEXT:
+                next_phis.append((rows, piece.next_phi))
+        if prediction:
+            function = self.value_function()
+            function.check()
+            for rows, next_phi in next_phis:
+                values[rows] = np.where(
+                    batch.terminated[rows, None], 0, function.of_features(next_phi)
+                )
+        return values
 
     def unseen(self, batch: Batch) -> Indices:
-        """The features of `batch` that have not been seen. Safe while another thread learns."""
+        """The features of an encoded batch that are new. Safe while another thread learns."""
         table, parts = self.state.seen.table, []
         for rows in (batch.phi, batch.next_phi):
             found = np.empty(rows.indices.size, np.uint32)
@@ -104,8 +98,9 @@ class Learner:
     def drop_writer(self, writer: str) -> None:
         """Free a writer's traces."""
         if writer in self.lanes.writers:
-            self.lanes, traces = self.lanes.without(writer, self.state.traces)
-            self.state = self.state._replace(traces=traces)
+            self.lanes, kept = self.lanes.without(writer)
+            self.state = self.state._replace(traces=lanes.only(self.state.traces, kept))
+            self.coder.keep_lanes(kept)
 
     def solution(self, ridge: float | None) -> Array:
         """The θ, by signal and slot, with (A + ridge·I)θ = b. Nothing changes until `adopt`."""
@@ -150,15 +145,47 @@ class Learner:
 
     def value_function(self, *, lasting: bool = False) -> ValueFunction:
         """The value function. Unless `lasting`, it is good only until the learner next changes."""
-        theta, seen = self.state.weights.theta, self.seen
+        coder, index, theta = self.coder, self.state.seen, self.state.weights.theta
+        if lasting:
+            coder, theta = coder.frozen(), theta.copy()
+            index = index._replace(moments=index.moments.copy())
         advice = (
             reporting.divergence_advice(self.settings) if self.state.tally["diverged"][0] else ""
         )
-        return ValueFunction(self.state.seen, theta.copy() if lasting else theta, seen, advice)
+        return ValueFunction(coder, index, theta, self.seen, advice)
 
     def stats(self) -> stats.Stats:
         """The counters and quality figures."""
-        return reporting.stats_of(self.state, self.settings)
+        return reporting.stats_of(self.state, self.settings, self.memory)
+
+    def _lane_numbers(self, batch: Batch, writer: str) -> Indices:
+        numbers = self.lanes.numbers(writer, batch.lanes)
+        if self.lanes.count > self.state.traces.lanes.size:
+            traces = lanes.with_lanes(self.state.traces, self.lanes.count)
+            self.state = self.state._replace(traces=traces)
+        return numbers
+
+    def _learn_encoded(self, batch: Batch, numbers: Indices, predictions: Floats) -> None:
+        """Run the kernel over rows of features, doing between its calls what it cannot."""
+        transitions = Transitions(
+            read_only_rows(batch.phi),
+            read_only(batch.rewards),
+            read_only_rows(batch.next_phi),
+            read_only(batch.flags),
+            int(numbers[0]),
+            numbers if batch.lanes.size else NO_INDICES,
+            read_only(batch.discounts),
+            read_only(batch.ratios),
+        )
+        row = 0
+        while row < len(batch):
+            row, stop, cells = run(self._plan, self.state, transitions, row, predictions)
+            if stop == Stop.NEEDS_ROOM:
+                self._make_room(batch.part(row, row + 1), numbers[row % numbers.size], cells)
+            elif stop != Stop.DONE:
+                began = time.perf_counter()
+                self.state = upkeep.tend(self.state, self.settings, unstable=stop == Stop.UNSTABLE)
+                self._upkeep_seconds.append(time.perf_counter() - began)
 
     def _ridges(self, ridge: float) -> Array:
         return np.full(self.seen, ridge * self.state.tally["weight"][0])

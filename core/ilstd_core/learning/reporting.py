@@ -5,14 +5,13 @@ import numpy as np
 from ilstd_core import stats
 from ilstd_core.kernels.guard import relative_residual
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.learning.allocation import held_bytes
 from ilstd_core.methods import ILSTD, LSTD, Schedule
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
 from ilstd_core.solving.system import System
 
 
-def stats_of(state: State, settings: Settings) -> stats.Stats:
+def stats_of(state: State, settings: Settings, memory: int) -> stats.Stats:
     """A learner's counters and quality figures."""
     tally, signals = state.tally[0], state.signals
     seen, steps = int(tally["seen"]), int(tally["steps"])
@@ -31,7 +30,7 @@ def stats_of(state: State, settings: Settings) -> stats.Stats:
         episodes=int(tally["episodes"]),
         seen_features=seen,
         entries=storage.stored_entries(state.matrix, seen),
-        memory=held_bytes(state),
+        memory=memory,
         lanes=state.traces.lanes.size,
         residual=_residual(state, settings),
         refinements=int(tally["refinements"]),

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ilstd_core.batch import Batch
+from ilstd_core.encoders.base import Extent
+from ilstd_core.errors import LimitExceeded
 from ilstd_core.features import Rows
 from ilstd_core.kernels.state import COHORT, LANE
 from ilstd_core.learning.allocation import capacity_for, held_bytes
@@ -28,16 +30,30 @@ class Demand(NamedTuple):
     entries: int = 0
     lanes: int = 0
     traced: int = 0
+    encoder_bytes: int = 0
 
     def plus(self, other: "Demand", times: int = 1) -> "Demand":
         """This demand and `times` another."""
         return Demand(*(a + times * b for a, b in zip(self, other, strict=True)))
 
 
+def admit(learner: Learner, batch: Batch, writer: str, limits: Limits) -> None:
+    """Refuse a batch that would pass a limit, measuring it only if its quick bound does."""
+    try:
+        check(learner, bound(learner, batch, writer), limits)
+    except LimitExceeded:
+        check(learner, measure(learner, batch, writer, limits), limits)
+
+
 def bound(learner: Learner, batch: Batch, writer: str) -> Demand:
     """A quick and loose demand. Safe while another thread learns, which only makes it looser."""
-    settings, active = learner.settings, _longest(batch.phi)
-    features, lanes = learner.unseen(batch).size, learner.lanes.unknown(writer, batch.lanes).size
+    return _demand(learner, batch, writer, learner.coder.extent(batch, learner.seen))
+
+
+def _demand(learner: Learner, batch: Batch, writer: str, extent: Extent) -> Demand:
+    settings, active = learner.settings, extent.longest
+    features = learner.unseen(batch).size if extent.unseen is None else extent.unseen
+    lanes = learner.lanes.unknown(writer, batch.lanes).size
     trace, traced = active, 0
     if settings.lam:
         discount = batch.discounts.max() if batch.discounts.size else settings.gamma
@@ -47,9 +63,10 @@ def bound(learner: Learner, batch: Batch, writer: str) -> Demand:
             fade = math.log(settings.trace_cutoff) + math.log1p(-rate)
             rows = min(rows, math.ceil(fade / math.log(rate)) + 1)
         trace = _longest_trace(learner) + active * rows
-        traced = batch.phi.indices.size + (learner.lanes.count + lanes) * active
-    touched = batch.phi.indices.size + batch.next_phi.indices.size
-    return Demand(features, trace * touched, lanes, traced)
+        traced = extent.phi + (learner.lanes.count + lanes) * active
+    return Demand(
+        features, trace * (extent.phi + extent.next_phi), lanes, traced, extent.state_bytes
+    )
 
 
 def measure(
@@ -58,14 +75,21 @@ def measure(
     """A tight demand, from a trial on an empty learner.
 
     The trial gives up, and the demand stays loose, before it outgrows the limit or `budget` bytes.
+    It also stays loose if the encoder has state, which only an admitted batch may reach.
     """
-    demand, budget = bound(learner, batch, writer), min(budget, limits.session_memory)
+    if (encoded := learner.coder.preview(batch)) is None:
+        return bound(learner, batch, writer)
+    batch, budget = encoded, min(budget, limits.session_memory)
+    sizes = _longest(batch.phi), batch.phi.indices.size, batch.next_phi.indices.size
+    demand = _demand(learner, batch, writer, Extent(*sizes, unseen=None))
     check(learner, demand._replace(entries=0), limits)
     if isinstance(learner.settings.method, TD):
         return demand
     step = getattr(learner.settings.method, "step", "steepest")  # It decides the cut-off's units.
     method = ILSTD(updates=0, step=step, refine=False)
-    trial = Learner(replace(learner.settings, method=method, signals=1, half_life=None))
+    trial = Learner(
+        replace(learner.settings, method=method, signals=1, half_life=None, encoder=None)
+    )
     rows = replace(batch, rewards=np.zeros((len(batch), 1)))
     done, width = 0, _longest(batch.phi) + _longest(batch.next_phi)
     while done < len(batch):
@@ -92,7 +116,9 @@ def growth(learner: Learner, demand: Demand) -> int:
     old = capacity = state.seen.features.size
     if learner.seen + demand.features > old:
         capacity = capacity_for(learner.seen + demand.features, settings.features)
-    size = (capacity - old) * (_BYTES_A_SLOT + _BYTES_A_WEIGHT * settings.signals)
+    size = demand.encoder_bytes + (capacity - old) * (
+        _BYTES_A_SLOT + _BYTES_A_WEIGHT * settings.signals
+    )
     size += demand.lanes * (LANE.itemsize + 2 * COHORT.itemsize * settings.signals)
     size += (
         min(demand.traced, (learner.lanes.count + demand.lanes) * capacity) * _BYTES_A_TRACE_ENTRY

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ilstd_core.batch import Batch
+from ilstd_core.encoders.base import Coder
 from ilstd_core.errors import Diverged
 from ilstd_core.features import Floats, Indices, Offsets, Rows
 from ilstd_core.kernels.arrays import read_only_rows
@@ -14,8 +15,9 @@ from ilstd_core.kernels.state import Array, Index
 
 @dataclass(frozen=True)
 class ValueFunction:
-    """θ at one moment. Its queries take checked, encoded rows."""
+    """θ and the encoder at one moment. Its queries take checked inputs, and encode them."""
 
+    coder: Coder
     index: Index
     theta: Array
     seen: int
@@ -27,23 +29,28 @@ class ValueFunction:
         if self.divergence:
             raise Diverged(self.divergence)
 
-    def values(self, rows: Rows) -> Floats:
-        """V of each row, of shape (rows, signals)."""
+    def values(self, inputs: Rows) -> Floats:
+        """V of each input, of shape (rows, signals)."""
+        return self.of_features(self.coder.features(inputs))
+
+    def of_features(self, phi: Rows) -> Floats:
+        """V of rows that are encoded already."""
         self.check()
-        values = np.zeros((rows.size, len(self.theta)))
-        evaluate(self.index.table, self.theta, *read_only_rows(rows), values)
+        values = np.zeros((phi.size, len(self.theta)))
+        evaluate(self.index.table, self.theta, *read_only_rows(phi), values)
         return values
 
     def next_values(self, batch: Batch) -> Floats:
-        """V(φ′) of each transition, and 0 where it terminated."""
+        """V(φ′) of each transition as a query would give it, and 0 where it terminated."""
         values = self.values(batch.next_phi)
         values[batch.terminated] = 0.0
         return values
 
-    def coverage(self, rows: Rows) -> Offsets:
-        """How often each row's least seen feature was seen."""
-        counts = np.empty(rows.size, np.int64)
-        least_seen(self.index.table, self.index.moments, *read_only_rows(rows), counts)
+    def coverage(self, inputs: Rows) -> Offsets:
+        """How often each input's least seen feature was seen."""
+        phi = self.coder.features(inputs)
+        counts = np.empty(phi.size, np.int64)
+        least_seen(self.index.table, self.index.moments, *read_only_rows(phi), counts)
         return counts
 
     def weights(self) -> tuple[Indices, Floats]:

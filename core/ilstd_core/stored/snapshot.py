@@ -18,6 +18,7 @@ from ilstd_core.solving import storage
 from ilstd_core.stored.checkpoint import Checkpoint, reading
 
 _BY_SIGNAL = ("theta", "b", "mu", "ridge", "pull", "anchor")
+_ENCODER = "encoder."
 _LARGEST = 1e290
 
 
@@ -44,7 +45,10 @@ def capture(learner: Learner) -> Checkpoint:
         "trace_floors": traces.floors,
         "cohorts": traces.cohorts.copy(),
     }
-    return Checkpoint({"settings": to_plain(learner.settings), "writers": writers}, arrays)
+    header = {"settings": to_plain(learner.settings), "writers": writers}
+    for name, part in learner.coder.capture().items():
+        (arrays if isinstance(part, np.ndarray) else header)[_ENCODER + name] = part
+    return Checkpoint(header, arrays)
 
 
 def restore(checkpoint: Checkpoint, name: str, limits: Limits | None = None) -> Learner:
@@ -58,7 +62,12 @@ def restore(checkpoint: Checkpoint, name: str, limits: Limits | None = None) -> 
     if limits:
         settings.check_within(limits)
     with reading(name):
-        return _build(checkpoint.arrays, settings, writers)
+        learner = _build(checkpoint.arrays, settings, writers)
+        parts = (checkpoint.header | checkpoint.arrays).items()
+        fitted = {key.removeprefix(_ENCODER): v for key, v in parts if key.startswith(_ENCODER)}
+        learner.coder.restore(fitted, learner.lanes.count)
+        _require((checkpoint.arrays["features"] < learner.coder.encoder.size).all(), "features")
+        return learner
 
 
 def _build(arrays: dict[str, Array], settings: Settings, writers: list[str]) -> Learner:
@@ -114,7 +123,6 @@ def _check_shapes(arrays: dict[str, Array], settings: Settings) -> None:
 def _check_values(arrays: dict[str, Array], settings: Settings, writers: list[str]) -> None:
     n, tally, held = arrays["features"].size, arrays["tally"][0], arrays["lanes"]
     for name, bound in (
-        ("features", settings.features),
         ("a_rows", n),
         ("trace_slots", n),
         ("lane_writers", len(writers)),

@@ -24,8 +24,8 @@ _log = logging.getLogger(__name__)
 _WINDOW = 4
 # Bytes of all streams' unanswered requests, past which each stream may have only one.
 _CROWDED_BYTES = 128 * 2**20
-# Checking less than this is quicker than handing it to a thread, unless tiling swells it.
-_INLINE_BYTES, _INLINE_TILED_BYTES = 4096, 2**18
+# Checking less than this is quicker than handing it to a thread.
+_INLINE_BYTES = 4096
 _OPEN_WITHIN = 30.0
 
 
@@ -126,9 +126,7 @@ class Ingest:
             numbered = machine.decode(message.batch, self._shared.config.limits)
             return numbered, room.bound(machine.learner, numbered.batch, stream.writer)
 
-        tiles = pipeline.session.settings.encoder
-        small = size < _INLINE_BYTES and not (tiles and size * tiles.active > _INLINE_TILED_BYTES)
-        return prepare() if small else await self._shared.work(prepare)
+        return prepare() if size < _INLINE_BYTES else await self._shared.work(prepare)
 
     def _track(self, request: Request, began: float) -> None:
         assert request.numbered

@@ -78,7 +78,7 @@ class Queries:
             else:
                 rows = plain_vectors("phi", request.plain.vectors, settings.width)
             rows.check("phi", settings.width, self._limits)
-            return ask(session.published.value_function, session.machine.learner.encoder.rows(rows))
+            return ask(session.published.value_function, rows)
 
         small = count <= _INLINE_ROWS and request.ByteSize() * settings.signals <= _INLINE_BYTES
         result = answer() if small else await asyncio.to_thread(answer)

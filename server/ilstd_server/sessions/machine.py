@@ -1,5 +1,6 @@
 """A session's durable state, and the one function that changes it, live and in recovery alike."""
 
+import contextlib
 import json
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from ilstd_server.storage.journal import Kind, Record
 
 
 class Numbered(NamedTuple):
-    """A writer's batch, checked and encoded."""
+    """A writer's batch, checked but not yet encoded."""
 
     sequence: int
     batch: Batch
@@ -74,8 +75,8 @@ class Machine:
         return contents
 
     def decode(self, message: evaluator_pb2.Batch, limits: Limits) -> Numbered:
-        """Check and encode a batch. Safe on any thread."""
-        batch = self.learner.encoder.batch(decode_batch(message, self.learner.settings, limits))
+        """Check a batch. Safe on any thread."""
+        batch = decode_batch(message, self.learner.settings, limits)
         return Numbered(message.sequence, batch, Prediction(message.prediction))
 
     def solution(self, ridge: float | None) -> bytes:
@@ -112,24 +113,30 @@ class Machine:
         """The response to a batch that has been learnt, just now or before."""
         values = NO_FLOATS
         try:
-            if learnt.prediction is Prediction.NEXT:
-                values = self.learner.value_function().next_values(learnt.batch)
-            elif learnt.prediction is Prediction.BEFORE_EACH:
-                self.learner.value_function().check()
-                sequence, values = self._predictions.get(writer, (0, NO_FLOATS))
-                if sequence != learnt.sequence:
-                    raise InvalidInput(f"the predictions of batch {learnt.sequence} are not kept")
+            if learnt.prediction:
+                values = self._predicted(writer, learnt)
         except Diverged as error:
             return evaluator_pb2.IngestResponse(sequence=learnt.sequence, divergence=str(error))
         return evaluator_pb2.IngestResponse(
             sequence=learnt.sequence, values=values.ravel().tolist()
         )
 
+    def _predicted(self, writer: str, learnt: Numbered) -> Floats:
+        """The values kept from when a batch was learnt, which a resend must get again."""
+        function = self.learner.value_function()
+        function.check()
+        sequence, values = self._predictions.get(writer, (0, NO_FLOATS))
+        if sequence == learnt.sequence:
+            return values
+        if learnt.prediction is Prediction.NEXT:
+            return function.next_values(learnt.batch)
+        raise InvalidInput(f"the predictions of batch {learnt.sequence} are not kept")
+
     def _learn(self, writer: str, numbered: Numbered) -> None:
-        predict = numbered.prediction is Prediction.BEFORE_EACH
-        values = self.learner.learn(numbered.batch, writer, predict=predict)
-        if predict:
-            self._predictions[writer] = numbered.sequence, values.ravel()
+        with contextlib.suppress(Diverged):  # The batch is learnt, and `acknowledge` reports it.
+            values = self.learner.learn(numbered.batch, writer, numbered.prediction)
+            if numbered.prediction:
+                self._predictions[writer] = numbered.sequence, values.ravel()
         del self.writers[writer]
         self.writers[writer] = numbered.sequence
 
