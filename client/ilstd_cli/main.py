@@ -50,7 +50,12 @@ def main() -> None:
     app = _application("".join(sys.argv[1:2]))
     try:
         sys.exit(app(prog_name="ilstd", standalone_mode=False))
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except typer.Abort as abort:
+        # typer takes any EOFError for the end of a prompt's input, but no command prompts.
+        if isinstance(abort.__cause__, EOFError):
+            raise abort.__cause__ from None
         sys.exit(130)
     except (Error, OSError) as error:
         _fail(str(error), 1)

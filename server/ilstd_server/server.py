@@ -17,6 +17,7 @@ from grpc_reflection.v1alpha import reflection
 from ilstd_core.errors import Error
 from ilstd_core.warmup import warm_up
 from ilstd_proto.batches import MAX_MESSAGE_BYTES
+from ilstd_server import open_files
 from ilstd_server.config import Config
 from ilstd_server.monitoring.endpoint import Monitoring
 from ilstd_server.rpc import access
@@ -50,9 +51,12 @@ def serve(config: Config) -> None:
 
 async def _serve(config: Config) -> None:
     began, credentials = time.monotonic(), access.credentials(config)
+    connections = open_files.connection_limit(config.max_streams)
     registry = Registry(Resources(config))
     server, service, checker = (
-        grpc.aio.server(options=_OPTIONS),
+        grpc.aio.server(
+            options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", connections))
+        ),
         Service(registry),
         health.aio.HealthServicer(),
     )

@@ -108,7 +108,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 def sync_directory(directory: Path) -> None:
     """Make the names in `directory` survive a power loss."""
-    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        descriptor = os.open(directory, os.O_RDONLY)
+    except PermissionError:
+        # It may be entered but not listed. If this process can have changed it, sync everything.
+        if os.access(directory, os.W_OK) and hasattr(os, "sync"):
+            os.sync()
+        return
     try:
         os.fsync(descriptor)
     finally:

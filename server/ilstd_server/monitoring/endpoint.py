@@ -25,6 +25,8 @@ class Monitoring(socketserver.ThreadingTCPServer):
 
     def __init__(self, registry: Registry) -> None:
         host, port = split_address("--metrics", registry.shared.config.metrics)
+        if host == "::" and not socket.has_dualstack_ipv6():
+            host = "0.0.0.0"  # As gRPC does, so that one setting suits every machine.
         self.address_family, *_, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[0]
         super().__init__(address, _Handler.factory(collectors(registry)))  # type: ignore[arg-type]
         self.port: int = self.socket.getsockname()[1]
@@ -32,6 +34,12 @@ class Monitoring(socketserver.ThreadingTCPServer):
         """Whether gRPC calls are being taken."""
         self._loop = asyncio.get_running_loop()
         threading.Thread(target=self.serve_forever, name="monitoring", daemon=True).start()
+
+    def server_bind(self) -> None:
+        """Take IPv4 on `[::]` too, whatever the system's default is."""
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        super().server_bind()
 
     def healthy(self) -> bool:
         """Whether calls are being taken, by an event loop that is not stuck."""
