@@ -12,7 +12,8 @@ LEARNING = "learning"
 PAUSED = "paused"
 DIVERGED = "diverged"
 UNOPENED = "unopened"
-STATES = (LEARNING, PAUSED, DIVERGED, UNOPENED)
+RECOVERING = "recovering"
+STATES = (LEARNING, PAUSED, DIVERGED, UNOPENED, RECOVERING)
 
 DISCONTINUITY_WARNING = (
     "a phi is not its lane's previous next_phi, so a trace runs across unrelated states: give "
@@ -26,7 +27,8 @@ class Stats:
 
     state: str = LEARNING
     """"learning"; "paused" while solves stand in for coordinate steps that did harm; "diverged";
-    or "unopened", if the server could not read the session."""
+    "unopened", if the server could not read the session; or, in a list of sessions, "recovering"
+    while the server has yet to replay its journal."""
     steps: int = 0
     episodes: int = 0
     seen_features: int = 0
@@ -54,6 +56,10 @@ class Stats:
     """The RMSE of the best constant against the same returns: the figure to beat."""
     start_value: BySignal = None
     """The mean predicted value of recent episodes' first states."""
+    backlog: int = 0
+    """Transitions that the server has received and not yet learnt."""
+    lag: float = 0.0
+    """Seconds that the oldest of those has waited."""
 
 
 def by_signal(values: Sequence[float]) -> BySignal:

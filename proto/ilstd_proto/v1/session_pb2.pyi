@@ -129,7 +129,7 @@ class Tiles(_message.Message):
     def __init__(self, low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ..., tilings: _Optional[int] = ..., bins: _Optional[int] = ..., groups: _Optional[_Iterable[_Union[Tiles.Group, _Mapping]]] = ..., features: _Optional[int] = ...) -> None: ...
 
 class Stats(_message.Message):
-    __slots__ = ["state", "steps", "episodes", "seen_features", "entries", "memory", "lanes", "residual", "refinements", "recoveries", "discontinuities", "clipped", "scored", "td_error", "prediction_error", "constant_error", "start_value"]
+    __slots__ = ["state", "steps", "episodes", "seen_features", "entries", "memory", "lanes", "residual", "refinements", "recoveries", "discontinuities", "clipped", "scored", "td_error", "prediction_error", "constant_error", "start_value", "backlog", "lag"]
     STATE_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
@@ -147,6 +147,8 @@ class Stats(_message.Message):
     PREDICTION_ERROR_FIELD_NUMBER: _ClassVar[int]
     CONSTANT_ERROR_FIELD_NUMBER: _ClassVar[int]
     START_VALUE_FIELD_NUMBER: _ClassVar[int]
+    BACKLOG_FIELD_NUMBER: _ClassVar[int]
+    LAG_FIELD_NUMBER: _ClassVar[int]
     state: str
     steps: int
     episodes: int
@@ -164,7 +166,9 @@ class Stats(_message.Message):
     prediction_error: _containers.RepeatedScalarFieldContainer[float]
     constant_error: _containers.RepeatedScalarFieldContainer[float]
     start_value: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, state: _Optional[str] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., seen_features: _Optional[int] = ..., entries: _Optional[int] = ..., memory: _Optional[int] = ..., lanes: _Optional[int] = ..., residual: _Optional[float] = ..., refinements: _Optional[int] = ..., recoveries: _Optional[int] = ..., discontinuities: _Optional[int] = ..., clipped: _Optional[int] = ..., scored: _Optional[int] = ..., td_error: _Optional[_Iterable[float]] = ..., prediction_error: _Optional[_Iterable[float]] = ..., constant_error: _Optional[_Iterable[float]] = ..., start_value: _Optional[_Iterable[float]] = ...) -> None: ...
+    backlog: int
+    lag: float
+    def __init__(self, state: _Optional[str] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., seen_features: _Optional[int] = ..., entries: _Optional[int] = ..., memory: _Optional[int] = ..., lanes: _Optional[int] = ..., residual: _Optional[float] = ..., refinements: _Optional[int] = ..., recoveries: _Optional[int] = ..., discontinuities: _Optional[int] = ..., clipped: _Optional[int] = ..., scored: _Optional[int] = ..., td_error: _Optional[_Iterable[float]] = ..., prediction_error: _Optional[_Iterable[float]] = ..., constant_error: _Optional[_Iterable[float]] = ..., start_value: _Optional[_Iterable[float]] = ..., backlog: _Optional[int] = ..., lag: _Optional[float] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ["writers", "lanes", "batch_rows", "active_features", "updates", "signals", "lstd_features", "magnitude", "session_memory"]
