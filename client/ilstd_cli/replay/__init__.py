@@ -1,9 +1,4 @@
-"""`ilstd replay`: learn from a log file, and score the predictions against what happened.
-
-The file is read into a spool of chunks on disk, and each later job is one pass over the spool:
-`episodes` forwards, `steps` backwards, `learning` forwards, `returns` backwards, `scoring`
-forwards. So memory does not grow with the file, and a bad file is refused before any is learnt.
-"""
+"""`ilstd replay`, a thin layer over `ilstd.logs`."""
 
 from ilstd_cli.replay.options import command
 

@@ -5,10 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ilstd_cli import remote
-from ilstd_cli.replay import report
-from ilstd_cli.replay.pipeline import replay
-from ilstd_cli.replay.request import (
+from ilstd.logs.pipeline import replay
+from ilstd.logs.request import (
     Destination,
     Encoding,
     Ending,
@@ -18,6 +16,8 @@ from ilstd_cli.replay.request import (
     Source,
     format_of,
 )
+from ilstd_cli import remote
+from ilstd_cli.replay import report
 from ilstd_lab.terminal import JsonFlag
 
 
@@ -138,6 +138,9 @@ def command(
     separator = "\t" if delimiter == "\\t" else delimiter
     source = Source(file, kind or format_of(file), separator, decimal_comma, skip_lines, encoding)
     settings = {"lam": lam, "half_life": half_life, "tilings": tilings, "bins": bins}
-    destination = Destination(settings, load, server, session, tls, tls_ca)
-    result = replay(source, layout, destination, Outputs(predictions, plot, save))
+    destination = Destination(
+        settings, load, server, session, lambda address: remote.connect(address, tls, tls_ca)
+    )
+    with report.progress() as progress:
+        result = replay(source, layout, destination, Outputs(predictions, plot, save), progress)
     report.show(result, layout, as_json=as_json)

@@ -2,23 +2,31 @@
 
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any
 
-from ilstd_cli.replay.reading import Reader
-from ilstd_cli.replay.request import Ending, Layout
-from ilstd_cli.replay.returns import REMAINDER
-from ilstd_cli.replay.scoring import ALL, LAST_FIFTH, Scores
-from ilstd_cli.replay.steps import Census
+from ilstd.logs.pipeline import Result
+from ilstd.logs.request import Ending, Layout
+from ilstd.logs.returns import REMAINDER
+from ilstd.logs.scoring import ALL, LAST_FIFTH
+from ilstd.logs.spool import Progress
 from ilstd_lab import terminal
 
 
-class Result(NamedTuple):
-    """What each pass found."""
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """Show the pass that is running, as one bar."""
+    with terminal.progress() as bars:
+        task, running = bars.add_task("Opening", total=None), ""
 
-    reader: Reader
-    census: Census
-    scores: Scores
-    clipped: int
+        def advance(title: str, rows: int, total: int | None) -> None:
+            nonlocal running
+            if title != running:
+                running = title
+                bars.reset(task, description=title, total=total)
+            bars.advance(task, rows)
+
+        yield advance
 
 
 def show(result: Result, layout: Layout, *, as_json: bool) -> None:

@@ -3,38 +3,44 @@
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
-from rich.progress import Progress
-
-from ilstd_cli.replay import database, plot
-from ilstd_cli.replay.columns import find_columns
-from ilstd_cli.replay.episodes import Episodes
-from ilstd_cli.replay.learning import learn
-from ilstd_cli.replay.predictions import write_predictions
-from ilstd_cli.replay.reading import Reader
-from ilstd_cli.replay.report import Result
-from ilstd_cli.replay.request import Destination, Layout, Outputs, Source
-from ilstd_cli.replay.returns import realise
-from ilstd_cli.replay.scoring import Scores
-from ilstd_cli.replay.spool import Advance, Spool
-from ilstd_cli.replay.steps import make_steps
-from ilstd_cli.replay.tables import open_table
-from ilstd_cli.replay.target import Target
+from ilstd.logs import database, plot
+from ilstd.logs.columns import find_columns
+from ilstd.logs.episodes import Episodes
+from ilstd.logs.learning import learn
+from ilstd.logs.predictions import write_predictions
+from ilstd.logs.reading import Reader
+from ilstd.logs.request import Destination, Layout, Outputs, Source
+from ilstd.logs.returns import realise
+from ilstd.logs.scoring import Scores
+from ilstd.logs.spool import Advance, Progress, Spool
+from ilstd.logs.steps import Census, make_steps
+from ilstd.logs.tables import open_table
+from ilstd.logs.target import Target
 from ilstd_core.errors import InvalidInput
-from ilstd_lab import terminal
 
 
-def replay(source: Source, layout: Layout, destination: Destination, outputs: Outputs) -> Result:
+class Result(NamedTuple):
+    """What each pass found."""
+
+    reader: Reader
+    census: Census
+    scores: Scores
+    clipped: int
+
+
+def replay(
+    source: Source, layout: Layout, destination: Destination, outputs: Outputs, progress: Progress
+) -> Result:
     """Learn from a log, write the files that were asked for, and say how it went."""
     outputs.check(source.path, destination.load)
     figure = plot.blank_figure(outputs.plot) if outputs.plot else None
     with ExitStack() as stack:
         target = Target(destination, layout.gamma, stack)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ilstd-replay-")))
-        progress = stack.enter_context(terminal.progress())
         spool = Spool(scratch)
 
-        reading = progress.add_task("Reading", total=None)
         with database.connection(source, scratch / "spill") as connection:
             table = open_table(connection, source)
             columns = find_columns(table, layout)
@@ -42,8 +48,7 @@ def replay(source: Source, layout: Layout, destination: Destination, outputs: Ou
             reader, episodes = Reader(table, columns), Episodes(arriving=layout.arriving)
             for piece in reader.pieces():
                 spool.append(episodes.mark(piece))
-                progress.update(reading, description=f"Reading: {spool.rows:,} rows")
-        progress.update(reading, total=1, completed=1)
+                progress("Reading", len(piece.rows), None)
 
         census = make_steps(spool, layout, _bar(progress, "Pairing rows", spool))
         if not census.steps:
@@ -71,5 +76,4 @@ def replay(source: Source, layout: Layout, destination: Destination, outputs: Ou
 
 
 def _bar(progress: Progress, title: str, spool: Spool) -> Advance:
-    task = progress.add_task(title, total=spool.rows)
-    return lambda rows: progress.advance(task, rows)
+    return lambda rows: progress(title, rows, spool.rows)

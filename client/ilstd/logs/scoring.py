@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilstd_cli.replay.request import Layout
-from ilstd_cli.replay.spool import Chunk
+from ilstd.logs.request import Layout
+from ilstd.logs.spool import Chunk
 from ilstd_core.features import Floats
 
 PARTS = 100

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Chunk: TypeAlias = NDArray[Any]
 Advance: TypeAlias = Callable[[int], None]
 """Told how many more rows a pass has done."""
+Progress: TypeAlias = Callable[[str, int, int | None], None]
+"""Told a pass's title, how many more rows it has done, and how many it has in all, if known."""
 
 CHUNK_CELLS = 2**17
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ilstd.extras import require
-from ilstd_cli.replay.request import Format, Source
+from ilstd.logs.request import Format, Source
 from ilstd_core.errors import Error, InvalidInput
 
 _CONFIGURATION = {

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-from ilstd_cli.replay.spool import Chunk
+from ilstd.logs.spool import Chunk
 
 
 def write_predictions(path: Path, chunks: Iterable[Chunk]) -> None:

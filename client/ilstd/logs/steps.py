@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_cli.replay.request import Ending, Layout
-from ilstd_cli.replay.spool import Advance, Chunk, Role, Spool
+from ilstd.logs.request import Ending, Layout
+from ilstd.logs.spool import Advance, Chunk, Role, Spool
 from ilstd_core.errors import InvalidInput
 
 

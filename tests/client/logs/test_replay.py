@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ilstd
-from ilstd_cli.replay import learning, spool
+from ilstd.logs import learning, spool
 from tests.support.replaying import refusal, replay, run, waves, write_log
 
 PREDICT = "--observe x,y --predict x --gamma 0.8 --lam 0.7"

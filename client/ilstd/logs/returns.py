@@ -2,7 +2,7 @@
 
 import math
 
-from ilstd_cli.replay.spool import Advance, Role, Spool
+from ilstd.logs.spool import Advance, Role, Spool
 
 # As in `stats()`, a return is realised when at most this share of it lies past a cut.
 REMAINDER = 0.01

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import ilstd
 from ilstd.interface import Feeds
-from ilstd_cli import remote
-from ilstd_cli.replay.request import Destination
+from ilstd.logs.request import Destination
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import Floats
 from ilstd_core.settings import Settings
@@ -31,7 +30,7 @@ class Target:
         if destination.load:
             self._existing = ilstd.Evaluator.load(destination.load)
         elif destination.server is not None:
-            client = remote.connect(destination.server, destination.tls, destination.tls_ca)
+            client = destination.connect(destination.server)
             self._client = stack.enter_context(client)
             with suppress(ilstd.NotFound):
                 self._existing = self._client.session(self._session)

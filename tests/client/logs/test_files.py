@@ -7,8 +7,8 @@ import duckdb
 import numpy as np
 import pytest
 
-from ilstd_cli.replay import database
-from ilstd_cli.replay.request import Encoding, Format, Source
+from ilstd.logs import database
+from ilstd.logs.request import Encoding, Format, Source
 from tests.support.replaying import refusal, replay, waves, write_log
 
 OPTIONS = "--observe x,y --predict x --gamma 0.5 --lam 0.5"

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ilstd_cli.replay.columns import Columns
-from ilstd_cli.replay.database import excerpt, literal
-from ilstd_cli.replay.spool import Chunk, chunk_rows, row_type
-from ilstd_cli.replay.tables import Table
+from ilstd.logs.columns import Columns
+from ilstd.logs.database import excerpt, literal
+from ilstd.logs.spool import Chunk, chunk_rows, row_type
+from ilstd.logs.tables import Table
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import Floats
 from ilstd_core.limits import Limits

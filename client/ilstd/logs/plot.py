@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ilstd_cli.replay.scoring import PARTS, Scores
+from ilstd.extras import require
+from ilstd.logs.scoring import PARTS, Scores
 from ilstd_core.errors import InvalidInput
-from ilstd_lab.plotting import new_figure
 
 _STYLES: dict[str, dict[str, Any]] = {
     "prediction": {"color": "tab:blue", "label": "prediction", "zorder": 3},
@@ -19,7 +19,7 @@ _PARTS_A_POINT = 4
 
 def blank_figure(path: Path) -> Any:
     """A figure that can be saved as `path`. Ask early, to hear of a missing extra or a bad name."""
-    figure = new_figure(10, 6.5)
+    figure = require("matplotlib.figure").Figure((10, 6.5), dpi=110, layout="constrained")
     if path.suffix[1:].lower() not in ("png", "svg", "pdf"):
         raise InvalidInput(f"--plot: {path} must end in .png, .svg or .pdf")
     return figure

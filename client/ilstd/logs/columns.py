@@ -3,9 +3,9 @@
 import unicodedata
 from dataclasses import dataclass
 
-from ilstd_cli.replay.database import excerpt
-from ilstd_cli.replay.request import Layout
-from ilstd_cli.replay.tables import Table
+from ilstd.logs.database import excerpt
+from ilstd.logs.request import Layout
+from ilstd.logs.tables import Table
 from ilstd_core.errors import InvalidInput
 
 _ELLIPSES = ("...", "…")

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from ilstd.interface import Answers, Feeds
-from ilstd_cli.replay.spool import Advance, Chunk, Role, Spool
+from ilstd.logs.spool import Advance, Chunk, Role, Spool
 
 # A saved Evaluator may be in mid-episode on its owner's lanes, which count from 0.
 _FIRST_LANE = 2**29

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from ilstd_cli.replay.reading import Piece
-from ilstd_cli.replay.spool import Chunk
+from ilstd.logs.reading import Piece
+from ilstd.logs.spool import Chunk
 
 
 @dataclass(slots=True)

@@ -4,8 +4,8 @@ import glob
 from abc import ABC, abstractmethod
 from typing import Any
 
-from ilstd_cli.replay.database import literal
-from ilstd_cli.replay.request import Format, Source
+from ilstd.logs.database import literal
+from ilstd.logs.request import Format, Source
 from ilstd_core.errors import InvalidInput
 
 _NUMBERED = "row_number() OVER () AS record"

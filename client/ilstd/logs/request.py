@@ -1,11 +1,13 @@
 """What the user asked for, checked as far as it can be without reading the file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from ilstd.client import Client
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
 
@@ -124,8 +126,7 @@ class Destination:
     load: Path | None
     server: str | None
     session: str | None
-    tls: bool
-    tls_ca: Path | None
+    connect: Callable[[str], Client]
 
     def __post_init__(self) -> None:
         if (self.server is None) != (self.session is None):
