@@ -1,28 +1,39 @@
 """The methods that an `Evaluator` shares with a `Writer` and with a `Session`."""
 
+import functools
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ilstd_core.batch import Batch, Prediction, make_batch
+from ilstd.single_rows import ROW_SIZE, gather, suffice_for
+from ilstd_core.batch import COLUMNS, Batch, Prediction, make_batch
 from ilstd_core.errors import LimitExceeded
 from ilstd_core.features import (
+    EMPTY,
     Features,
     Floats,
     Indices,
     Offsets,
     Rows,
+    Sparse,
     as_rows,
     as_vector,
     is_single,
     stack,
 )
-from ilstd_core.limits import Limits, size_text
+from ilstd_core.limits import MAX_INDEX, Limits, size_text
 from ilstd_core.settings import Settings
 
 _MAX_DENSE_BYTES = 2**31
+_LANE, _RATIO = 0, 1.0  # The defaults of `add`, which it need not check.
+_WHOLE = frozenset({int, np.int64, np.int32})
+_REAL = _WHOLE | {float, np.float64, np.float32}
+_TRUTH = frozenset({bool, np.bool_})
+_ARGUMENTS = ["phi", "next_phi", "terminated", "truncated"] + [
+    column.keyword for name, column in COLUMNS.items() if name != "flags"
+]
 
 
 class _Configured(ABC):
@@ -46,14 +57,14 @@ class Feeds(_Configured):
     def add(
         self,
         phi: Features,
-        reward: ArrayLike,
+        reward: Any,
         next_phi: Features,
         *,
         terminated: bool = False,
         truncated: bool = False,
-        lane: int = 0,
+        lane: int = _LANE,
         discount: float | None = None,
-        ratio: float = 1.0,
+        ratio: float = _RATIO,
     ) -> None:
         """Add one transition.
 
@@ -67,8 +78,42 @@ class Feeds(_Configured):
             discount: This step's discount, in place of the session's γ.
             ratio: The importance ratio ρ, to evaluate a policy other than the one that acted.
         """
-        given = phi, reward, next_phi, terminated, truncated, lane, discount, ratio
-        self._learn(make_batch(self.settings, self._limits, *given, single=True), Prediction.NONE)
+        width, most, peak = self._quick_bounds
+        if type(phi) is not Sparse:
+            phi = as_vector("phi", phi, width)
+        if type(next_phi) is not Sparse and next_phi is not None:
+            next_phi = as_vector("next_phi", next_phi, width)
+        following = next_phi or EMPTY
+        size = phi.size + following.size
+        # Plainly good input takes this quick way. All else is for the general check to judge.
+        if (
+            size <= most
+            and phi.top < width > following.top
+            and phi.peak <= peak >= following.peak
+            and type(reward) in _REAL
+            and -peak <= reward <= peak
+            and (terminated is False or type(terminated) in _TRUTH)
+            and (truncated is False or type(truncated) in _TRUTH)
+            and (next_phi is not None or terminated)
+            and (lane is _LANE or (type(lane) in _WHOLE and 0 <= lane <= MAX_INDEX))
+            and (discount is None or (type(discount) in _REAL and 0 <= discount <= 1))
+            and (ratio is _RATIO or (type(ratio) in _REAL and 0.0 <= ratio <= peak))
+        ):
+            fields = (
+                phi.index_bytes,
+                phi.value_bytes,
+                following.index_bytes,
+                following.value_bytes,
+                terminated,
+                truncated,
+                reward,
+                lane,
+                discount,
+                ratio,
+            )
+            self._hold(fields, size + ROW_SIZE)
+        else:
+            self._learn(self._batch(locals(), single=True), Prediction.NONE)
 
     def add_batch(
         self,
@@ -82,9 +127,8 @@ class Feeds(_Configured):
         discount: ArrayLike | None = None,
         ratio: ArrayLike = 1.0,
     ) -> None:
-        """Like `add`, with one row a transition. A single value stands for every row."""
-        given = phi, reward, next_phi, terminated, truncated, lane, discount, ratio
-        self._learn(make_batch(self.settings, self._limits, *given, single=False), Prediction.NONE)
+        """Like `add`, with one row per transition. A single value stands for every row."""
+        self._learn(self._batch(locals(), single=False), Prediction.NONE)
 
     def step(
         self,
@@ -99,9 +143,7 @@ class Feeds(_Configured):
         ratio: ArrayLike = 1.0,
     ) -> Any:
         """Add a transition or a batch, then return V(next_phi), which is 0 where terminated."""
-        given = phi, reward, next_phi, terminated, truncated, lane, discount, ratio
-        single = is_single(phi)
-        batch = make_batch(self.settings, self._limits, *given, single=single)
+        batch = self._batch(locals(), single=(single := is_single(phi)))
         return self._shaped(self._learn(batch, Prediction.NEXT), single=single)
 
     def replay(
@@ -117,9 +159,22 @@ class Feeds(_Configured):
         ratio: ArrayLike = 1.0,
     ) -> Any:
         """Add a batch, and return V(phi) of each row as predicted just before learning from it."""
-        given = phi, reward, next_phi, terminated, truncated, lane, discount, ratio
-        batch = make_batch(self.settings, self._limits, *given, single=False)
+        batch = self._batch(locals(), single=False)
         return self._shaped(self._learn(batch, Prediction.BEFORE_EACH))
+
+    @functools.cached_property
+    def _quick_bounds(self) -> tuple[int, int, float]:
+        most = self._limits.active_features if suffice_for(self.settings) else -1
+        return self.settings.width, most, self._limits.magnitude
+
+    def _hold(self, fields: tuple[Any, ...], size: int) -> None:
+        """Take one checked row of about `size` numbers. `single_rows.gather` reads its fields."""
+        self._learn(gather(list(fields), self.settings), Prediction.NONE)
+
+    def _batch(self, arguments: dict[str, Any], *, single: bool) -> Batch:
+        """The checked batch for the `locals()` of one of the methods above."""
+        given = {name: arguments[name] for name in _ARGUMENTS}
+        return make_batch(self.settings, self._limits, single=single, **given)
 
     @abstractmethod
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats: ...

@@ -17,7 +17,7 @@ from ilstd_core.batch import Batch, Prediction
 from ilstd_core.errors import Error, LimitExceeded, Superseded, Unavailable, WrongShard
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
-from ilstd_proto.batches import encode_batch, max_rows, spans
+from ilstd_proto.batches import encode_batch, max_rows, row_bytes, spans
 from ilstd_proto.status import decode_error
 from ilstd_proto.v1 import evaluator_pb2 as pb
 
@@ -46,10 +46,10 @@ class Outbox:
         self, connection: Connection, name: str, uid: str, settings: Settings, limits: Limits
     ) -> None:
         self.connection, self._name, self._uid, self._id = connection, name, uid, uuid.uuid4().hex
-        self._max_rows, self._row_bytes = max_rows(settings, limits), 32 + 8 * settings.signals
+        self._max_rows, self._row_bytes = max_rows(settings, limits), row_bytes(settings)
         self.lock = threading.Lock()
         self.changed = threading.Condition(self.lock)
-        self.pending = Pending(settings.gamma)
+        self.pending = Pending(settings)
         self.durable = self.discontinuities = self.sequence = self.acknowledged = 0
         self.opened = self.connected = self.closing = self.finished = False
         self.failure: Error | None = None

@@ -2,23 +2,18 @@
 
 from typing import Any
 
-import numpy as np
-
-from ilstd_core.batch import TERMINATED, TRUNCATED, Batch, concatenate
-from ilstd_core.features import NO_FLOATS, NO_INDICES, from_bytes
-
-_FIELDS = 10
+from ilstd.single_rows import ROW_SIZE, gather
+from ilstd_core.batch import Batch, concatenate
+from ilstd_core.settings import Settings
 
 
 class Pending:
     """Single rows and small batches, in order. The caller holds a lock."""
 
-    def __init__(self, gamma: float) -> None:
-        self._gamma = gamma
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self.fields: list[Any] = []
-        """Rows end to end: the index and value bytes of φ and of φ′, then the reward, terminated,
-        truncated, lane, discount and ratio. An object a row would keep the garbage collector busy
-        for as long as all the rest of `Writer.add` takes."""
+        """Rows end to end, as `single_rows` lays them out."""
         self.size = 0
         """About how many numbers are held; 0 only if there is no transition."""
         self._batches: list[Batch] = []
@@ -26,38 +21,19 @@ class Pending:
     def add_batch(self, batch: Batch) -> None:
         """Keep a copy of `batch`."""
         self._gather_rows()
-        self._batches.append(concatenate([batch], self._gamma))
+        self._batches.append(concatenate([batch], self._settings))
         self.size += size_of(batch)
 
     def take(self) -> Batch:
         """All that is held, which must be something."""
         self._gather_rows()
         batches, self._batches, self.size = self._batches, [], 0
-        return batches[0] if len(batches) == 1 else concatenate(batches, self._gamma)
+        return batches[0] if len(batches) == 1 else concatenate(batches, self._settings)
 
     def _gather_rows(self) -> None:
-        if not self.fields:
-            return
-        columns = [self.fields[at::_FIELDS] for at in range(_FIELDS)]
-        rewards, terminated, truncated, lanes, discounts, ratios = columns[4:]
-        count, given = len(rewards), NO_FLOATS
-        if discounts.count(None) < count:
-            given = np.array([self._gamma if each is None else each for each in discounts], float)
-        batch = Batch(
-            from_bytes(*columns[:2]),
-            np.array(rewards, float).reshape(count, 1),
-            from_bytes(*columns[2:4]),
-            np.array(terminated, np.uint8) * TERMINATED | np.array(truncated, np.uint8) * TRUNCATED,
-            np.array(lanes, np.uint32) if any(lanes) else NO_INDICES,
-            given,
-            np.array(ratios, float) if ratios.count(1.0) < count else NO_FLOATS,
-        )
-        self._batches.append(batch)
-        self.fields.clear()
-
-
-# What a row adds to `Pending.size` beside its vectors.
-ROW_SIZE = 8
+        if self.fields:
+            self._batches.append(gather(self.fields, self._settings))
+            self.fields.clear()
 
 
 def size_of(batch: Batch) -> int:

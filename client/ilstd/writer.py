@@ -11,19 +11,16 @@ import numpy as np
 from ilstd.connection import Connection
 from ilstd.interface import Feeds
 from ilstd.outbox import Outbox
-from ilstd.pending import ROW_SIZE, size_of
+from ilstd.pending import size_of
 from ilstd_core.batch import Batch, Prediction
 from ilstd_core.errors import Diverged, Error, WriterLost
-from ilstd_core.features import EMPTY, NO_FLOATS, Features, Floats, Sparse, as_vector
-from ilstd_core.limits import MAX_INDEX, Limits
+from ilstd_core.features import NO_FLOATS, Floats
+from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
 from ilstd_core.stats import DISCONTINUITY_WARNING
 
 # Pending transitions are sent once they hold this many numbers: some 2,000 rows of ten features.
 _FULL = 2**16
-_WHOLE = frozenset({int, np.int64, np.int32})
-_REAL = _WHOLE | {float, np.float64, np.float32}
-_TRUTH = frozenset({bool, np.bool_})
 _EXIT_PATIENCE = 10.0
 
 
@@ -41,8 +38,6 @@ class Writer(Feeds):
         self, connection: Connection, name: str, uid: str, settings: Settings, limits: Limits
     ) -> None:
         self._settings, self._limits = settings, limits
-        most = limits.active_features if settings.signals == 1 else -1
-        self._quick_bounds = settings.width, most, limits.magnitude
         self._outbox = outbox = Outbox(connection, name, uid, settings, limits)
         self._turn = threading.Lock()  # Keeps one call's messages together.
         self._warned = False
@@ -69,72 +64,6 @@ class Writer(Feeds):
     def durable(self) -> int:
         """How many of this writer's transitions, from the first, have been acknowledged."""
         return self._outbox.durable
-
-    def add(
-        self,
-        phi: Features,
-        reward: Any,
-        next_phi: Features,
-        *,
-        terminated: bool = False,
-        truncated: bool = False,
-        lane: int = 0,
-        discount: float | None = None,
-        ratio: float = 1.0,
-    ) -> None:
-        """Check and queue one transition. See `Feeds.add` for the arguments."""
-        width, most, peak = self._quick_bounds
-        if type(phi) is not Sparse:
-            phi = as_vector("phi", phi, width)
-        if type(next_phi) is not Sparse and next_phi is not None:
-            next_phi = as_vector("next_phi", next_phi, width)
-        following = next_phi or EMPTY
-        size = phi.size + following.size
-        # Plainly good input takes this quick way. All else is for the general check to judge.
-        if (
-            size <= most
-            and phi.top < width > following.top
-            and phi.peak <= peak >= following.peak
-            and type(reward) in _REAL
-            and -peak <= reward <= peak
-            and (terminated is False or type(terminated) in _TRUTH)
-            and (truncated is False or type(truncated) in _TRUTH)
-            and (next_phi is not None or terminated)
-            and type(lane) in _WHOLE
-            and 0 <= lane <= MAX_INDEX
-            and (discount is None or (type(discount) in _REAL and 0 <= discount <= 1))
-            and type(ratio) in _REAL
-            and 0.0 <= ratio <= peak
-        ):
-            outbox = self._outbox
-            pending = outbox.pending
-            with outbox.lock:
-                if outbox.closing or outbox.finished or not 0 < pending.size < _FULL:
-                    self._prepare()
-                pending.fields += (
-                    phi.index_bytes,
-                    phi.value_bytes,
-                    following.index_bytes,
-                    following.value_bytes,
-                    reward,
-                    terminated,
-                    truncated,
-                    lane,
-                    discount,
-                    ratio,
-                )
-                pending.size += size + ROW_SIZE
-        else:
-            super().add(
-                phi,
-                reward,
-                next_phi,
-                terminated=terminated,
-                truncated=truncated,
-                lane=lane,
-                discount=discount,
-                ratio=ratio,
-            )
 
     def flush(self) -> None:
         """Wait until all that was added is durable and learnt."""
@@ -183,6 +112,15 @@ class Writer(Feeds):
             raise WriterLost("the writer is closed")
         outbox.changed.notify_all()
         self._warn()
+
+    def _hold(self, fields: tuple[Any, ...], size: int) -> None:
+        outbox = self._outbox
+        pending = outbox.pending
+        with outbox.lock:
+            if outbox.closing or outbox.finished or not 0 < pending.size < _FULL:
+                self._prepare()
+            pending.fields += fields
+            pending.size += size
 
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats:
         outbox, values = self._outbox, []

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Annotated, Any, get_type_hints
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ilstd_core import checks
+from ilstd_core.columns import Column, per_row
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import (
     NO_FLOATS,
@@ -20,11 +20,8 @@ from ilstd_core.features import (
     as_rows,
     as_vector,
     even_offsets,
-    first_outside,
     join,
-    magnitude_cause,
     stack,
-    whole_numbers,
 )
 from ilstd_core.limits import MAX_INDEX, Limits
 from ilstd_core.settings import Settings
@@ -45,16 +42,21 @@ class Prediction(IntEnum):
 
 @dataclass(frozen=True)
 class Batch:
-    """Transitions, one a row. An empty column means lane 0, the session's γ, or a ratio of 1."""
+    """Transitions, one per row.
+
+    To add a column, declare it here, give `Transition` a field named as its keyword and
+    `PackedTransitions` one named as it is here, and add the keyword to the methods of `Feeds`.
+    """
 
     phi: Rows
-    rewards: Floats
-    """Of shape (rows, signals)."""
     next_phi: Rows
-    flags: NDArray[np.uint8]
-    lanes: Indices
-    discounts: Floats
-    ratios: Floats
+    rewards: Annotated[Floats, Column("reward", width=lambda settings: settings.signals)]
+    flags: Annotated[NDArray[np.uint8], Column("flags", np.uint8, 0, TERMINATED | TRUNCATED)]
+    lanes: Annotated[Indices, Column("lane", np.uint32, 0, MAX_INDEX, default=lambda _: 0)]
+    discounts: Annotated[
+        Floats, Column("discount", low=0, high=1, default=lambda settings: settings.gamma)
+    ]
+    ratios: Annotated[Floats, Column("ratio", low=0, default=lambda _: 1.0)]
     clipped: int = 0
     """How many rows had an observation clipped, once an encoder has been applied."""
 
@@ -68,57 +70,34 @@ class Batch:
 
     def part(self, start: int, stop: int) -> "Batch":
         """The rows from `start` up to `stop`, sharing memory with these."""
-        rows = slice(start, stop)
-        return Batch(
-            self.phi.part(start, stop),
-            self.rewards[rows],
-            self.next_phi.part(start, stop),
-            self.flags[rows],
-            self.lanes[rows],
-            self.discounts[rows],
-            self.ratios[rows],
-        )
+        columns = {name: getattr(self, name)[start:stop] for name in COLUMNS}
+        return Batch(self.phi.part(start, stop), self.next_phi.part(start, stop), **columns)
 
     def check(self, settings: Settings, limits: Limits) -> None:
         """Refuse values that a kernel must never see. Whoever built the batch checked shapes."""
         self.phi.check("phi", settings.width, limits)
         self.next_phi.check("next_phi", settings.width, limits)
-        rewards, peak = self.rewards.ravel(), limits.magnitude
-        if (at := first_outside(rewards, -peak, peak)) >= 0:
-            cause = magnitude_cause(rewards[at], limits)
-            raise InvalidInput(f"row {at // settings.signals}: reward {cause}")
-        for name, column, high in (
-            ("flags", self.flags, TERMINATED | TRUNCATED),
-            ("lane", self.lanes, MAX_INDEX),
-            ("discount", self.discounts, 1),
-            ("ratio", self.ratios, peak),
-        ):
-            if (at := first_outside(column, 0, high)) >= 0:
-                cause = f"is {column[at]}, outside [0, {high:g}]"
-                if name == "ratio" and column[at] > high:
-                    cause = magnitude_cause(column[at], limits)
-                raise InvalidInput(f"row {at}: {name} {cause}")
+        for name, column in COLUMNS.items():
+            column.check(getattr(self, name), limits)
 
 
-def concatenate(batches: Sequence[Batch], gamma: float) -> Batch:
+COLUMNS: dict[str, Column] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Batch, include_extras=True).items()
+    if hasattr(hint, "__metadata__")
+}
+"""The declared columns of `Batch`, by the name of their field."""
+
+
+def concatenate(batches: Sequence[Batch], settings: Settings) -> Batch:
     """A copy of the batches, end to end."""
-
-    def column(name: str, default: float) -> NDArray[Any]:
+    columns: dict[str, Any] = {}
+    for name, column in COLUMNS.items():
         parts = [getattr(batch, name) for batch in batches]
         if any(part.size for part in parts):
-            pairs = zip(parts, batches, strict=True)
-            parts = [p if p.size else np.full(len(batch), default, p.dtype) for p, batch in pairs]
-        return np.concatenate(parts)
-
-    return Batch(
-        join([batch.phi for batch in batches]),
-        np.concatenate([batch.rewards for batch in batches]),
-        join([batch.next_phi for batch in batches]),
-        np.concatenate([batch.flags for batch in batches]),
-        column("lanes", 0),
-        column("discounts", gamma),
-        column("ratios", 1.0),
-    )
+            parts = [column.filled(getattr(b, name), len(b), settings) for b in batches]
+        columns[name] = np.concatenate(parts)
+    return Batch(join([b.phi for b in batches]), join([b.next_phi for b in batches]), **columns)
 
 
 def make_batch(
@@ -127,13 +106,11 @@ def make_batch(
     phi: Features,
     reward: ArrayLike,
     next_phi: Features,
-    terminated: ArrayLike,
-    truncated: ArrayLike,
-    lane: ArrayLike,
-    discount: ArrayLike | None,
-    ratio: ArrayLike,
-    *,
-    single: bool,
+    terminated: ArrayLike = False,
+    truncated: ArrayLike = False,
+    *optional: object,
+    single: bool = False,
+    **keywords: object,
 ) -> Batch:
     """Convert and check the arguments of `add` (if `single`) or `add_batch`."""
 
@@ -152,55 +129,28 @@ def make_batch(
         next_states = convert("next_phi", next_phi)
     if next_states.size != rows:
         raise InvalidInput(f"phi has {rows} rows but next_phi has {next_states.size}")
-    lanes, ratios = NO_INDICES, NO_FLOATS
-    if not (type(lane) is int and lane == 0):
-        lanes = whole_numbers("lane", _column("lane", lane, rows)[:, None])
-    if not (type(ratio) is float and ratio == 1):
-        ratios = _floats(_column("ratio", ratio, rows))
-    batch = Batch(
-        states,
-        _rewards(reward, rows, settings.signals),
-        next_states,
-        ended * np.uint8(TERMINATED) | _flag("truncated", truncated, rows) * np.uint8(TRUNCATED),
-        lanes,
-        NO_FLOATS if discount is None else _floats(_column("discount", discount, rows)),
-        ratios,
-    )
+    keywords.update(zip((c.keyword for c in COLUMNS.values() if c.default), optional, strict=False))
+    keywords.update(reward=reward, flags=flags_of(ended, _flag("truncated", truncated, rows)))
+    columns: dict[str, Any] = {
+        name: column.convert(keywords.get(column.keyword), rows, settings)
+        for name, column in COLUMNS.items()
+    }
+    batch = Batch(states, next_states, **columns)
     batch.check(settings, limits)
     return batch
 
 
-def _floats(column: NDArray[Any]) -> Floats:
-    return np.ascontiguousarray(column, np.float64)
-
-
-def _column(name: str, given: ArrayLike, rows: int) -> NDArray[Any]:
-    column = checks.numeric_array(name, given)
-    if column.ndim == 0:
-        return np.full(rows, column)
-    if column.shape != (rows,):
-        raise InvalidInput(f"{name} must be one value or have shape ({rows},), not {column.shape}")
-    return column
+def flags_of(terminated: ArrayLike, truncated: ArrayLike) -> NDArray[np.uint8]:
+    """The `flags` column for two columns of booleans."""
+    return np.array(terminated, np.uint8) * TERMINATED | np.array(truncated, np.uint8) * TRUNCATED
 
 
 def _flag(name: str, given: ArrayLike, rows: int) -> NDArray[np.bool_]:
-    column = _column(name, given, rows)
+    column = per_row(name, given, rows)[:, 0]
     if column.dtype.kind != "b":
         for row in np.flatnonzero((column != 0) & (column != 1)):
             raise InvalidInput(f"row {row}: {name} is {column[row]}, not true or false")
     return column.astype(np.bool_, copy=False)
-
-
-def _rewards(given: ArrayLike, rows: int, signals: int) -> Floats:
-    rewards = checks.numeric_array("reward", given)
-    if rewards.shape == (rows, signals) or (rows == 1 and rewards.shape == (signals,)):
-        return _floats(rewards).reshape(rows, signals)
-    if signals == 1:
-        return _floats(_column("reward", rewards, rows)).reshape(rows, 1)
-    raise InvalidInput(
-        f"reward must have shape ({rows}, {signals}), a value for each of the session's signals "
-        f"in each row, not {rewards.shape}"
-    )
 
 
 def _check_missing(next_phi: Features, terminated: NDArray[np.bool_]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ilstd_core import checks
+from ilstd_core.arrays import numeric_array
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, Limits
 
@@ -125,7 +125,7 @@ _PACKERS = [struct.Struct(f"<{length}I").pack for length in range(513)]
 def sparse(indices: ArrayLike, values: ArrayLike | None = None) -> Sparse | Rows:
     """Name a vector's active features, and their values if those are not all 1.
 
-    2-D arrays give a batch, one row a vector. An index that appears twice in a row adds up.
+    2-D arrays give a batch, one row per vector. An index that appears twice in a row adds up.
     """
     if values is None:
         listed: Any = indices
@@ -143,15 +143,15 @@ def sparse(indices: ArrayLike, values: ArrayLike | None = None) -> Sparse | Rows
                     return vector
             except (struct.error, IndexError, TypeError, ValueError):
                 pass  # The general path below takes it, or names the cause.
-    given = checks.numeric_array("indices", indices)
+    given = numeric_array("indices", indices)
     if given.ndim not in (1, 2):
         raise InvalidInput(f"indices must be a list or a 2-D array, not of shape {given.shape}")
     flat, weights = whole_numbers("index", given), NO_FLOATS
     if values is not None:
-        shaped = checks.numeric_array("values", values)
+        shaped = numeric_array("values", values)
         if shaped.shape != given.shape:
             raise InvalidInput(f"values has shape {shaped.shape} but indices has {given.shape}")
-        weights = np.ascontiguousarray(shaped, np.float64).ravel()
+        weights = shaped.astype(np.float64, order="C").ravel()
     if given.ndim == 1:
         return _vector(flat, weights)
     return Rows(even_offsets(*given.shape), flat, weights)
@@ -170,7 +170,7 @@ def offsets_of(lengths: ArrayLike) -> Offsets:
 
 
 def whole_numbers(name: str, given: NDArray[Any]) -> Indices:
-    """Flatten indices or lanes, refusing any that a cast would change."""
+    """A flat copy of indices or lanes, refusing any that a cast would change."""
     flat = given.ravel()
     if given.dtype.kind == "b" and flat.size:
         raise InvalidInput(f"{name} must be a whole number, not a boolean")
@@ -180,7 +180,7 @@ def whole_numbers(name: str, given: NDArray[Any]) -> Indices:
     if at >= 0:
         row = f"row {at // given.shape[1]}: " if given.ndim == 2 else ""
         raise InvalidInput(f"{row}{name} {flat[at]} is not a whole number from 0 to {MAX_INDEX:,}")
-    return flat.view(np.uint32) if flat.dtype == np.int32 else flat.astype(np.uint32, copy=False)
+    return flat.astype(np.uint32)
 
 
 def first_outside(values: NDArray[Any], low: float, high: float) -> int:
@@ -195,7 +195,9 @@ def magnitude_cause(value: float, limits: Limits) -> str:
     """Say what is wrong with a value that is too large or not finite."""
     if np.isfinite(value):
         return f"is {value:g}, over the limit of ±{limits.magnitude:g} (max-magnitude)"
-    return f"is {value}, not a finite number"
+    return (
+        f"is {value} (missing or masked)" if np.isnan(value) else f"is {value}, not a finite number"
+    )
 
 
 def as_vector(name: str, given: Features, width: int) -> Sparse:
@@ -229,13 +231,13 @@ def as_rows(name: str, given: Features, width: int, *, single: bool = False) -> 
     if scipy_sparse and scipy_sparse.issparse(given):
         matrix = (given.reshape(1, -1) if single and given.ndim == 1 else given).tocsr()
         _check_shape(name, matrix.shape, width)
-        values = checks.numeric_array(name, matrix.data).astype(np.float64)
+        values = numeric_array(name, matrix.data).astype(np.float64)
         indices = whole_numbers("index", matrix.indices)
         return _consistent(name, Rows(matrix.indptr.astype(np.int64), indices, values))
     listed = isinstance(given, list | tuple) and not single
     if listed and (not given or any(row is None or isinstance(row, Sparse) for row in given)):
         return stack([EMPTY if row is None else as_vector(name, row, width) for row in given])
-    dense = checks.numeric_array(name, given)
+    dense = numeric_array(name, given)
     if single and dense.ndim < 2:
         dense = dense.reshape(1, -1)
     _check_shape(name, dense.shape, width)

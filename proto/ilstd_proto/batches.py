@@ -1,10 +1,14 @@
 """Batches to and from the wire, and how large a message may be."""
 
+import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ilstd_core.batch import TERMINATED, TRUNCATED, Batch, Prediction
+from ilstd_core.batch import COLUMNS, Batch, Prediction, flags_of
+from ilstd_core.columns import Column
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import NO_INDICES, Indices, Offsets, Rows, join
 from ilstd_core.limits import Limits, exceeded
@@ -33,6 +37,12 @@ def check_rows(count: int, settings: Settings, limits: Limits) -> None:
     """Refuse a message of too many rows."""
     if count > (most := max_rows(settings, limits)):
         raise exceeded("batch_rows", f"{count:,} rows in a message; this session takes {most:,}")
+
+
+def row_bytes(settings: Settings) -> int:
+    """The most bytes that a packed transition takes, beside the entries of its vectors."""
+    sizes = (math.prod(c.shape(1, settings)) * c.dtype().itemsize for c in COLUMNS.values())
+    return 12 + sum(sizes)  # Two lengths, and an entry of next_rows.
 
 
 def spans(most_rows: int, row_bytes: int, *columns: Rows) -> Iterator[tuple[int, int]]:
@@ -67,7 +77,7 @@ def encode_batch(batch: Batch, sequence: int, prediction: Prediction) -> bytes:
     breaks = _breaks(batch.phi, batch.next_phi)
     pack_vectors(batch.next_phi.pick(breaks) if breaks.size else batch.next_phi, packed.next_phi)
     packed.next_rows = breaks.tobytes()
-    for name in ("rewards", "flags", "lanes", "discounts", "ratios"):
+    for name in COLUMNS:
         setattr(packed, name, getattr(batch, name).tobytes())
     return request.SerializeToString()
 
@@ -99,7 +109,7 @@ def _breaks(phi: Rows, next_phi: Rows) -> Indices:
 
 
 def _next_vectors(message: data_pb2.PackedTransitions, phi: Rows, width: int) -> Rows:
-    breaks = column("next_rows", message.next_rows, "<u4")
+    breaks = column("next_rows", message.next_rows, np.uint32)
     if breaks.size and (breaks[-1] != phi.size - 1 or (breaks[1:] <= breaks[:-1]).any()):
         raise InvalidInput("next_rows must rise, and end with the last row")
     if message.next_phi.rows != (breaks.size or phi.size):
@@ -117,34 +127,52 @@ def _unpack(message: data_pb2.PackedTransitions, settings: Settings) -> Batch:
     rows = message.phi.rows
     phi = unpack_vectors("phi", message.phi, settings.width)
     next_phi = _next_vectors(message, phi, settings.width)
-    rewards = column("rewards", message.rewards, "<f8", rows * settings.signals)
-    if rows and not rewards.size:
-        raise InvalidInput("rewards are missing")
-    return Batch(
-        phi,
-        rewards.reshape(rows, settings.signals),
-        next_phi,
-        column("flags", message.flags or bytes(rows), "u1", rows),
-        column("lanes", message.lanes, "<u4", rows),
-        column("discounts", message.discounts, "<f8", rows),
-        column("ratios", message.ratios, "<f8", rows),
-    )
+    columns: dict[str, Any] = {}
+    for name, declared in COLUMNS.items():
+        shape, data = declared.shape(rows, settings), getattr(message, name)
+        if data or name == "flags":
+            values = column(name, data or bytes(rows), declared.dtype, math.prod(shape))
+            columns[name] = values.reshape(shape)
+        elif declared.default is None and all(shape):
+            raise InvalidInput(f"{name} are missing")
+        else:
+            columns[name] = declared.left_out(rows, settings)
+    return Batch(phi, next_phi, **columns)
 
 
 def _plain(rows: Sequence[data_pb2.Transition], settings: Settings) -> Batch:
     for at, row in enumerate(rows):
-        if len(row.rewards) != settings.signals:
-            raise InvalidInput(f"row {at}: {len(row.rewards)} rewards, not {settings.signals}")
         if not row.HasField("phi"):
             raise InvalidInput(f"row {at}: phi is missing")
         if not (row.terminated or row.HasField("next_phi")):
             raise InvalidInput(f"row {at}: next_phi may be left out only when terminated")
+    columns: dict[str, Any] = {
+        name: _plain_column(rows, name, declared, settings) for name, declared in COLUMNS.items()
+    }
     return Batch(
         plain_vectors("phi", [row.phi for row in rows], settings.width),
-        np.array([list(row.rewards) for row in rows]).reshape(len(rows), settings.signals),
         plain_vectors("next_phi", [row.next_phi for row in rows], settings.width),
-        np.array([r.terminated * TERMINATED | r.truncated * TRUNCATED for r in rows], np.uint8),
-        np.array([row.lane for row in rows], np.uint32),
-        np.array([row.discount if row.HasField("discount") else settings.gamma for row in rows]),
-        np.array([row.ratio if row.HasField("ratio") else 1.0 for row in rows]),
+        **columns,
     )
+
+
+def _plain_column(
+    rows: Sequence[data_pb2.Transition], name: str, declared: Column, settings: Settings
+) -> NDArray[Any]:
+    """A column's field is named as its keyword or as the column, and repeated if it has a width."""
+    if name == "flags":
+        return flags_of([row.terminated for row in rows], [row.truncated for row in rows])
+    fields = data_pb2.Transition.DESCRIPTOR.fields_by_name
+    field = fields[declared.keyword if declared.keyword in fields else name]
+    values = [getattr(row, field.name) for row in rows]
+    if declared.width:
+        width = declared.width(settings)
+        default = [declared.default(settings)] * width if declared.default else []
+        values = [list(numbers) or default for numbers in values]
+        for at, numbers in enumerate(values):
+            if len(numbers) != width:
+                raise InvalidInput(f"row {at}: {len(numbers)} {field.name}, not {width}")
+    elif field.has_presence and declared.default:
+        pairs, unset = zip(rows, values, strict=True), declared.default(settings)
+        values = [value if row.HasField(field.name) else unset for row, value in pairs]
+    return np.array(values, declared.dtype).reshape(declared.shape(len(rows), settings))

@@ -31,14 +31,14 @@ def pack_vectors(rows: Rows, into: data_pb2.PackedVectors) -> None:
 def unpack_vectors(name: str, message: data_pb2.PackedVectors, width: int) -> Rows:
     """The vectors in `message`, whose number the caller has limited."""
     count = message.rows
-    indices = column(f"{name}.indices", message.indices, "<u4")
-    lengths = column(f"{name}.lengths", message.lengths, "<u4", count)
+    indices = column(f"{name}.indices", message.indices, np.uint32)
+    lengths = column(f"{name}.lengths", message.lengths, np.uint32, count)
     if message.values and not indices.size:
-        dense = column(f"dense {name}.values", message.values, "<f8", count * width)
+        dense = column(f"dense {name}.values", message.values, np.float64, count * width)
         if (lengths != width).any():
             raise InvalidInput(f"{name} is dense, so each of its rows must have {width} values")
         return from_dense(dense.reshape(count, width))
-    values = column(f"{name}.values", message.values, "<f8", indices.size)
+    values = column(f"{name}.values", message.values, np.float64, indices.size)
     even = indices.size // count if count else 0
     offsets = offsets_of(lengths) if lengths.size else even_offsets(count, even)
     if offsets[-1] != indices.size:
@@ -46,9 +46,11 @@ def unpack_vectors(name: str, message: data_pb2.PackedVectors, width: int) -> Ro
     return Rows(offsets, indices, values)
 
 
-def column(name: str, data: bytes, dtype: str, size: int | None = None) -> NDArray[Any]:
+def column(
+    name: str, data: bytes, dtype: type[np.generic], size: int | None = None
+) -> NDArray[Any]:
     """A read-only view of `data`, which must be empty or hold `size` entries."""
-    entry = int(dtype[-1])
+    entry = np.dtype(dtype).itemsize
     if len(data) % entry or (data and size is not None and len(data) != size * entry):
         wanted = f"a multiple of {entry}" if size is None else size * entry
         raise InvalidInput(f"{name} has {len(data)} bytes, not {wanted}")
