@@ -52,6 +52,10 @@ def command(
         Path | None,
         _option("query-token-file", "Tokens that may only query. Or set ILSTD_QUERY_TOKEN."),
     ] = None,
+    token_dir: Annotated[
+        Path | None,
+        _option("token-dir", "A folder with the file `tokens` and, if wanted, `query-tokens`."),
+    ] = None,
     insecure: Annotated[
         bool, _option("insecure", "Listen beyond loopback without TLS and tokens.")
     ] = False,
@@ -111,8 +115,11 @@ def command(
         max_metric_sessions=max_metric_sessions,
         tls_cert=tls_cert,
         tls_key=tls_key,
-        tokens=_tokens(token_file, "ILSTD_TOKEN"),
-        query_tokens=_tokens(query_token_file, "ILSTD_QUERY_TOKEN"),
+        tokens=tuple(os.environ.get("ILSTD_TOKEN", "").split()),
+        query_tokens=tuple(os.environ.get("ILSTD_QUERY_TOKEN", "").split()),
+        token_file=token_file,
+        query_token_file=query_token_file,
+        token_dir=token_dir,
         insecure=insecure,
         shard=index,
         shards=count,
@@ -136,15 +143,3 @@ def _shard(text: str, moving_from: int) -> tuple[int, int]:
     if not found or int(found[1]) >= max(int(found[2]), moving_from):
         raise InvalidInput(f"--shard must be I/N with I from 0 to N − 1, such as 0/3, not {text!r}")
     return int(found[1]), int(found[2])
-
-
-def _tokens(file: Path | None, variable: str) -> tuple[str, ...]:
-    tokens = os.environ.get(variable, "").split()
-    if file:
-        listed = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        if not (listed := [line.strip() for line in listed if line.strip()]):
-            raise InvalidInput(f"{file} holds no token")
-        tokens += listed
-    if not all(re.fullmatch("[!-~]+", token) for token in tokens):
-        raise InvalidInput(f"each token in {file or variable} must be printable ASCII, no spaces")
-    return tuple(tokens)

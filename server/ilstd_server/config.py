@@ -41,6 +41,9 @@ class Config:
     tls_key: Path | None = None
     tokens: tuple[str, ...] = field(default=(), repr=False)
     query_tokens: tuple[str, ...] = field(default=(), repr=False)
+    token_file: Path | None = None
+    query_token_file: Path | None = None
+    token_dir: Path | None = None
     insecure: bool = False
     shard: int = 0
     shards: int = 1

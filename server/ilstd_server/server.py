@@ -50,14 +50,16 @@ def serve(config: Config) -> None:
 
 
 async def _serve(config: Config) -> None:
-    began, credentials = time.monotonic(), access.credentials(config)
+    began, gate = time.monotonic(), access.Gate(config)
+    if gate.renews:  # Tools that renew certificates send this by habit.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     connections = open_files.connection_limit(config.max_streams)
     registry = Registry(Resources(config))
     server, service, checker = (
         grpc.aio.server(
             options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", connections))
         ),
-        Service(registry),
+        Service(registry, gate),
         health.aio.HealthServicer(),
     )
     server.add_generic_rpc_handlers([service.handler()])
@@ -66,10 +68,10 @@ async def _serve(config: Config) -> None:
         [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
     try:
-        monitoring = Monitoring(registry)
+        monitoring = Monitoring(registry, gate)
     except OSError as error:
         raise Error(f"cannot serve metrics on {config.metrics}: {error.strerror}") from None
-    port = _bind(server, config.listen, credentials)
+    port = _bind(server, config.listen, gate.credentials)
 
     _log.info("loading the kernels; the first start compiles them, in about half a minute")
     warm_up()

@@ -1,6 +1,5 @@
 """TLS, tokens, and the rule for listening beyond loopback."""
 
-import subprocess
 from pathlib import Path
 
 import grpc
@@ -11,7 +10,8 @@ from ilstd_core.errors import Unauthenticated
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_server.config import Config
 from ilstd_server.rpc.access import check_exposure
-from tests.support.programs import ilstd_command, need
+from tests.support.certificates import make_certificate
+from tests.support.programs import ilstd_command
 from tests.support.servers import WatchedServer, unchanged
 from tests.support.wire import PREFIX, translated
 
@@ -27,15 +27,6 @@ QUERIES = {
     "GetWeights",
 }
 FREE_PORTS = "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"
-
-
-def make_certificate(folder):
-    certificate, key = folder / "cert.pem", folder / "key.pem"
-    options = "req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
-    names = "-subj /CN=localhost -addext subjectAltName=IP:127.0.0.1"
-    command = [need("openssl"), *options.split(), *names.split(), "-out", certificate]
-    subprocess.run([*command, "-keyout", key], check=True, capture_output=True)
-    return certificate, key
 
 
 @pytest.fixture(scope="module")

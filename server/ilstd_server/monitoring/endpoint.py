@@ -9,6 +9,7 @@ from http import HTTPStatus
 from typing import Any
 
 from prometheus_client import MetricsHandler
+from prometheus_client.registry import Collector
 
 from ilstd_server.monitoring.metrics import collectors
 from ilstd_server.rpc.access import split_address
@@ -23,12 +24,15 @@ class Monitoring(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, *others: Collector) -> None:
         host, port = split_address("--metrics", registry.shared.config.metrics)
         if host == "::" and not socket.has_dualstack_ipv6():
             host = "0.0.0.0"  # As gRPC does, so that one setting suits every machine.
         self.address_family, *_, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[0]
-        super().__init__(address, _Handler.factory(collectors(registry)))  # type: ignore[arg-type]
+        metrics = collectors(registry)
+        for collector in others:
+            metrics.register(collector)
+        super().__init__(address, _Handler.factory(metrics))  # type: ignore[arg-type]
         self.port: int = self.socket.getsockname()[1]
         self.serving = False
         """Whether gRPC calls are being taken."""

@@ -3,37 +3,126 @@
 import hashlib
 import hmac
 import ipaddress
+import re
 import socket
-import ssl
-from collections.abc import Iterable
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import grpc
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
 
 from ilstd_core.errors import AccessDenied, InvalidInput, Unauthenticated
 from ilstd_server.config import Config
+from ilstd_server.rpc.certificates import read_pair
+from ilstd_server.rpc.renewal import Renewable
+
+# A renewal takes two looks. A shorter gap is prompter, but likelier to read a half-written file.
+_LOOK_EVERY = 0.5
 
 
-class Gate:
-    """Checks bearer tokens. With none configured, everyone has full rights."""
+class Gate(Collector):
+    """The server's tokens and certificate, kept up to date with their files.
+
+    With no token configured, everyone has full rights.
+    """
 
     def __init__(self, config: Config) -> None:
-        self._full = [_digest(token) for token in config.tokens]
-        self._query = [_digest(token) for token in config.query_tokens]
+        folder, files = config.token_dir, (config.token_file, config.query_token_file)
+        self._full = _tokens("tokens", config.tokens, files[0], folder and folder / "tokens")
+        self._query = _tokens(
+            "query tokens",
+            config.query_tokens,
+            files[1],
+            optional=folder and folder / "query-tokens",
+        )
+        self._renewable: list[Renewable[Any]] = [self._full, self._query]
+        self._open = not _has_tokens(config)
+        self.credentials: grpc.ServerCredentials | None = None
+        """What to serve TLS with, if anything."""
+        if config.tls_cert and config.tls_key:
+            self._serve_tls(config.tls_cert, config.tls_key)
+        elif config.tls_cert or config.tls_key:
+            raise InvalidInput("--tls-cert and --tls-key go together")
+        self.renews = bool(self.credentials or folder or any(files))
+        if self.renews:
+            threading.Thread(target=self._renew, name="renewal", daemon=True).start()
 
     def admit(self, context: Any, *, query: bool) -> None:
         """Refuse a call whose token does not allow it."""
-        if not (self._full or self._query):
+        if self._open:
             return
         scheme, _, token = (
             dict(context.invocation_metadata()).get("authorization", "").partition(" ")
         )
         offered = _digest(token if scheme.lower() == "bearer" else "")
-        full, limited = _matches(offered, self._full), _matches(offered, self._query)
+        full, limited = _matches(offered, self._full.value), _matches(offered, self._query.value)
         if not (full or limited):
             raise Unauthenticated("this server needs a bearer token, and got none that it knows")
         if not (full or query):
             raise AccessDenied("this token may only query")
+
+    def collect(self) -> Iterator[Metric]:
+        """For Prometheus."""
+        text = "1 while a token or certificate file holds a change that was refused."
+        failing = any(each.failing for each in self._renewable)
+        yield GaugeMetricFamily("ilstd_renewal_failing", text, failing)
+
+    def _serve_tls(self, certificate: Path, key: Path) -> None:
+        pair = Renewable("certificate", [certificate, key], lambda: read_pair(certificate, key))
+        self._renewable.append(pair)
+        served = pair.value
+
+        def changed() -> Any:
+            """gRPC asks before each handshake. None keeps what it has."""
+            nonlocal served
+            previous, served = served, pair.value
+            if served is previous:
+                return None
+            return grpc.ssl_server_certificate_configuration([served])
+
+        first = grpc.ssl_server_certificate_configuration([served])
+        self.credentials = grpc.dynamic_ssl_server_credentials(first, changed)
+
+    def _renew(self) -> None:
+        while True:
+            time.sleep(_LOOK_EVERY)
+            for each in self._renewable:
+                each.look()
+
+
+def _has_tokens(config: Config) -> bool:
+    files = config.token_file or config.query_token_file or config.token_dir
+    return bool(config.tokens or config.query_tokens or files)
+
+
+def _tokens(
+    what: str, fixed: Sequence[str], *required: Path | None, optional: Path | None = None
+) -> Renewable[list[bytes]]:
+    files = [file for file in (*required, optional) if file]
+
+    def read() -> list[bytes]:
+        tokens = _checked(fixed, "the environment")
+        for file in files:
+            if file is not optional or file.exists():
+                lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+                listed = [line.strip() for line in lines if line.strip()]
+                if not listed and file is not optional:
+                    raise InvalidInput(f"{file} holds no token")
+                tokens += _checked(listed, str(file))
+        return [_digest(token) for token in tokens]
+
+    return Renewable(what, files, read)
+
+
+def _checked(tokens: Sequence[str], source: str) -> list[str]:
+    if not all(re.fullmatch("[!-~]+", token) for token in tokens):
+        raise InvalidInput(f"each token in {source} must be printable ASCII, no spaces")
+    return list(tokens)
 
 
 def _digest(token: str) -> bytes:
@@ -55,7 +144,7 @@ def split_address(option: str, address: str) -> tuple[str, int]:
 
 def check_exposure(config: Config) -> None:
     """Refuse to listen beyond loopback without TLS and tokens, unless that was asked for."""
-    guarded = config.tls_cert and (config.tokens or config.query_tokens)
+    guarded = config.tls_cert and _has_tokens(config)
     for option, address in (("--listen", config.listen), ("--metrics", config.metrics)):
         try:
             found = socket.getaddrinfo(*split_address(option, address))
@@ -67,19 +156,3 @@ def check_exposure(config: Config) -> None:
                 f"{option} {address} is beyond loopback: give --tls-cert, --tls-key and a token "
                 "(--token-file or ILSTD_TOKEN), or accept the risk with --insecure"
             )
-
-
-def credentials(config: Config) -> grpc.ServerCredentials | None:
-    """The server's TLS credentials, if it has any."""
-    if not (config.tls_cert and config.tls_key):
-        if config.tls_cert or config.tls_key:
-            raise InvalidInput("--tls-cert and --tls-key go together")
-        return None
-    pair = config.tls_key.read_bytes(), config.tls_cert.read_bytes()
-    try:  # gRPC would only say that it could not bind the port.
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(config.tls_cert, config.tls_key, "")
-    except OSError as error:
-        raise InvalidInput(
-            f"--tls-cert and --tls-key are not a matching PEM pair: {error}"
-        ) from None
-    return grpc.ssl_server_credentials([pair])

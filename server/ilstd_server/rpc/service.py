@@ -51,10 +51,10 @@ _LOG_A_CAUSE_EVERY = 10.0
 class Service:
     """A call `FooBar` is served by the method `foo_bar` of whichever part has one."""
 
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, gate: Gate) -> None:
         self.ingest = Ingest(registry)
         self._parts = self.ingest, Queries(registry), Management(registry), Transfers(registry)
-        self._gate = Gate(registry.shared.config)
+        self._gate = gate
         self._refusals = registry.shared.instruments.refusals
         self._logged: dict[str, float] = {}
 
