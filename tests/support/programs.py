@@ -8,12 +8,14 @@ import sys
 import pytest
 
 
+def missing(reason):
+    """Skip a test for something that this machine lacks, but never in CI."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def need(program):
-    """The path of a program. Without it a test skips, but never in CI."""
-    if path := shutil.which(program):
-        return path
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
-    return None
+    """The path of a program, which the test cannot do without."""
+    return shutil.which(program) or missing(f"{program} is not installed")
 
 
 def ilstd_command(*arguments, status=0, **options):
