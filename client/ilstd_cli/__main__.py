@@ -12,7 +12,7 @@ def run() -> None:
     serving = sys.argv[1:2] == ["serve"]
     if serving or os.getpid() == 1:
         signal.signal(signal.SIGTERM, lambda number, _: os._exit(0 if serving else 128 + number))
-    if os.getpid() == 1:  # The image blocks it until here, so that an earlier one is not lost.
+    if sys.platform == "linux":  # The image blocks it until here, so that an early one is not lost.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     from ilstd_cli.main import main  # noqa: PLC0415
 

@@ -28,6 +28,8 @@ class LocalServer:
         self.data_dir, self._log = directory / "data", directory / "server.log"
         self.address = self.metrics_address = "127.0.0.1:0"
         self.options: Sequence[str] = options
+        self.wrapper: Sequence[str] = ()
+        """A program that runs the server in its own place, such as `prlimit`."""
         self.process: subprocess.Popen[bytes] | None = None
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("ILSTD_")}
         self._environment = {**inherited, **(environment or {})}
@@ -63,7 +65,7 @@ class LocalServer:
         ]
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [*command, *self.options], stderr=log, env=self._environment
+                [*self.wrapper, *command, *self.options], stderr=log, env=self._environment
             )
         return self.process
 

@@ -18,8 +18,8 @@ COPY --from=build /opt/ilstd /opt/ilstd
 ENV PATH=/opt/ilstd/bin:$PATH \
     HOME=/var/lib/ilstd \
     ILSTD_DATA_DIR=/var/lib/ilstd/data \
-    ILSTD_LISTEN=0.0.0.0:50051 \
-    ILSTD_METRICS=0.0.0.0:9464
+    ILSTD_LISTEN=[::]:50051 \
+    ILSTD_METRICS=[::]:9464
 USER 10001:10001
 WORKDIR /var/lib/ilstd
 VOLUME /var/lib/ilstd

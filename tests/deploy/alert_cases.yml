@@ -31,6 +31,23 @@ tests:
               summary: "ilstd cannot be scraped."
               action: Read its log and start it again. Writers give up after two minutes by default.
 
+  - name: one of two releases goes away, and the other has a pod replaced
+    interval: 1m
+    input_series:
+      - {series: 'up{job="ilstd", namespace="lab", release="lost", instance="a"}', values: 1x4 stale}
+      - {series: 'up{job="ilstd", namespace="lab", release="kept", instance="b"}', values: 1x4 stale}
+      - {series: 'up{job="ilstd", namespace="lab", release="kept", instance="c"}', values: _x6 1x60}
+    alert_rule_test:
+      - {alertname: IlstdReleaseMissing, eval_time: 6m}
+      - {alertname: IlstdDown, eval_time: 60m}
+      - alertname: IlstdReleaseMissing
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {namespace: lab, release: lost, severity: critical}
+            exp_annotations:
+              summary: No server of lost is found any more.
+              action: Get its pods running again. If it was removed on purpose, silence this for a day.
+
   - name: one of three shards goes away
     interval: 1m
     input_series:

@@ -19,7 +19,7 @@ from ilstd.client import list_shard
 from ilstd_core.sharding import shard_of
 from ilstd_lab.local_server import LocalServer
 from tests.deploy import chart
-from tests.deploy.loopback import free_port, name_server, running
+from tests.deploy.loopback import name_server, running
 from tests.support.programs import ilstd_command
 from tests.support.streams import random_stream
 
@@ -42,9 +42,11 @@ class Cluster(contextlib.ExitStack):
         self.directory, self.values, self.tls, self.tokens = directory, values, tls, tokens
         self.shards = []
         self._environment = {"ILSTD_TOKEN": "\n".join(tokens)}
-        # HAProxy inherits this socket, so that it keeps its address over restarts.
+        # HAProxy inherits these sockets, so that it keeps its addresses over restarts.
         self._listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.address = "{}:{}".format(*self._listener.getsockname())
+        self._probes = self.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self.probe_address = "{}:{}".format(*self._probes.getsockname())
         self._proxy = self.enter_context(contextlib.ExitStack())
         self._names = set()
         self._name_server = self.enter_context(name_server(self._names))
@@ -78,8 +80,8 @@ class Cluster(contextlib.ExitStack):
         head, *backends = re.split(r"(?m)^(?=backend )", text)
         for old, new in {
             "parse-resolv-conf": f"nameserver test {self._name_server}",
-            "bind :8404": f"bind 127.0.0.1:{free_port()}",
-            "bind :50051": f"bind fd@{self._listener.fileno()}",
+            "bind [::]:8404 v4v6": f"bind fd@{self._probes.fileno()}",
+            "bind [::]:50051 v4v6": f"bind fd@{self._listener.fileno()}",
         }.items():
             assert head.count(old) == 1
             head = head.replace(old, new)
@@ -90,7 +92,7 @@ class Cluster(contextlib.ExitStack):
             head += backend.replace("port 9464", f"port {_port(shard.metrics_address)}")
         config, log = self.directory / "haproxy.cfg", self.directory / "haproxy.log"
         config.write_text(head)
-        inherited = [self._listener.fileno()]
+        inherited = [self._listener.fileno(), self._probes.fileno()]
         checked = chart.run("haproxy", "-c", "-f", config, pass_fds=inherited)
         assert "WARNING" not in checked.stderr, checked.stderr
         self._proxy.enter_context(

@@ -27,6 +27,15 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def loopback_hosts():
+    """This machine's own address in each version of IP that it has."""
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return ["127.0.0.1"]
+    return ["127.0.0.1", "[::1]"]
+
+
 def get(address, path):
     """The status and body of an HTTP answer."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -44,6 +44,10 @@ server:
 proxy:
   image: haproxy:2.6-alpine # The long-term branch that the tests run.
   replicas: 2
+  # Of each replica. Further clients wait to be accepted.
+  maxConnections: 4096
+  # Listen on IPv6 as well as IPv4. Turn it off on nodes whose kernel has no IPv6.
+  ipv6: true
   resources:
     requests: {cpu: 250m, memory: 128Mi}
     limits: {memory: 1Gi}

@@ -10,6 +10,17 @@ groups:
           summary: '{{ or $labels.instance "ilstd" }} cannot be scraped.'
           action: Read its log and start it again. Writers give up after two minutes by default.
 
+      # `absent` sees only the loss of every server, so this remembers which releases there were.
+      - alert: IlstdReleaseMissing
+        expr: >-
+          group by (namespace, release) (last_over_time(up{job="ilstd"}[1d]))
+          unless group by (namespace, release) (up{job="ilstd"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: 'No server of {{ or $labels.release "ilstd" }} is found any more.'
+          action: Get its pods running again. If it was removed on purpose, silence this for a day.
+
       - alert: IlstdShardMissing
         expr: count by (namespace, release) (ilstd_shards) < min by (namespace, release) (ilstd_shards)
         for: 2m

@@ -1,9 +1,13 @@
 {{- define "ilstd.haproxy" -}}
 {{- $tls := .Values.tls.secretName -}}
 {{- $indices := until (int .Values.shards) -}}
+{{- /* With defaults, because `helm upgrade --reuse-values` does not bring in new values. */ -}}
+{{- $connections := dig "maxConnections" 4096 .Values.proxy | int -}}
+{{- $anywhere := dig "ipv6" true .Values.proxy | ternary "[::]:%d v4v6" ":%d" -}}
 global
     log stdout format raw local0 notice
-    maxconn 4096
+    # This counts every frontend. Without room for the probes, a full proxy would be restarted.
+    maxconn {{ add $connections 64 }}
     # Streams never end by themselves. Writers that are cut off go on through another proxy.
     hard-stop-after 10s
     # Each writer holds a stream, and at the default of 100 a client's next call would hang.
@@ -35,11 +39,13 @@ resolvers cluster
     hold other 24h
 
 frontend health
-    bind :8404
+    bind {{ printf $anywhere 8404 }}
+    maxconn 64
     monitor-uri /healthz
 
 frontend grpc
-    bind :50051 {{ if $tls }}ssl crt /etc/ilstd/tls/tls.crt alpn h2{{ else }}proto h2{{ end }}
+    bind {{ printf $anywhere 50051 }} {{ if $tls }}ssl crt /etc/ilstd/tls/tls.crt alpn h2{{ else }}proto h2{{ end }}
+    maxconn {{ $connections }}
     # With such long timeouts, this is what frees the streams of a client that has vanished.
     option clitcpka
     clitcpka-idle 60s

@@ -20,6 +20,9 @@ metadata:
   {{- end }}
 spec:
   type: {{ .Values.service.type }}
+  {{- if dig "ipv6" true $proxy }}
+  ipFamilyPolicy: PreferDualStack
+  {{- end }}
   selector: {{- include "ilstd.selector" (list . "proxy") | nindent 4 }}
   ports:
     - {name: grpc, port: {{ .Values.service.port }}, targetPort: grpc}
