@@ -12,7 +12,6 @@ from ilstd_core.features import Floats, Indices, Offsets, Rows
 from ilstd_core.learning import room
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
-from ilstd_core.methods import LSTD
 from ilstd_core.settings import Settings
 from ilstd_core.stats import DISCONTINUITY_WARNING, Stats
 from ilstd_core.stored import checkpoint, snapshot
@@ -77,7 +76,7 @@ class Evaluator(Feeds, Answers):
     def _start(self, learner: Learner, limits: Limits | None) -> None:
         self._learner, self._lock, self._warned = learner, threading.Lock(), False
         self._limits = limits or Limits(lanes=2**63 - 1, session_memory=2**63 - 1)
-        self._checks_room = limits is not None or isinstance(self.settings.method, LSTD)
+        self._checks_room = limits is not None or self.settings.method.keeps_inverse
         self.settings.check_within(self._limits)
 
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats:

@@ -12,8 +12,8 @@ from rich.live import Live
 import ilstd
 from ilstd_cli import remote
 from ilstd_core.limits import size_text
-from ilstd_core.settings import to_plain
 from ilstd_core.stats import pooled_error, pooled_value
+from ilstd_core.stored.settings import to_plain
 from ilstd_lab import terminal
 
 command = typer.Typer(rich_markup_mode=None)

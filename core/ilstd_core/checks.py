@@ -5,10 +5,6 @@ import numbers
 import re
 import reprlib
 from collections.abc import Collection
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from ilstd_core.errors import InvalidInput
 
@@ -41,17 +37,6 @@ def choice(name: str, value: object, options: Collection[str], *kinds: type) -> 
     if not (isinstance(value, kinds) or (isinstance(value, str) and value in options)):
         allowed = [repr(option) for option in options] + [f"{k.__name__}(...)" for k in kinds]
         raise InvalidInput(f"{name} must be one of {', '.join(allowed)}, not {reprlib.repr(value)}")
-
-
-def numeric_array(name: str, value: object) -> NDArray[Any]:
-    """Return `value` as an array of booleans, integers or floats, copying only if it must."""
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise InvalidInput(f"{name} must be numbers in rows of equal length: {error}") from None
-    if array.dtype.kind not in "biuf":
-        raise InvalidInput(f"{name} must be real numbers, not {reprlib.repr(value)}")
-    return array
 
 
 def identifier(kind: str, name: object) -> str:

@@ -1,7 +1,7 @@
 """A session's settings, which are fixed when it is created."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from ilstd_core.encoders.plain import Plain
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, Limits
-from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Method, Schedule, settle
+from ilstd_core.methods import ILSTD, LSTD, TD, Method, settle
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ class Settings:
         checks.choice("method", self.method, (), ILSTD, TD, LSTD)
         if self.half_life is not None:
             settle(self, half_life=checks.number("half_life", self.half_life, 1, 1e15))
-            if not isinstance(self.method, ILSTD):
+            if not self.method.can_forget:
                 raise InvalidInput("half_life works only with the method ILSTD")
         if self.encoder is not None:
             _check_encoder(self.encoder)
@@ -68,9 +68,7 @@ class Settings:
                 )
             if isinstance(self.encoding, Plain):
                 settle(self, encoder=None)
-        rule = self.method.selection if isinstance(self.method, ILSTD) else None
-        if isinstance(rule, Boltzmann) and rule.psi * self.features > 1:
-            raise InvalidInput(f"psi must be at most 1/features, {1 / self.features:g}")
+        self.method.check_features(self.features)
 
     @cached_property
     def encoding(self) -> Encoder:
@@ -85,8 +83,7 @@ class Settings:
     def check_within(self, limits: Limits) -> None:
         """Refuse settings that `limits` would never let learn."""
         limits.check("signals", self.signals, "signals")
-        if isinstance(self.method, ILSTD):
-            limits.check("updates", self.method.updates, "updates a step")
+        self.method.check_within(limits)
         self.encoding.check_within(limits)
 
     def differences(self, other: "Settings") -> str:
@@ -98,25 +95,3 @@ class Settings:
 def _check_encoder(encoder: object) -> None:
     if not isinstance(encoder, Encoder):
         checks.choice("encoder", encoder, (), Tiles)
-
-
-_STORED = {
-    kind.__name__: kind
-    for kind in (Settings, ILSTD, TD, LSTD, Schedule, EpsilonGreedy, Boltzmann, Tiles)
-}
-
-
-def to_plain(value: Any) -> Any:
-    """Turn settings, or a part of them, into what JSON can hold. Checkpoints store this form."""
-    if not is_dataclass(value):
-        return value
-    parts = {each.name: to_plain(getattr(value, each.name)) for each in fields(value)}
-    return {"type": type(value).__name__, **parts}
-
-
-def from_plain(value: Any) -> Any:
-    """Reverse `to_plain`, with every check of the constructors."""
-    if not isinstance(value, dict):
-        return value
-    parts = {name: from_plain(part) for name, part in value.items() if name != "type"}
-    return _STORED[value["type"]](**parts)

@@ -20,7 +20,7 @@ def warm_up() -> None:
     learner.learn(batch, "warm")
     system = System(learner.state)
     for iterations in (0, system.size):  # The first is too few for elimination to be worth it.
-        system.rough(np.ones(system.b.shape), system.b, iterations, 0.0)
+        system.approximate(np.ones(system.b.shape), system.b, iterations, 0.0)
     learner.value_function().values(batch.phi)
     learner.value_function().coverage(batch.phi)
     snapshot.restore(snapshot.capture(learner), "a fresh snapshot").stats()

@@ -71,7 +71,7 @@ def random_stream(seed, rows, features, *, gamma=0.9, lanes=3, signals=1, active
 def inside(evaluator):
     """An evaluator's A, b, C, μ and θ as dense arrays by feature."""
     state, size = evaluator._learner.state, evaluator.settings.features
-    system, weight = System(state), state.tally["weight"][0]
+    system, weight = System(state), state.counters["sample_weight"][0]
     features = state.seen.features[: system.size]
 
     def spread(by_slot):

@@ -35,6 +35,6 @@ def measure(scope: Scope) -> Iterator[Figure]:
 def _drift(evaluator: "ilstd.Evaluator") -> float:
     state = evaluator._learner.state
     system = System(state)
-    theta, _, mu, ridge, pull = (rows[:, : system.size] for rows in state.weights[:5])
-    error = mu - system.residual(theta, ridge, pull)
-    return relative_residual(error[0], state.weights.b[0], state.seen.rarity, system.size)
+    theta, _, mu, ridge, prior_rhs = (rows[:, : system.size] for rows in state.weights[:5])
+    error = mu - system.residual(theta, ridge, prior_rhs)
+    return relative_residual(error[0], state.weights.b[0], state.seen.inverse_mass, system.size)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilstd_core import checks
+from ilstd_core.arrays import numeric_array
 from ilstd_core.encoders.base import Coder, Encoder
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, MAX_MAGNITUDE, Limits
@@ -98,7 +99,7 @@ class Tiles(Encoder):
 
 
 def _bounds(name: str, given: ArrayLike) -> tuple[float, ...]:
-    bounds = np.atleast_1d(checks.numeric_array(name, given)).astype(np.float64)
+    bounds = np.atleast_1d(numeric_array(name, given)).astype(np.float64)
     if bounds.ndim != 1 or not bounds.size:
         raise InvalidInput(f"{name} must hold one number a column, not shape {bounds.shape}")
     for column in np.flatnonzero(~(np.abs(bounds) <= MAX_MAGNITUDE)):

@@ -9,7 +9,8 @@ from ilstd_core.kernels.krylov import Operator
 from ilstd_core.kernels.state import Array
 from ilstd_core.kernels.vectors import add_dense
 
-_LEAST_PIVOT = 1e-14
+# A smaller pivot of the scaled system is rounding error, so the matrix counts as singular.
+_MIN_PIVOT = 1e-14
 
 
 @kernel
@@ -25,29 +26,38 @@ def bandwidths(a: Operator) -> tuple[int, int]:
 
 
 @kernel
-def eliminate(
-    a: Operator, diagonal: Array, scale: Array, lower: int, band: Array, x: Array
-) -> bool:
-    """Solve (A + diag(diagonal))x = x in place, scaled on both sides. False if it is singular.
+def fill(a: Operator, diagonal: Array, scale: Array, lower: int, band: Array, x: Array) -> None:
+    """Set up (A + diag(diagonal))x = x, scaled on both sides, to be solved in place.
 
     `band` is zeroed, of shape (n, 2·lower + upper + 1): swapping rows widens the upper part. An
     unknown whose scale is 0 comes out as 0.
     """
-    n, top = x.size, band.shape[1] - lower - 1  # A[i, j] is band[j, top + i − j].
-    for j in range(n):
+    top = band.shape[1] - lower - 1  # A[i, j] is band[j, top + i − j].
+    for j in range(x.size):
         for at in range(a.offsets[j], a.offsets[j + 1]):
             band[j, top + a.rows[at] - j] = a.values[at] * scale[a.rows[at]] * scale[j]
         band[j, top] += diagonal[j] * scale[j] ** 2 if scale[j] else 1.0
         x[j] *= scale[j]
-    for j in range(n):
-        if not _clear_under(band, top, j, min(lower, n - 1 - j), x):
-            return False
-    for j in range(n - 1, -1, -1):
+
+
+@kernel
+def eliminate(lower: int, band: Array, x: Array, first: int, stop: int) -> bool:
+    """Clear the columns from `first` up to `stop` under the diagonal. False if A is singular."""
+    regular, top = True, band.shape[1] - lower - 1
+    for j in range(first, stop):
+        regular = regular and _clear_under(band, top, j, min(lower, x.size - 1 - j), x)
+    return regular
+
+
+@kernel
+def substitute(scale: Array, lower: int, band: Array, x: Array) -> None:
+    """Solve the triangle that elimination has left, and undo the scaling."""
+    top = band.shape[1] - lower - 1
+    for j in range(x.size - 1, -1, -1):
         x[j] /= band[j, top]
         above = min(top, j)
         add_dense(x[j - above :], band[j, top - above :], -x[j], above)
         x[j] *= scale[j]
-    return True
 
 
 @primitive
@@ -57,7 +67,7 @@ def _clear_under(band: Array, top: int, j: int, depth: int, x: Array) -> bool:
     for i in range(1, depth + 1):
         best = i if abs(column[i]) > abs(column[best]) else best
     column[0], column[best] = column[best], column[0]
-    if not abs(column[0]) > _LEAST_PIVOT:
+    if not abs(column[0]) > _MIN_PIVOT:
         return False
     for offset in range(1, min(top, x.size - 1 - j) + 1):
         _reduce(band[j + offset, top - offset :], column, best, depth)

@@ -29,12 +29,12 @@ def probe(table: Array, feature: Any) -> tuple[Any, int]:
 
 
 @primitive
-def intern(index: Index, tally: Any, feature: Any) -> int:
+def intern(index: Index, counters: Any, feature: Any) -> int:
     """The slot of `feature`, which is given one if it is new; −1 if there is none left."""
     at, slot = probe(index.table, feature)
-    if slot < 0 and tally.seen < index.features.size:
-        slot = tally.seen
-        tally.seen += 1
+    if slot < 0 and counters.seen < index.features.size:
+        slot = counters.seen
+        counters.seen += 1
         index.features[slot] = feature
         index.table[at] = np.uint64(feature) << _HALF | np.uint64(slot + 1)
     return slot
@@ -78,7 +78,7 @@ def evaluate(
 
 @kernel
 def least_seen(
-    table: Array, moments: Array, offsets: Array, indices: Array, values: Array, out: Array
+    table: Array, counts: Array, offsets: Array, indices: Array, values: Array, out: Array
 ) -> None:
     """Put in `out` how often each row's least seen feature was seen, or 0 for an empty row."""
     for row in range(offsets.size - 1):
@@ -86,5 +86,5 @@ def least_seen(
         for at in range(offsets[row], offsets[row + 1]):
             if not values.size or values[at]:
                 slot = probe(table, indices[at])[1]
-                least = min(least, moments[slot].count if 0 <= slot < moments.size else 0.0)
+                least = min(least, counts[slot] if 0 <= slot < counts.size else 0.0)
         out[row] = least if least < np.inf else 0

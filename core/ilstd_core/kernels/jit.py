@@ -1,6 +1,8 @@
 """How kernels are compiled and cached, and the few operations that numba lacks."""
 
+import functools
 import hashlib
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +13,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from ilstd_core import kernel_cache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so reference counting (`_nrt`) would only slow every array access.
@@ -20,24 +24,45 @@ _njit: Any = numba.njit
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
-def _fingerprint() -> str:
+_KERNEL_IMPORT = re.compile(r"^from ilstd_core\.kernels(?:\.(\w+)| import (\([^)]*|.*))", re.M)
+
+
+def sources(module: Path) -> set[Path]:
+    """A module's file, and those of the kernel modules that it imports, directly or not."""
+    found, waiting = set(), [module]
+    while waiting:
+        if (path := waiting.pop()) not in found:
+            found.add(path)
+            waiting += _imported(path)
+    return found
+
+
+@functools.cache
+def _imported(module: Path) -> list[Path]:
+    matches = _KERNEL_IMPORT.findall(module.read_text(encoding="utf-8"))
+    names = (
+        name
+        for one, listed in matches
+        for name in re.findall(r"(?<!as )\b(?!as\b)\w+", one or listed)
+    )
+    return [Path(__file__).with_name(f"{name}.py") for name in names]
+
+
+@functools.cache
+def _fingerprint(module: Path) -> str:
     digest = hashlib.sha256(b"checked" if cast(Any, numba.config).BOUNDSCHECK else b"")
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in sorted(sources(module)):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:12]
-
-
-_FINGERPRINT = _fingerprint()
 
 
 def kernel(function: Function) -> Function:
     """Compile an entry point, cached on disk."""
     # numba names a cache file after the function and notices changes to that one file only. With
-    # all the kernels' sources in the name, no edit or upgrade can meet a stale cache.
-    function.__qualname__ += f"_{_FINGERPRINT}"
-    return cast(
-        Function, _njit(cache=True, fastmath=False, forceinline=False, **_OPTIONS)(function)
-    )
+    # a digest of all that it inlines in the name, no edit or upgrade can meet a stale cache.
+    function.__qualname__ += f"_{_fingerprint(Path(function.__code__.co_filename))}"
+    compiled = _njit(fastmath=False, forceinline=False, **_OPTIONS)(function)
+    return cast(Function, kernel_cache.cached(compiled))
 
 
 def primitive(function: Function) -> Function:

@@ -21,7 +21,7 @@ class Operator(NamedTuple):
 
 
 class Krylov(NamedTuple):
-    """Zeroed working space, each array with one row a signal."""
+    """Zeroed working space, each array with one row per signal."""
 
     basis: Array  # (signals, iterations + 1, n)
     triangle: Array  # (signals, iterations, iterations + 1), by column.
@@ -53,26 +53,30 @@ def multiply(a: Operator, x: Array, y: Array) -> None:
 
 
 @kernel
-def gmres(
+def begin(scale: Array, rhs: Array, space: Krylov) -> None:
+    """Start on (A + diag(diagonal[k]))x[k] = rhs[k], scaled on both sides by `scale[k]`."""
+    for k in range(len(rhs)):
+        for i in range(rhs.shape[1]):
+            space.basis[k, 0, i] = scale[k, i] * rhs[k, i]
+        space.residuals[k, 0] = _normalise(space.basis[k, 0])
+
+
+@kernel
+def iterate(
     a: Operator,
     diagonal: Array,
     scale: Array,
-    rhs: Array,
     tolerance: float,
     space: Krylov,
+    depths: tuple[int, int],
     x: Array,
-) -> None:
-    """Set each x[k] to about solve (A + diag(diagonal[k]))x = rhs[k].
+) -> bool:
+    """Take the iterations in the range `depths`, with `x` as scratch. False if no more are needed.
 
-    The system is scaled on both sides by `scale[k]`. A signal stops when its scaled residual has
-    shrunk by `tolerance`, or when `space` is full.
+    A signal stops when its scaled residual has shrunk by `tolerance`.
     """
     signals, n = x.shape
-    for k in range(signals):
-        for i in range(n):
-            space.basis[k, 0, i] = scale[k, i] * rhs[k, i]
-        space.residuals[k, 0] = _normalise(space.basis[k, 0])
-    for depth in range(space.triangle.shape[1]):
+    for depth in range(depths[0], depths[1]):
         for k in range(signals):
             for i in range(n):
                 x[k, i] = scale[k, i] * space.basis[k, depth, i]
@@ -85,10 +89,16 @@ def gmres(
                     space.basis[k, depth + 1, i] = scale[k, i] * space.product[k, i]
                 busy |= _extend(space, k, depth)
         if not busy:
-            break
-    for k in range(signals):
+            return False
+    return True
+
+
+@kernel
+def finish(scale: Array, space: Krylov, x: Array) -> None:
+    """Set each x[k] to the best solution that the iterations have found."""
+    for k in range(len(x)):
         _combine(space, k, x[k])
-        for i in range(n):
+        for i in range(x.shape[1]):
             x[k, i] *= scale[k, i]
 
 

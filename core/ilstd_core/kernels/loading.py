@@ -32,7 +32,7 @@ def read_row(state: State, rows: Any, t: int, into: Vector) -> Row:
     for at in range(first, last if fits else first):
         feature, value = rows.indices[at], rows.values[at] if rows.values.size else 1.0
         if value:
-            slot = intern(state.seen, state.tally[0], feature)
+            slot = intern(state.seen, state.counters[0], feature)
             fits &= slot >= 0
             into.slots[count], into.values[count] = slot, value
             count += _ONE

@@ -15,7 +15,8 @@ from ilstd_core.kernels.vectors import GOLDEN, add_dense, add_scaled, clear, hea
 HANDED_OUT = 0
 FILLED = 1
 USAGE_LENGTH = 34
-# Past this share of the seen features, a trace is quicker to add as a dense vector.
+# A trace over more than one in this many seen features is quicker to add as a dense vector, which
+# vectorises, than entry by entry.
 _DENSE_TRACE = 6
 
 

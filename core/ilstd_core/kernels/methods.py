@@ -1,7 +1,7 @@
 """The algorithms, as in "Incremental Least-Squares Temporal Difference Learning" (2007).
 
 Each takes the trace z, with the TD errors δ = r + gφ′·θ − φ·θ already in `scratch`, and returns
-whether its weights are still sane.
+whether its weights are still bounded.
 """
 
 import math
@@ -10,48 +10,49 @@ from ilstd_core.kernels import ranking
 from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.matrix import add_outer, gather_column
 from ilstd_core.kernels.selection import select
-from ilstd_core.kernels.state import Array, Plan, State, Step, Vector
-from ilstd_core.kernels.strides import stride
+from ilstd_core.kernels.state import Array, Params, State, Step, Vector
+from ilstd_core.kernels.step_sizes import step_size
 from ilstd_core.kernels.vectors import add_dense, add_scaled, dot, padded
 
 # Past this a weight has diverged. Under it, no product in a step or a query overflows.
 MAX_WEIGHT = 1e80
-LEAST_MASS = 1e-200
+# A smaller C counts as zero, so that 1/C stays finite.
+MIN_MASS = 1e-200
 
 
 @primitive
 def accumulate(state: State, step: Step, z: Vector, scale: float) -> None:
     """Algorithm 6, lines 6 to 9: add the transition to A, b and μ."""
-    tally, weights = state.tally[0], state.weights
-    add_outer(state.matrix, z, step.difference, scale, tally.seen, state.scratch.dense)
-    tally.work += z.slots.size * (step.difference.slots.size + 2)
+    counters, weights = state.counters[0], state.weights
+    add_outer(state.matrix, z, step.difference, scale, counters.seen, state.scratch.dense)
+    counters.work += z.slots.size * (step.difference.slots.size + 2)
     for k in range(state.signals.size):
-        b, mu, top = weights.b[k], weights.mu[k], state.scratch.top[k]
+        b, mu, bound = weights.b[k], weights.mu[k], state.scratch.score_bound[k]
         reward, delta = scale * step.rewards[k], scale * state.scratch.delta[k]
         for i in range(z.slots.size):
             slot, value = z.slots[i], z.values[i]
             residual = mu[slot] + value * delta
             b[slot], mu[slot] = b[slot] + value * reward, residual
-            top = max(top, residual * residual * state.seen.rarity[slot])
-        state.scratch.top[k] = top
+            bound = max(bound, residual * residual * state.seen.inverse_mass[slot])
+        state.scratch.score_bound[k] = bound
         _changed(state, k, z.slots)
 
 
 @primitive
-def ilstd(plan: Plan, state: State, alpha: float) -> bool:
+def ilstd(params: Params, state: State, alpha: float) -> bool:
     """Algorithm 6, lines 10 to 14: step m coordinates of θ down the residual μ."""
     for k in range(state.signals.size):
         theta, mu = state.weights.theta[k], state.weights.mu[k]
-        dead_band = state.signals[k].dead_band * state.tally[0].weight
-        for _ in range(0 if state.scratch.top[k] < dead_band else plan.updates):
-            j, factor = select(plan, state, k)
+        dead_band = state.signals[k].dead_band * state.counters[0].sample_weight
+        for _ in range(0 if state.scratch.score_bound[k] < dead_band else params.updates):
+            j, factor = select(params, state, k)
             if j < 0:
                 break
-            score = mu[j] * mu[j] * state.seen.rarity[j]
+            score = mu[j] * mu[j] * state.seen.inverse_mass[j]
             if score < dead_band:
-                state.scratch.top[k] = score * ranking.SLACK
+                state.scratch.score_bound[k] = score * ranking.SLACK
                 break
-            change = stride(plan, state, k, j, alpha * factor)
+            change = step_size(params, state, k, j, alpha * factor)
             if not abs(theta[j] + change) < MAX_WEIGHT:
                 return False
             theta[j] += change
@@ -62,14 +63,14 @@ def ilstd(plan: Plan, state: State, alpha: float) -> bool:
 @primitive
 def td(state: State, z: Vector, alpha: float) -> bool:
     """Algorithm 2: θ ← θ + αδz."""
-    sane = True
+    stable = True
     for k in range(state.signals.size):
         theta, change = state.weights.theta[k], alpha * state.scratch.delta[k]
         for i in range(z.slots.size):
             weight = theta[z.slots[i]] + change * z.values[i]
             theta[z.slots[i]] = weight
-            sane &= abs(weight) < MAX_WEIGHT
-    return sane
+            stable &= abs(weight) < MAX_WEIGHT
+    return stable
 
 
 @primitive
@@ -78,43 +79,45 @@ def lstd(state: State, step: Step, z: Vector, scale: float) -> bool:
 
     θ moves by its exact increment. Multiplying P by b anew would lose digits to P's entries of 1/ω.
     """
-    inverse, length = state.inverse, padded(state.tally[0].seen)
-    gain = state.scratch.other
+    inverse, length = state.inverse, padded(state.counters[0].seen)
+    gain = state.scratch.spare
     gain[:length] = 0.0
     for i in range(z.slots.size):
         add_dense(gain, inverse[z.slots[i]], scale * z.values[i], length)
     shrink = 1 / (1 + dot(gain, step.difference))
-    for j in range(state.tally[0].seen):
+    for j in range(state.counters[0].seen):
         along = dot(inverse[j], step.difference)
         if along:
             add_dense(inverse[j], gain, -shrink * along, length)
-    sane = True
+    stable = True
     for k in range(state.signals.size):
         theta = state.weights.theta[k]
         add_dense(theta, gain, shrink * state.scratch.delta[k], length)
         for i in range(length):
-            sane &= abs(theta[i]) < MAX_WEIGHT
-    return sane
+            stable &= abs(theta[i]) < MAX_WEIGHT
+    return stable
 
 
 @primitive
-def greet(state: State, phi: Vector) -> None:
+def init_new_features(state: State, phi: Vector) -> None:
     """Start the new features of `phi` at the prior. They are not in A yet, so μ holds."""
-    tally, weights = state.tally[0], state.weights
-    if phi.slots.size > tally.usual_active + 0.5:
-        return  # They come on top of the usual ones, which carry the level already.
+    counters, weights = state.counters[0], state.weights
+    if phi.slots.size > counters.mean_active + 0.5:
+        return  # They are active besides the usual features, whose weights sum to the level.
     for i in range(phi.slots.size):
         slot, value = phi.slots[i], phi.values[i]
-        for k in range(state.signals.size if slot >= tally.greeted else 0):
+        for k in range(state.signals.size if slot >= counters.initialised else 0):
             signal = state.signals[k]
-            if signal.fresh_value and abs(signal.fresh_value) < MAX_WEIGHT * abs(value):
-                weights.theta[k, slot] = weights.anchor[k, slot] = signal.fresh_value / value
-                weights.ridge[k, slot] = signal.strength * tally.weight * value * value
-                weights.pull[k, slot] = weights.ridge[k, slot] * weights.theta[k, slot]
+            if signal.prior_value and abs(signal.prior_value) < MAX_WEIGHT * abs(value):
+                weights.theta[k, slot] = weights.solved_theta[k, slot] = signal.prior_value / value
+                weights.ridge[k, slot] = (
+                    signal.ridge_strength * counters.sample_weight * value * value
+                )
+                weights.prior_rhs[k, slot] = weights.ridge[k, slot] * weights.theta[k, slot]
 
 
 @primitive
-def observe(state: State, phi: Vector, scale: float) -> None:
+def update_moments(state: State, phi: Vector, scale: float) -> None:
     """C ← C + ρφ², and the features' other moments."""
     for i in range(phi.slots.size):
         slot, value = phi.slots[i], phi.values[i]
@@ -123,15 +126,15 @@ def observe(state: State, phi: Vector, scale: float) -> None:
         moments.total += value
         moments.square += value * value
         moments.mass += scale * value * value
-        state.seen.rarity[slot] = 1 / moments.mass if moments.mass > LEAST_MASS else 0.0
+        state.seen.inverse_mass[slot] = 1 / moments.mass if moments.mass > MIN_MASS else 0.0
 
 
 @primitive
 def _subtract_column(state: State, signal: int, j: int, change: float) -> None:
     """μ ← μ − change · (A + ridge)[:, j]."""
-    mu, seen = state.weights.mu[signal], state.tally[0].seen
+    mu, seen = state.weights.mu[signal], state.counters[0].seen
     mu[j] -= change * state.weights.ridge[signal, j]
-    state.scratch.top[signal] = math.inf
+    state.scratch.score_bound[signal] = math.inf
     if state.matrix.is_dense:
         add_dense(mu, state.matrix.block[j], -change, padded(seen))
     else:
@@ -146,4 +149,4 @@ def _subtract_column(state: State, signal: int, j: int, change: float) -> None:
 def _changed(state: State, signal: int, slots: Array) -> None:
     if not state.matrix.is_dense:
         bounds, mu = state.weights.bounds[signal], state.weights.mu[signal]
-        ranking.lift(bounds, state.levels, mu, state.seen.rarity, slots)
+        ranking.raise_bounds(bounds, state.levels, mu, state.seen.inverse_mass, slots)

@@ -1,4 +1,4 @@
-"""Scoring every prediction against its realised return, in constant time and memory a lane.
+"""Scoring every prediction against its realised return, in constant time and memory per lane.
 
 The squared errors of a whole cohort of waiting predictions follow from a few running sums. Each
 lane has two cohorts: the young one takes new predictions while the old one waits until even its
@@ -12,8 +12,10 @@ from ilstd_core.kernels.state import Array, State, Step
 
 _YOUNG, _OLD = 0, 1
 # A return is complete when this share of it is left. The estimate stands in for that remainder.
+# Less would score later and drop more at time limits; more would flatter the estimate.
 _REMAINDER = 0.01
 # About how many of the latest scored predictions, episodes and TD errors a figure reflects.
+# More make it steadier, and slower to show a change.
 _RECENT_PREDICTIONS = 2000.0
 _RECENT_STARTS = 20
 _RECENT_ERRORS = 4096
@@ -22,29 +24,31 @@ _RECENT_ERRORS = 4096
 @primitive
 def score(state: State, step: Step, begins: bool, follows: bool, terminated: bool) -> None:
     """Account for this step's predictions and TD errors, which are in `scratch`."""
-    tally = state.tally[0]
-    tally.starts += begins
-    rate = min(1.0, max(8 / tally.steps, 1 / _RECENT_ERRORS))
+    counters = state.counters[0]
+    counters.starts += begins
+    rate = min(1.0, max(8 / counters.steps, 1 / _RECENT_ERRORS))
     for k in range(state.signals.size):
         signal, cohorts = state.signals[k], state.traces.cohorts[step.lane, k]
         value, delta = state.scratch.value[k], state.scratch.delta[k]
         signal.td_square += rate * (delta * delta - signal.td_square)
-        signal.td_total += step.ratio * abs(delta)
+        signal.td_absolute += step.ratio * abs(delta)
         if begins:
-            signal.start_value += (value - signal.start_value) / min(tally.starts, _RECENT_STARTS)
+            signal.start_value += (value - signal.start_value) / min(
+                counters.starts, _RECENT_STARTS
+            )
         if begins or not follows or step.ratio != 1:
             # The rewards to come are not the rest of the waiting returns, or not this policy's.
-            _empty(cohorts[_YOUNG])
-            _empty(cohorts[_OLD])
+            _clear(cohorts[_YOUNG])
+            _clear(cohorts[_OLD])
         if step.ratio == 1:
-            scored = _follow(
+            scored = _advance_cohorts(
                 signal, cohorts, value, delta, step.rewards[k], step.discount, terminated
             )
-            tally.scored += scored if k == 0 else 0
+            counters.scored += scored if k == 0 else 0
 
 
 @primitive
-def _follow(
+def _advance_cohorts(
     signal: Any,
     cohorts: Array,
     value: float,
@@ -54,27 +58,27 @@ def _follow(
     terminated: bool,
 ) -> int:
     young, old = cohorts[_YOUNG], cohorts[_OLD]
-    _admit(young, value)
+    _add_prediction(young, value)
     scored = 0
     if old.newest * discount < _REMAINDER:
-        scored += _settle(signal, old, value + delta)  # That is r + gV′.
+        scored += _score_cohort(signal, old, value + delta)  # That is r + gV′.
         if terminated:
-            return scored + _settle(signal, young, reward)
+            return scored + _score_cohort(signal, young, reward)
         cohorts[_OLD] = young
-        _empty(young)
+        _clear(young)
     else:
-        _earn(young, reward, discount)
-    _earn(old, reward, discount)
+        _add_reward(young, reward, discount)
+    _add_reward(old, reward, discount)
     return scored
 
 
 @primitive
-def _empty(c: Any) -> None:
+def _clear(c: Any) -> None:
     c.count = c.newest = c.w = c.ww = c.ee = c.ew = c.g = c.gg = c.gw = 0.0
 
 
 @primitive
-def _admit(c: Any, value: float) -> None:
+def _add_prediction(c: Any, value: float) -> None:
     c.count += 1
     c.newest = 1.0
     c.w += 1
@@ -84,7 +88,7 @@ def _admit(c: Any, value: float) -> None:
 
 
 @primitive
-def _earn(c: Any, reward: float, discount: float) -> None:
+def _add_reward(c: Any, reward: float, discount: float) -> None:
     gain = reward * c.ww
     c.ee += reward * (2 * c.ew + gain)
     c.gg += reward * (2 * c.gw + gain)
@@ -97,9 +101,10 @@ def _earn(c: Any, reward: float, discount: float) -> None:
 
 
 @primitive
-def _settle(signal: Any, c: Any, rest: float) -> int:
-    _earn(c, rest, 0.0)
-    if signal.scored[0] >= _RECENT_PREDICTIONS:  # A window, not a decay, so wild starts do end.
+def _score_cohort(signal: Any, c: Any, rest: float) -> int:
+    _add_reward(c, rest, 0.0)
+    # A window, not a decay, so that huge early errors do leave.
+    if signal.scored[0] >= _RECENT_PREDICTIONS:
         for sums in (signal.scored, signal.error_square, signal.returns, signal.return_square):
             sums[0], sums[1] = 0.0, sums[0]
     signal.scored[0] += c.count

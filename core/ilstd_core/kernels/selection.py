@@ -8,31 +8,34 @@ from typing import Any
 
 from ilstd_core.kernels import ranking
 from ilstd_core.kernels.jit import bits, primitive
-from ilstd_core.kernels.state import Array, Plan, Selection, State
+from ilstd_core.kernels.state import Array, Params, Selection, State
 from ilstd_core.kernels.vectors import padded, uniform
 
+# Random draws find a non-zero μⱼ at once unless nearly all are zero; then a full count is quicker.
 _DRAWS_BEFORE_COUNTING = 8
 _EXP_UNDERFLOW = -746.0
 
 
 @primitive
-def select(plan: Plan, state: State, signal: int) -> tuple[int, float]:
-    """Apply the plan's rule to one signal's μ."""
-    tally, mu = state.tally[0], state.weights.mu[signal]
-    if plan.selection == Selection.SCALED:
+def select(params: Params, state: State, signal: int) -> tuple[int, float]:
+    """Apply the selection rule to one signal's μ."""
+    counters, mu = state.counters[0], state.weights.mu[signal]
+    if params.selection == Selection.SCALED:
         if state.matrix.is_dense:
-            return ranking.scan(mu, state.seen.rarity, padded(tally.seen))[0], 1.0
+            return ranking.scan(mu, state.seen.inverse_mass, padded(counters.seen))[0], 1.0
         bounds = state.weights.bounds[signal]
-        return ranking.search(bounds, state.levels, mu, state.seen.rarity), 1.0
-    mu = mu[: tally.seen]
-    if plan.selection == Selection.UNIFORM:
-        return int(uniform(tally) * mu.size), 1.0
-    if plan.selection == Selection.RANDOM:
-        return _random_nonzero(mu, tally), 1.0
-    if plan.selection == Selection.BOLTZMANN:
-        return _boltzmann(mu, tally, plan.tau * tally.weight, plan.psi, state.scratch.other)
-    j, factor = _epsilon_greedy(mu, tally, plan.epsilon)
-    return j, 1.0 if plan.selection == Selection.GREEDY else factor
+        return ranking.search(bounds, state.levels, mu, state.seen.inverse_mass), 1.0
+    mu = mu[: counters.seen]
+    if params.selection == Selection.UNIFORM:
+        return int(uniform(counters) * mu.size), 1.0
+    if params.selection == Selection.RANDOM:
+        return _random_nonzero(mu, counters), 1.0
+    if params.selection == Selection.BOLTZMANN:
+        return _boltzmann(
+            mu, counters, params.tau * counters.sample_weight, params.psi, state.scratch.spare
+        )
+    j, factor = _epsilon_greedy(mu, counters, params.epsilon)
+    return j, 1.0 if params.selection == Selection.GREEDY else factor
 
 
 @primitive
@@ -57,9 +60,9 @@ def _count(mu: Array, least: int) -> int:
 
 
 @primitive
-def _one_of(mu: Array, least: int, count: int, tally: Any) -> int:
+def _one_of(mu: Array, least: int, count: int, counters: Any) -> int:
     """A uniform choice among the `count` entries whose size is at least `least`."""
-    skip = int(uniform(tally) * count)
+    skip = int(uniform(counters) * count)
     for i in range(mu.size):
         if _size(mu[i]) >= least:
             if not skip:
@@ -69,28 +72,28 @@ def _one_of(mu: Array, least: int, count: int, tally: Any) -> int:
 
 
 @primitive
-def _random_nonzero(mu: Array, tally: Any) -> int:
+def _random_nonzero(mu: Array, counters: Any) -> int:
     for _ in range(_DRAWS_BEFORE_COUNTING):
-        j = int(uniform(tally) * mu.size)
+        j = int(uniform(counters) * mu.size)
         if mu[j]:
             return j
-    return _one_of(mu, 1, _count(mu, 1), tally)
+    return _one_of(mu, 1, _count(mu, 1), counters)
 
 
 @primitive
-def _epsilon_greedy(mu: Array, tally: Any, epsilon: float) -> tuple[int, float]:
+def _epsilon_greedy(mu: Array, counters: Any, epsilon: float) -> tuple[int, float]:
     largest = _largest(mu)
     if not largest:
         return -1, 1.0
     ties, nonzero = _count(mu, largest), _count(mu, 1)
-    explores = uniform(tally) < epsilon
-    j = _one_of(mu, 1 if explores else largest, nonzero if explores else ties, tally)
+    explores = uniform(counters) < epsilon
+    j = _one_of(mu, 1 if explores else largest, nonzero if explores else ties, counters)
     chance = epsilon / nonzero + ((1 - epsilon) / ties if _size(mu[j]) == largest else 0.0)
     return j, 1 / (chance * mu.size)
 
 
 @primitive
-def _boltzmann(mu: Array, tally: Any, tau: float, psi: float, odds: Array) -> tuple[int, float]:
+def _boltzmann(mu: Array, counters: Any, tau: float, psi: float, odds: Array) -> tuple[int, float]:
     largest, total = 0.0, 0.0
     for i in range(mu.size):
         largest = max(largest, abs(mu[i]))
@@ -99,7 +102,7 @@ def _boltzmann(mu: Array, tally: Any, tau: float, psi: float, odds: Array) -> tu
         odds[i] = math.exp(exponent) if mu[i] and exponent > _EXP_UNDERFLOW else 0.0
         total += odds[i]
     share = (1 - _count(mu, 1) * psi) / total
-    left, j, factor = uniform(tally), -1, 1.0
+    left, j, factor = uniform(counters), -1, 1.0
     for i in range(mu.size):
         chance = psi + share * odds[i]
         if mu[i] and chance > 0:

@@ -32,7 +32,7 @@ class Selection(IntEnum):
     BOLTZMANN = 5
 
 
-class Stride(IntEnum):
+class StepRule(IntEnum):
     """How far a step goes: by a rule, or by a schedule and what that is divided by."""
 
     AUTO = 0
@@ -51,8 +51,8 @@ class Stop(IntEnum):
     UNSTABLE = 3
 
 
-class Plan(NamedTuple):
-    """The settings, as numbers."""
+class Params(NamedTuple):
+    """A session's settings, as the numbers that kernels take."""
 
     kind: int
     gamma: float
@@ -66,7 +66,7 @@ class Plan(NamedTuple):
     epsilon: float = 0.0
     tau: float = 0.0
     psi: float = 0.0
-    stride: int = Stride.AUTO.value
+    step_rule: int = StepRule.AUTO.value
     alpha0: float = 0.0
     n0: float = 0.0
     exponent: float = 0.0
@@ -77,13 +77,13 @@ def _record(**fields: Any) -> np.dtype[Any]:
     return np.dtype(list(fields.items()))
 
 
-TALLY = _record(
+COUNTERS = _record(
     steps="i8",
     episodes="i8",
     seen="i8",
-    greeted="i8",  # How many of those had been seen before this step.
-    usual_active="f8",  # The mean number of active features, as of the last solve.
-    weight="f8",  # Of the newest sample. A, b, C and μ are stored multiplied by it.
+    initialised="i8",  # How many of those have been given their starting weight.
+    mean_active="f8",  # The mean number of active features, as of the last solve.
+    sample_weight="f8",  # Of the newest sample. A, b, C and μ are stored multiplied by it.
     random="u8",
     reward_peak="f8",
     diverged="i8",
@@ -91,13 +91,13 @@ TALLY = _record(
     clipped="i8",
     scored="i8",
     starts="i8",
-    due_at="i8",  # The step after which the kernel returns for upkeep.
+    due_at="i8",  # The step after which the kernel returns for maintenance.
     check_at="i8",  # The step after which the guard looks next.
     paused_until="i8",
     refine_at="i8",
     rescale_at="i8",
     solved_at="i8",
-    relapses="i8",  # How often in a row steps have done harm once resumed.
+    relapses="i8",  # Consecutive pauses: see `solving.guard`.
     work="i8",  # Multiplications spent on A since the last solve.
     refinements="i8",
     recoveries="i8",
@@ -107,11 +107,11 @@ MOMENTS = _record(count="f8", total="f8", square="f8", mass="f8")
 # Of one reward signal.
 SIGNAL = _record(
     td_square="f8",
-    td_total="f8",  # Of ρ|δ|, since the last solve.
-    baseline="f8",  # The relative residual that is usual.
+    td_absolute="f8",  # Of ρ|δ|, since the last solve.
+    baseline="f8",  # The relative residual at the last solve or false alarm.
     dead_band="f8",  # Steps wait until some μⱼ²/Cⱼ reaches this.
-    strength="f8",  # This and the next are for new features: see `learning.ridge`.
-    fresh_value="f8",
+    ridge_strength="f8",  # This and the next are the prior of new features: see `solving.ridge`.
+    prior_value="f8",
     start_value="f8",
     # Sums over scored predictions: those of the window that is filling, and of the one before.
     scored=("f8", 2),
@@ -125,7 +125,7 @@ LANE = _record(
     length="i8",
     discount="f8",
     running="i8",  # Whether an episode is under way.
-    expected="u8",  # A fingerprint of the last φ′.
+    next_fingerprint="u8",  # Of the last φ′, which the next φ should repeat.
 )
 # Sums over predictions that await their return G. e is G so far less the prediction, and w the
 # discount that the next reward gets.
@@ -149,23 +149,23 @@ class Index(NamedTuple):
     table: Array  # Open addressing: feature << 32 | slot + 1, or 0.
     features: Array  # By slot.
     moments: Array
-    rarity: Array  # 1/C, or 0.
+    inverse_mass: Array  # 1/C, or 0.
 
 
 class Weights(NamedTuple):
-    """Arrays of one row a signal. The residual is μ = b + pull − (A + diag(ridge))θ."""
+    """Arrays of one row per signal. The residual is μ = b + prior_rhs − (A + diag(ridge))θ."""
 
     theta: Array
     b: Array
     mu: Array
     ridge: Array
-    pull: Array  # The ridge times the weights that it shrinks towards.
-    anchor: Array  # θ as the last solve left it.
+    prior_rhs: Array  # The ridge times the weights that it shrinks towards.
+    solved_theta: Array  # θ as the last solve left it.
     bounds: Array  # See `ranking`.
 
 
 class Matrix(NamedTuple):
-    """A, either as a dense block or as one hash table a column. Both give the same bits."""
+    """A, either as a dense block or as one hash table per column. Both give the same bits."""
 
     is_dense: bool
     block: Array  # block[j, i] is A[i, j].
@@ -180,7 +180,7 @@ class Traces(NamedTuple):
     lanes: Array
     slots: Array
     values: Array
-    floors: Array  # The size under which an entry is dropped.
+    cutoffs: Array  # The magnitude under which each entry is dropped.
     cohorts: Array  # By lane, signal and age.
 
 
@@ -194,16 +194,16 @@ class Scratch(NamedTuple):
     phi: Vector
     difference: Vector
     column: Vector
-    other: Array
-    value: Array  # This and the rest have one entry a signal.
+    spare: Array
+    value: Array  # This and the rest have one entry per signal.
     delta: Array
-    top: Array  # No μⱼ²/Cⱼ is above this.
+    score_bound: Array  # No μⱼ²/Cⱼ is above this.
 
 
 class State(NamedTuple):
     """All that a learner knows."""
 
-    tally: Array
+    counters: Array
     signals: Array
     seen: Index
     weights: Weights

@@ -1,11 +1,11 @@
-"""Eligibility traces, one a lane."""
+"""Eligibility traces, one per lane."""
 
 from typing import Any
 
 import numpy as np
 
 from ilstd_core.kernels.jit import primitive
-from ilstd_core.kernels.state import Array, Plan, State, Step, Traces, Vector
+from ilstd_core.kernels.state import Array, Params, State, Step, Traces, Vector
 
 # A run of ratios above 1 multiplies a trace without bound, and A must stay finite.
 _MAX_ENTRY = 1e50
@@ -20,19 +20,19 @@ def locate(traces: Traces, lane: Any, position: Array) -> None:
 
 
 @primitive
-def advance(plan: Plan, state: State, step: Step) -> Vector:
+def advance(params: Params, state: State, step: Step) -> Vector:
     """z ← ρ(g₋λz + φ), dropping what has decayed under the cut-off before φ is added."""
     lane, position = state.traces.lanes[step.lane], state.scratch.position
     slots = state.traces.slots[lane.start :]
-    values, floors = state.traces.values[lane.start :], state.traces.floors[lane.start :]
-    length = _decay(slots, values, floors, lane.length, lane.discount * plan.lam, position)
+    values, cutoffs = state.traces.values[lane.start :], state.traces.cutoffs[lane.start :]
+    length = _decay(slots, values, cutoffs, lane.length, lane.discount * params.lam, position)
     for i in range(step.phi.slots.size):
         slot, value = step.phi.slots[i], step.phi.values[i]
         at = min(np.uint64(position[slot]), np.uint64(length))
         present = (np.int64(at) < length) & (slots[at] == slot)
         at = at if present else np.uint64(length)
         values[at] = (values[at] if present else 0.0) + value
-        floors[at] = plan.cutoff * (abs(value) if plan.relative_cutoff else 1.0)
+        cutoffs[at] = params.cutoff * (abs(value) if params.relative_cutoff else 1.0)
         slots[at], position[slot] = slot, at
         length += not present
     if step.ratio != 1:
@@ -44,20 +44,20 @@ def advance(plan: Plan, state: State, step: Step) -> Vector:
 
 @primitive
 def _decay(
-    slots: Array, values: Array, floors: Array, length: int, rate: float, position: Array
+    slots: Array, values: Array, cutoffs: Array, length: int, rate: float, position: Array
 ) -> int:
     if not rate:
         return 0
     faded = 0
     for i in range(length):
         values[i] *= rate
-        faded += (abs(values[i]) < floors[i]) | (values[i] == 0)
+        faded += (abs(values[i]) < cutoffs[i]) | (values[i] == 0)
     at = np.uint64(0)
     while faded:
-        if abs(values[at]) < floors[at] or values[at] == 0:
+        if abs(values[at]) < cutoffs[at] or values[at] == 0:
             faded -= 1
             length -= 1
-            slots[at], values[at], floors[at] = slots[length], values[length], floors[length]
+            slots[at], values[at], cutoffs[at] = slots[length], values[length], cutoffs[length]
             position[slots[at]] = at
         else:
             at += np.uint64(1)

@@ -72,7 +72,7 @@ def mix(word: Any) -> Any:
 
 
 @primitive
-def uniform(tally: Any) -> float:
-    """Draw from [0, 1), advancing the random state in `tally`."""
-    tally.random += GOLDEN
-    return float(np.int64(mix(tally.random) >> np.uint64(11))) * 2.0**-53
+def uniform(counters: Any) -> float:
+    """Draw from [0, 1), advancing the random state in `counters`."""
+    counters.random += GOLDEN
+    return float(np.int64(mix(counters.random) >> np.uint64(11))) * 2.0**-53

@@ -112,5 +112,5 @@ def repacked(traces: Traces, extra: int) -> Traces:
         return new
 
     return Traces(
-        lanes, moved(traces.slots), moved(traces.values), moved(traces.floors), traces.cohorts
+        lanes, moved(traces.slots), moved(traces.values), moved(traces.cutoffs), traces.cohorts
     )

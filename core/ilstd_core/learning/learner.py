@@ -11,19 +11,23 @@ from ilstd_core.errors import InvalidInput
 from ilstd_core.features import NO_FLOATS, NO_INDICES, Floats, Indices
 from ilstd_core.kernels.arrays import read_only, read_only_rows
 from ilstd_core.kernels.index import list_unseen
+from ilstd_core.kernels.ranking import reset_bounds
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import Array, Stop, Transitions
-from ilstd_core.learning import allocation, lanes, reporting, upkeep
-from ilstd_core.learning.plan import plan_of
+from ilstd_core.learning import allocation, lanes, maintenance, reporting
+from ilstd_core.learning.parameters import params_of
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_core.limits import MAX_MAGNITUDE
-from ilstd_core.methods import ILSTD, LSTD, TD
+from ilstd_core.pausing import pause
 from ilstd_core.settings import Settings
-from ilstd_core.solving import refinement, storage
+from ilstd_core.solving import guard, refinement, storage
 from ilstd_core.solving.system import System
 
-# In each feature's own units: the ridge of `solve` when none is given, as A is often singular.
-_TOKEN_RIDGE = 1e-6
+# The ridge of `solve` when none is given, relative to each feature's mean square. A is often
+# singular, so less would amplify rounding errors, and more would bias the solution.
+_MINIMAL_RIDGE = 1e-6
+# A solve with a given ridge is refused if it leaves this share of b: less would refuse usable
+# answers on wide systems, and more would pass off a stalled one as the solution.
 _UNSOLVED = 0.02
 _NO_PREDICTIONS = np.empty((0, 0))
 
@@ -33,8 +37,8 @@ class Learner:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._upkeep_seconds: deque[float] = deque(maxlen=1024)
-        self._plan = plan_of(settings)
+        self._maintenance_seconds: deque[float] = deque(maxlen=1024)
+        self._params = params_of(settings)
         self.reset()
 
     def reset(self) -> None:
@@ -42,17 +46,17 @@ class Learner:
         self.coder = self.settings.encoding.start()
         self.lanes = lanes.Lanes()
         self.state = allocation.empty_state(self.settings)
-        upkeep.schedule(self.state, self.settings)
+        maintenance.schedule(self.state, self.settings)
 
     @property
     def seen(self) -> int:
         """How many features have been seen."""
-        return int(self.state.tally["seen"][0])
+        return int(self.state.counters["seen"][0])
 
     @property
     def discontinuities(self) -> int:
         """How often, with λ > 0, a φ was not its lane's previous φ′."""
-        return int(self.state.tally["discontinuities"][0])
+        return int(self.state.counters["discontinuities"][0])
 
     @property
     def memory(self) -> int:
@@ -69,7 +73,7 @@ class Learner:
         start, next_phis = 0, []
         for piece, clipped in self.coder.pieces(batch, numbers) if len(batch) else ():
             rows = slice(start, start := start + len(piece))
-            self.state.tally["clipped"] += clipped
+            self.state.counters["clipped"] += clipped
             self._learn_encoded(
                 piece,
                 numbers[rows] if batch.lanes.size else numbers,
@@ -105,14 +109,14 @@ class Learner:
     def solution(self, ridge: float | None) -> Array:
         """The θ, by signal and slot, with (A + ridge·I)θ = b. Nothing changes until `adopt`."""
         method = self.settings.method
-        if isinstance(method, TD):
+        if not method.keeps_matrix:
             raise InvalidInput("TD keeps no A and b to solve; use the method ILSTD or LSTD")
         system = System(self.state)
         start = self.state.weights.theta[:, : system.size]
         if ridge is None:
-            own = method.ridge if isinstance(method, ILSTD) else method.omega
+            own = method.given_ridge
             return system.exact(
-                _TOKEN_RIDGE * system.unit if own is None else self._ridges(own), start
+                _MINIMAL_RIDGE * system.unit if own is None else self._ridges(own), start
             )[0]
         ridges = self._ridges(checks.number("ridge", ridge, 0, MAX_MAGNITUDE))
         theta, left = system.exact(ridges, start)
@@ -125,34 +129,37 @@ class Learner:
 
     def adopt(self, theta: Array) -> None:
         """Go on from a `solution`, which also ends a divergence."""
-        system, tally = System(self.state), self.state.tally[0]
+        system, counters = System(self.state), self.state.counters[0]
         if self.settings.half_life:  # A forgotten feature has no equation, and keeps its weight.
             theta = np.where(system.live, theta, self.state.weights.theta[:, : system.size])
         refinement.adopt(self.state, system, theta)
-        method, n = self.settings.method, system.size
-        if isinstance(method, LSTD) and tally["diverged"]:
-            np.fill_diagonal(self.state.inverse, 1 / method.omega)
-            regular = system.dense() + method.omega * np.eye(n)
-            self.state.inverse[:n, :n] = np.linalg.pinv(regular, 1e-16).T
-        tally["diverged"] = 0
+        if self.settings.method.keeps_inverse and counters["diverged"]:
+            self.invert(system)
+        guard.move(counters, guard.Event.SOLUTION_ADOPTED)
+
+    def invert(self, system: System) -> None:
+        """Compute the method's (A + ridge·I)⁻¹ afresh."""
+        ridge, n = self.settings.method.given_ridge or 0.0, system.size
+        np.fill_diagonal(self.state.inverse, 1 / ridge)
+        self.state.inverse[:n, :n] = np.linalg.pinv(system.dense() + ridge * np.eye(n), 1e-16).T
 
     def drain_timings(self) -> tuple[Array, list[float]]:
         """The step histogram (see `kernels.run`) and the refinements' seconds since last asked."""
-        steps, refinements = self.state.timings.copy(), list(self._upkeep_seconds)
+        steps, refinements = self.state.timings.copy(), list(self._maintenance_seconds)
         self.state.timings[:] = 0
-        self._upkeep_seconds.clear()
+        self._maintenance_seconds.clear()
         return steps, refinements
 
     def value_function(self, *, lasting: bool = False) -> ValueFunction:
         """The value function. Unless `lasting`, it is good only until the learner next changes."""
         coder, index, theta = self.coder, self.state.seen, self.state.weights.theta
+        counts = index.moments["count"]
         if lasting:
-            coder, theta = coder.frozen(), theta.copy()
-            index = index._replace(moments=index.moments.copy())
+            coder, theta, counts = coder.frozen(), theta.copy(), counts.copy()
         advice = (
-            reporting.divergence_advice(self.settings) if self.state.tally["diverged"][0] else ""
+            self.settings.method.divergence_advice() if self.state.counters["diverged"][0] else ""
         )
-        return ValueFunction(coder, index, theta, self.seen, advice)
+        return ValueFunction(coder, index, theta, counts, self.seen, advice)
 
     def stats(self) -> stats.Stats:
         """The counters and quality figures."""
@@ -179,16 +186,20 @@ class Learner:
         )
         row = 0
         while row < len(batch):
-            row, stop, cells = run(self._plan, self.state, transitions, row, predictions)
+            if row:
+                pause()
+            row, stop, cells = run(self._params, self.state, transitions, row, predictions)
             if stop == Stop.NEEDS_ROOM:
                 self._make_room(batch.part(row, row + 1), numbers[row % numbers.size], cells)
             elif stop != Stop.DONE:
                 began = time.perf_counter()
-                self.state = upkeep.tend(self.state, self.settings, unstable=stop == Stop.UNSTABLE)
-                self._upkeep_seconds.append(time.perf_counter() - began)
+                self.state = maintenance.run_due_maintenance(
+                    self.state, self.settings, unstable=stop == Stop.UNSTABLE
+                )
+                self._maintenance_seconds.append(time.perf_counter() - began)
 
     def _ridges(self, ridge: float) -> Array:
-        return np.full(self.seen, ridge * self.state.tally["weight"][0])
+        return np.full(self.seen, ridge * self.state.counters["sample_weight"][0])
 
     def _make_room(self, row: Batch, lane: int, cells: int) -> None:
         """Grow whatever the kernel may have found too small for one transition."""
@@ -201,11 +212,11 @@ class Learner:
         trace = state.traces.lanes[lane]
         if settings.lam and trace["length"] + active > trace["room"]:
             state = state._replace(traces=lanes.repacked(state.traces, active))
-        if not isinstance(settings.method, TD) and (cells or capacity > state.scratch.dense.size):
+        if settings.method.keeps_matrix and (cells or capacity > state.scratch.dense.size):
             coming = int(trace["length"] + active) * max(active, next_active)
             matrix = storage.with_room(state.matrix, self.seen, capacity, cells, coming)
             state = state._replace(matrix=matrix)
-            allocation.forget_ranking(state)
+            reset_bounds(state)
         length = max(state.scratch.phi.slots.size, 2 * active, 2 * next_active)
         self.state = state._replace(
             scratch=allocation.new_scratch(capacity, length, settings.signals)

@@ -7,11 +7,11 @@ import numpy as np
 
 from ilstd_core.errors import InvalidInput
 from ilstd_core.kernels.state import MOMENTS, Array, State
-from ilstd_core.learning import allocation, upkeep
+from ilstd_core.learning import allocation, maintenance
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
-from ilstd_core.methods import LSTD, TD
 from ilstd_core.solving import storage
+from ilstd_core.solving.system import System
 
 _COUNTERS = ("steps", "episodes", "discontinuities", "clipped")
 
@@ -22,31 +22,32 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
 
     sources = list(learners)
     settings = sources[0].settings
-    if isinstance(settings.method, TD):
+    if not settings.method.keeps_matrix:
         raise InvalidInput("TD keeps no A and b to merge")
     for number, source in enumerate(sources, 1):
         if differences := source.settings.differences(settings):
             raise InvalidInput(f"source {number} differs from the first: {differences}")
     features = np.unique(np.concatenate([s.state.seen.features[: s.seen] for s in sources]))
-    if isinstance(settings.method, LSTD):
+    if settings.method.keeps_inverse:
         limits.check("lstd_features", features.size, "features seen by LSTD")
     merged = Learner(settings)
     state = allocation.with_features(merged.state, settings, features)
     total: Any = scipy.sparse.csc_array((features.size, features.size))
     for source in sources:
         slots = features.searchsorted(source.state.seen.features[: source.seen]).astype(np.int32)
-        fade = 1 / source.state.tally["weight"][0]
+        fade = 1 / source.state.counters["sample_weight"][0]
         _add_vectors(state, source.state, slots, fade)
         a = storage.to_columns(source.state.matrix, source.seen)
         places = slots[a.rows], slots[a.column_numbers()]
         total += scipy.sparse.csc_array((a.values * fade, places), shape=total.shape)
-    allocation.derive_rarity(state)
+    allocation.update_inverse_mass(state)
     columns = storage.Columns(
         total.indptr.astype(np.int64), total.indices.astype(np.uint32), total.data
     )
     merged.state = state._replace(matrix=storage.from_columns(columns, state.seen.features.size))
-    upkeep.schedule(merged.state, settings)
-    merged.state.tally["diverged"] = isinstance(settings.method, LSTD)  # So that it inverts anew.
+    maintenance.schedule(merged.state, settings)
+    if settings.method.keeps_inverse:
+        merged.invert(System(merged.state))
     merged.adopt(merged.solution(None))
     return merged
 
@@ -57,7 +58,7 @@ def _add_vectors(total: State, source: State, slots: Array, fade: float) -> None
         total.seen.moments[field][slots] += source.seen.moments[field][: slots.size] * scale
     total.weights.b[:, slots] += source.weights.b[:, : slots.size] * fade
     for counter in _COUNTERS:
-        total.tally[counter] += source.tally[counter]
-    for record, field in (("tally", "reward_peak"), ("signals", "td_square")):
+        total.counters[counter] += source.counters[counter]
+    for record, field in (("counters", "reward_peak"), ("signals", "td_square")):
         ours = getattr(total, record)[field]
         np.maximum(ours, getattr(source, record)[field], out=ours)

@@ -14,13 +14,15 @@ from ilstd_core.kernels.state import COHORT, LANE
 from ilstd_core.learning.allocation import capacity_for, held_bytes
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits, exceeded, size_text
-from ilstd_core.methods import ILSTD, LSTD, TD
+from ilstd_core.methods import ILSTD
 from ilstd_core.solving import storage
 
-_BYTES_AN_ENTRY = 40
-_BYTES_A_SLOT, _BYTES_A_WEIGHT, _BYTES_A_TRACE_ENTRY = 170, 48, 40
-# A trial stops for a look at its size after about this many updates to A.
-_TRIAL_STRIDE = 2**22
+# Upper bounds, spare capacity included. Too low would let a batch pass the memory limit, and too
+# high would refuse one that fits.
+_BYTES_PER_ENTRY = 40
+_BYTES_PER_SLOT, _BYTES_PER_WEIGHT, _BYTES_PER_TRACE_ENTRY = 170, 48, 40
+# A trial checks its size after about this many updates to A: overshoot against Python's overhead.
+_TRIAL_UPDATES = 2**22
 
 
 class Demand(NamedTuple):
@@ -83,17 +85,17 @@ def measure(
     sizes = _longest(batch.phi), batch.phi.indices.size, batch.next_phi.indices.size
     demand = _demand(learner, batch, writer, Extent(*sizes, unseen=None))
     check(learner, demand._replace(entries=0), limits)
-    if isinstance(learner.settings.method, TD):
+    if not learner.settings.method.keeps_matrix:
         return demand
-    step = getattr(learner.settings.method, "step", "steepest")  # It decides the cut-off's units.
-    method = ILSTD(updates=0, step=step, refine=False)
+    relative_cutoff = learner.settings.method.parameters().get("relative_cutoff")
+    method = ILSTD(updates=0, step="auto" if relative_cutoff else "steepest", refine=False)
     trial = Learner(
         replace(learner.settings, method=method, signals=1, half_life=None, encoder=None)
     )
     rows = replace(batch, rewards=np.zeros((len(batch), 1)))
     done, width = 0, _longest(batch.phi) + _longest(batch.next_phi)
     while done < len(batch):
-        count = max(1, _TRIAL_STRIDE // ((_longest_trace(trial) + width) * width + 1))
+        count = max(1, _TRIAL_UPDATES // ((_longest_trace(trial) + width) * width + 1))
         part = rows.part(done, min(done + count, 2 * done + 1, len(batch)))
         while trial.memory + growth(trial, bound(trial, part, writer)) > budget:
             if len(part) == 1:
@@ -117,29 +119,29 @@ def growth(learner: Learner, demand: Demand) -> int:
     if learner.seen + demand.features > old:
         capacity = capacity_for(learner.seen + demand.features, settings.features)
     size = demand.encoder_bytes + (capacity - old) * (
-        _BYTES_A_SLOT + _BYTES_A_WEIGHT * settings.signals
+        _BYTES_PER_SLOT + _BYTES_PER_WEIGHT * settings.signals
     )
     size += demand.lanes * (LANE.itemsize + 2 * COHORT.itemsize * settings.signals)
     size += (
-        min(demand.traced, (learner.lanes.count + demand.lanes) * capacity) * _BYTES_A_TRACE_ENTRY
+        min(demand.traced, (learner.lanes.count + demand.lanes) * capacity) * _BYTES_PER_TRACE_ENTRY
     )
-    if isinstance(settings.method, LSTD):
+    if settings.method.keeps_inverse:
         size += 8 * (capacity**2 - old**2)
-    if isinstance(settings.method, TD):
+    if not settings.method.keeps_matrix:
         return size
     held, added = storage.stored_entries(state.matrix, learner.seen), demand.entries
     if old <= storage.ALWAYS_DENSE < capacity:  # A small block may be nearly empty, and be hashed.
         held, added = 0, added + int(np.count_nonzero(state.matrix.block))
     if storage.suits_dense(capacity, 2 * (held + added)):
         return size + max(0, 8 * capacity**2 - held_bytes(state.matrix))
-    return size + _BYTES_AN_ENTRY * added
+    return size + _BYTES_PER_ENTRY * added
 
 
 def check(learner: Learner, demand: Demand, limits: Limits) -> int:
     """Refuse a demand that would pass a limit. Returns its `growth`."""
     if demand.lanes:
         limits.check("lanes", learner.lanes.count + demand.lanes, "lanes in the session")
-    if demand.features and isinstance(learner.settings.method, LSTD):
+    if demand.features and learner.settings.method.keeps_inverse:
         limits.check("lstd_features", learner.seen + demand.features, "features seen by LSTD")
     size = growth(learner, demand)
     if size and (total := learner.memory + size) > limits.session_memory:
@@ -154,7 +156,7 @@ def check_held(learner: Learner, limits: Limits) -> None:
     """Refuse a restored or merged learner that is past a limit already."""
     limits.check("session_memory", learner.memory, "bytes of the session")
     limits.check("lanes", learner.lanes.count, "lanes in the session")
-    if isinstance(learner.settings.method, LSTD):
+    if learner.settings.method.keeps_inverse:
         limits.check("lstd_features", learner.seen, "features seen by LSTD")
 
 

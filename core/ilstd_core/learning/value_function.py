@@ -20,6 +20,8 @@ class ValueFunction:
     coder: Coder
     index: Index
     theta: Array
+    counts: Array
+    """How often each slot's feature has been active."""
     seen: int
     divergence: str
     """What to tell the user, if the method has diverged."""
@@ -49,9 +51,9 @@ class ValueFunction:
     def coverage(self, inputs: Rows) -> Offsets:
         """How often each input's least seen feature was seen."""
         phi = self.coder.features(inputs)
-        counts = np.empty(phi.size, np.int64)
-        least_seen(self.index.table, self.index.moments, *read_only_rows(phi), counts)
-        return counts
+        least = np.empty(phi.size, np.int64)
+        least_seen(self.index.table, np.ascontiguousarray(self.counts), *read_only_rows(phi), least)
+        return least
 
     def weights(self) -> tuple[Indices, Floats]:
         """The seen features in order, and their weights, of shape (features, signals)."""

@@ -4,19 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from ilstd_core.kernels.banded import bandwidths, eliminate
+from ilstd_core.kernels.banded import bandwidths, eliminate, fill, substitute
 from ilstd_core.kernels.krylov import Operator
 from ilstd_core.kernels.state import Array
+from ilstd_core.solving.slices import slices
 
 # Starting a loop costs about as much as this many multiplications in it.
 _LOOP_COST = 32
+# Past this the band's memory matters more than an exact answer, and GMRES is used.
 _MAX_BAND_BYTES = 2**28
-# With so few entries a column, A is like a map of rooms, which reordering may well narrow.
+# With this few entries per column, as in a gridworld, reordering may narrow the band. With more it
+# seldom does, and the attempt is wasted time.
 _WORTH_REORDERING = 16
 
 
 def solve(a: Operator, diagonal: Array, scale: Array, rhs: Array, budget: float) -> Array | None:
-    """Like `gmres`, but exact. None if A is singular, or a signal would take over `budget` work."""
+    """Like GMRES, but exact. None if A is singular, or a signal would take over `budget` work."""
     order = np.arange(a.offsets.size - 1)
     if not _affordable(a, budget):
         if a.rows.size > _WORTH_REORDERING * order.size:
@@ -28,8 +31,11 @@ def solve(a: Operator, diagonal: Array, scale: Array, rhs: Array, budget: float)
     solution = np.empty(rhs.shape)
     for k in range(len(rhs)):
         band, x = np.zeros((order.size, 2 * lower + upper + 1)), rhs[k][order]
-        if not eliminate(a, diagonal[k][order], scale[k][order], lower, band, x):
-            return None
+        fill(a, diagonal[k][order], scale[k][order], lower, band, x)
+        for first, stop in slices(order.size, lower * (lower + upper)):
+            if not eliminate(lower, band, x, first, stop):
+                return None
+        substitute(scale[k][order], lower, band, x)
         solution[k, order] = x
     return solution
 

@@ -1,4 +1,4 @@
-"""Refinement and the guard's response: when to solve, from where, and when to pause the steps.
+"""Refinement: when to solve for all the weights, and from where.
 
 All of it follows step counts and the data alone, never the clock or how the data was batched.
 """
@@ -8,59 +8,63 @@ import math
 import numpy as np
 
 from ilstd_core.kernels.guard import TOLERATED, relative_residual
+from ilstd_core.kernels.ranking import reset_bounds
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.learning.allocation import forget_ranking
-from ilstd_core.methods import ILSTD
 from ilstd_core.settings import Settings
-from ilstd_core.solving.correction import LEAST_ITERATIONS, TOLERANCE, correct
+from ilstd_core.solving import guard
+from ilstd_core.solving.correction import MIN_ITERATIONS, TOLERANCE, correct
 from ilstd_core.solving.system import System
 
-LEAST_INTERVAL = 8
+# The fewest steps between solves: accuracy in the first steps against a solve's fixed cost.
+MIN_INTERVAL = 8
 # The data grows by these shares between solves: as a rule, and at least while steps are paused.
+# Smaller shares track LSTD more closely, and spend more time solving.
 _GROWTH, _PAUSED_GROWTH = 0.25, 0.02
-# A cold start is taken unless it leaves over this many times the residual of a warm one.
+# A cold start is taken unless it leaves over this many times the residual of a warm one. Higher
+# clears more hidden divergences, and throws away more sound progress on long horizons.
 _TIE = 2.0
 # The default method skips a step that would move its weight by under a fifth of the weight's
-# standard error. That is about this share of the TD errors' variance, in terms of μⱼ²/Cⱼ.
+# standard error. That is about this share of the TD errors' variance, in terms of μⱼ²/Cⱼ. Wider
+# saves more searching, and lags further behind the data.
 _DEAD_BAND = 0.05
-# Steps have done harm when they leave this many times the residual that no steps would have.
+# Steps have done harm when they leave this many times the residual that no steps would have. Lower
+# pauses steps that were only unlucky; higher lets a divergence spoil more predictions.
 _HARM = 2.0
-# Each relapse doubles the pause, up to this many times.
-_LONGEST_PAUSE = 4
 
 
 def refine(state: State, settings: Settings) -> None:
-    """Solve if that is due, or if the guard's alarm proves right; and plan the next solve."""
-    tally, weights, system = state.tally[0], state.weights, System(state)
-    n, steps = system.size, int(tally["steps"])
-    theta, anchor = weights.theta[:, :n], weights.anchor[:, :n]
+    """Solve if that is due, or if the guard's alarm proves right; and schedule the next solve."""
+    counters, weights, system = state.counters[0], state.weights, System(state)
+    n, steps = system.size, int(counters["steps"])
+    theta, solved_theta = weights.theta[:, :n], weights.solved_theta[:, :n]
     now = unstepped = _sizes(state, weights.mu)
-    if steps > tally["paused_until"]:
+    if guard.mode(counters) is not guard.Mode.PAUSED:
         unstepped = _sizes(
-            state, system.residual(anchor, weights.ridge[:, :n], weights.pull[:, :n])
+            state, system.residual(solved_theta, weights.ridge[:, :n], weights.prior_rhs[:, :n])
         )
     harmed = now > np.maximum(_HARM * unstepped, TOLERATED)
     doubtful = np.minimum(now, unstepped) > 1
     troubled = harmed
-    if steps >= tally["refine_at"] or (harmed | doubtful).any():
-        theta = np.where(harmed[:, None], anchor, theta)
+    if steps >= counters["refine_at"] or (harmed | doubtful).any():
+        theta = np.where(harmed[:, None], solved_theta, theta)
         troubled = harmed | _solve(state, settings, system, theta, harmed, doubtful)
-        tally["recoveries" if troubled.any() else "refinements"] += 1
-        _plan(state, settings, system, in_trouble=bool(troubled.any()))
+        counters["recoveries" if troubled.any() else "refinements"] += 1
+        event = guard.Event.RECOVERY if troubled.any() else guard.Event.REFINEMENT
+        _schedule(state, settings, system, event)
     state.signals["baseline"] = np.maximum(np.where(troubled, 0.0, now), _sizes(state, weights.mu))
 
 
 def adopt(state: State, system: System, theta: Array) -> None:
     """Take `theta` as the weights, and compute μ afresh, which also sheds its rounding errors."""
     weights, n = state.weights, system.size
-    weights.mu[:, :n] = system.residual(theta, weights.ridge[:, :n], weights.pull[:, :n])
-    weights.theta[:, :n] = weights.anchor[:, :n] = theta
-    forget_ranking(state)
+    weights.mu[:, :n] = system.residual(theta, weights.ridge[:, :n], weights.prior_rhs[:, :n])
+    weights.theta[:, :n] = weights.solved_theta[:, :n] = theta
+    reset_bounds(state)
 
 
 def _sizes(state: State, residuals: Array) -> Array:
-    pairs, seen = zip(residuals, state.weights.b, strict=True), int(state.tally["seen"][0])
-    return np.array([relative_residual(mu, b, state.seen.rarity, seen) for mu, b in pairs])
+    pairs, seen = zip(residuals, state.weights.b, strict=True), int(state.counters["seen"][0])
+    return np.array([relative_residual(mu, b, state.seen.inverse_mass, seen) for mu, b in pairs])
 
 
 def _solve(
@@ -72,9 +76,11 @@ def _solve(
     where no correction reaches. But on a long horizon noise alone does that, and a fresh start
     would lose what many solves have built. So both are tried, and a tie goes to the fresh start.
     """
-    tally = state.tally[0]
+    counters = state.counters[0]
     # TD errors from a time of trouble say nothing of the noise, so they set no ridge or dead band.
-    noise = state.signals["td_total"] / max(1, tally["steps"] - tally["solved_at"]) * ~harmed
+    noise = (
+        state.signals["td_absolute"] / max(1, counters["steps"] - counters["solved_at"]) * ~harmed
+    )
     chosen, restarts = correct(state, settings, system, theta, noise), doubtful
     if doubtful.any():
         cold = correct(state, settings, system, np.where(system.current, 0.0, theta), 0 * noise)
@@ -82,26 +88,26 @@ def _solve(
         restarts = doubtful & (cold_left <= _TIE * warm_left + TOLERANCE)
         chosen = chosen.unless(restarts, cold)
     weights, signals, prior = state.weights, state.signals, chosen.prior
-    weights.ridge[:, : system.size], weights.pull[:, : system.size] = prior.ridge, prior.pull
-    signals["strength"], signals["fresh_value"] = prior.strength, prior.fresh_value
-    signals["dead_band"] = _DEAD_BAND * noise**2 * ~restarts * (settings.method == ILSTD())
-    tally["usual_active"] = system.moments["count"].sum() / max(tally["steps"], 1)
+    weights.ridge[:, : system.size], weights.prior_rhs[:, : system.size] = (
+        prior.ridge,
+        prior.prior_rhs,
+    )
+    signals["ridge_strength"], signals["prior_value"] = prior.strength, prior.prior_value
+    signals["dead_band"] = _DEAD_BAND * noise**2 * ~restarts * settings.method.has_dead_band
+    counters["mean_active"] = system.moments["count"].sum() / max(counters["steps"], 1)
     adopt(state, system, chosen.theta)
     return restarts
 
 
-def _plan(state: State, settings: Settings, system: System, *, in_trouble: bool) -> None:
-    tally = state.tally[0]
-    steps = int(tally["steps"])
+def _schedule(state: State, settings: Settings, system: System, event: guard.Event) -> None:
+    counters = state.counters[0]
+    steps = int(counters["steps"])
     span = min(steps, (settings.half_life or math.inf) / _GROWTH)
-    interval = max(LEAST_INTERVAL, int(span * _GROWTH))
-    if steps > tally["paused_until"]:
-        if in_trouble:
-            tally["paused_until"] = steps + (interval << int(tally["relapses"])) // 2
-        tally["relapses"] = min(tally["relapses"] + 1, _LONGEST_PAUSE) if in_trouble else 0
-    if steps < tally["paused_until"]:  # Solves stand in for steps, as often as can be afforded.
-        work_a_step = tally["work"] / max(1, steps - tally["solved_at"]) + 1
-        earned = LEAST_ITERATIONS * system.product_cost / work_a_step
-        interval = min(interval, int(max(LEAST_INTERVAL, span * _PAUSED_GROWTH, earned)))
-    tally["refine_at"], tally["solved_at"], tally["work"] = steps + interval, steps, 0
-    state.signals["td_total"] = 0.0
+    interval = max(MIN_INTERVAL, int(span * _GROWTH))
+    guard.move(counters, event, interval)
+    if steps < counters["paused_until"]:  # Solves stand in for steps, as often as can be afforded.
+        work_per_step = counters["work"] / max(1, steps - counters["solved_at"]) + 1
+        earned = MIN_ITERATIONS * system.product_cost / work_per_step
+        interval = min(interval, int(max(MIN_INTERVAL, span * _PAUSED_GROWTH, earned)))
+    counters["refine_at"], counters["solved_at"], counters["work"] = steps + interval, steps, 0
+    state.signals["td_absolute"] = 0.0

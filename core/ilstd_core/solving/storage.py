@@ -20,9 +20,11 @@ from ilstd_core.kernels.state import CELL, COLUMN, Array, Matrix
 
 # Up to this many slots the block takes 8 MiB at most, and beats hashing however empty it is.
 ALWAYS_DENSE = 1024
-# A larger A turns dense at one entry in this many cells, and back at half that fill.
+# A larger A turns dense at one entry in this many cells, and back at half that fill. Sooner
+# makes steps quicker and takes more memory.
 DENSE_FILL = 6
-# Cells are reserved at this many times those in use. Only address space is spent on the rest.
+# Cells are reserved at this many times those in use. More copies them less often, and
+# spends only address space.
 _RESERVE = 3
 
 

@@ -4,22 +4,32 @@ import warnings
 
 import numpy as np
 
+from ilstd_core.kernels import krylov
 from ilstd_core.kernels.arrays import zeros
-from ilstd_core.kernels.krylov import Krylov, Operator, gmres, multiply
+from ilstd_core.kernels.krylov import Krylov, Operator, multiply
 from ilstd_core.kernels.methods import MAX_WEIGHT
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.solving import elimination, storage
+from ilstd_core.solving.slices import slices
 
 # A dense product does about this many multiplications in the time that a sparse one does one.
 _DENSE_ADVANTAGE = 6
-# Features count as indicators when this share of their mass is explained by being on or off.
+# Features count as indicators when this share of their mass is explained by being on or off. Lower
+# would start graded features at a common level that they do not have.
 _INDICATORS = 0.99
+# A feature whose C has faded under this many visits is left out of restarts and level shifts.
+# Lower moves weights that no data can bring back; higher leaves stale ones in place.
 _FADED = 0.1
-_LEAST_STIFFNESS, _NO_WORSE = 1e-9, 1.05
+# A level shift needs this much curvature per visit, or it would divide by rounding error. It may
+# raise the residual by this factor: more would accept shifts that terminal states contradict.
+_MIN_STIFFNESS, _NO_WORSE = 1e-9, 1.05
+# GMRES shares each pass over A among this many signals, within this much memory for its bases:
+# speed against memory. It keeps at least `_MIN_DEPTH` vectors, or it would make no headway.
 _SIGNALS_AT_ONCE = 32
-_MAX_BASIS_BYTES, _LEAST_DEPTH = 2**28, 20
-# Up to this many features `exact` factorises A, in about a second.
+_MAX_BASIS_BYTES, _MIN_DEPTH = 2**28, 20
+# Up to this many features `exact` factorises A, in about a second. The time grows with the cube.
 _MAX_FACTORISED = 4096
+# Beyond that it restarts GMRES until this relative residual: accuracy against the wait for `solve`.
 _RESTARTS, _RESTART_LENGTH, _EXACT = 12, 100, 1e-7
 # Restarts end once one leaves this share of the residual: A is then all but singular.
 _STALLED = 0.9
@@ -29,10 +39,10 @@ class System:
     """A view of A, b and C over the seen features, valid until the next transition."""
 
     def __init__(self, state: State) -> None:
-        self.size = n = int(state.tally["seen"][0])
+        self.size = n = int(state.counters["seen"][0])
         self.b = state.weights.b[:, :n]
         self.moments = state.seen.moments[:n]
-        self.live = state.seen.rarity[:n] > 0
+        self.live = state.seen.inverse_mass[:n] > 0
         """Which features have an equation: those seen in a φ, and not forgotten."""
         self.unit = self.moments["square"] / np.maximum(self.moments["count"], 1)
         """Each feature's mean square when it is active."""
@@ -41,10 +51,14 @@ class System:
         """Which features still have enough data to find their weight again if it is moved."""
         self.visits = float((mass / np.where(self.live, self.unit, np.inf)).sum())
         """How often features have been active in all, weighted like C."""
-        self.flat = self.moments["total"] / np.where(self.live, self.moments["square"], np.inf)
+        self.constant_direction = self.moments["total"] / np.where(
+            self.live, self.moments["square"], np.inf
+        )
         """Weights that give all states about the same value: 1/φⱼ for an indicator, and near 0 for
         a feature of either sign."""
-        self.indicators = bool((mass * self.flat**2).sum() > _INDICATORS * self.visits)
+        self.indicators = bool(
+            (mass * self.constant_direction**2).sum() > _INDICATORS * self.visits
+        )
         """Whether each feature has one value whenever it is active, as tiles do."""
         self.columns = storage.to_columns(state.matrix, n)
         self.product_cost = min(self.columns.rows.size, n * n // _DENSE_ADVANTAGE) + n
@@ -52,13 +66,13 @@ class System:
         dense = state.matrix.is_dense and self.columns.rows.size > n * n // _DENSE_ADVANTAGE
         self._operator = Operator(state.matrix.block if dense else zeros((0, 0)), *self.columns)
 
-    def residual(self, theta: Array, ridge: Array, pull: Array) -> Array:
-        """b + pull − (A + diag(ridge))θ, for each signal."""
-        result: Array = np.ascontiguousarray(self.b + pull - ridge * theta)
+    def residual(self, theta: Array, ridge: Array, prior_rhs: Array) -> Array:
+        """b + prior_rhs − (A + diag(ridge))θ, for each signal."""
+        result: Array = np.ascontiguousarray(self.b + prior_rhs - ridge * theta)
         multiply(self._operator, np.ascontiguousarray(-theta), result)
         return result
 
-    def rough(self, diagonal: Array, rhs: Array, iterations: int, tolerance: float) -> Array:
+    def approximate(self, diagonal: Array, rhs: Array, iterations: int, tolerance: float) -> Array:
         """An x with about (A + diag(diagonal))x = rhs, for each signal.
 
         It is exact if elimination costs no more than so many iterations.
@@ -72,7 +86,7 @@ class System:
             return solution
         solution, depth = (
             np.zeros(rhs.shape),
-            min(depth, max(_LEAST_DEPTH, _MAX_BASIS_BYTES // (8 * n + 1))),
+            min(depth, max(_MIN_DEPTH, _MAX_BASIS_BYTES // (8 * n + 1))),
         )
         chunk = min(_SIGNALS_AT_ONCE, max(1, _MAX_BASIS_BYTES // (8 * n * (depth + 1) + 1)))
         for first in range(0, len(rhs), chunk):
@@ -87,27 +101,32 @@ class System:
                 product=np.zeros((count, n)),
             )
             added, scaled, wanted = (np.array(x[part], order="C") for x in (diagonal, scale, rhs))
-            gmres(self._operator, added, scaled, wanted, tolerance, space, solution[part])
+            krylov.begin(scaled, wanted, space)
+            given = self._operator, added, scaled, tolerance, space
+            for depths in slices(depth, count * (self.product_cost + depth * n)):
+                if not krylov.iterate(*given, depths, solution[part]):
+                    break
+            krylov.finish(scaled, space, solution[part])
         return solution
 
-    def levelled(self, theta: Array, ridge: Array) -> Array:
+    def with_best_level(self, theta: Array, ridge: Array) -> Array:
         """`theta`, with every value raised or lowered alike so that the TD errors sum to zero.
 
         On a long horizon that is the correction that iterations are slowest to find.
         """
-        none, flat = np.zeros(1), self.flat * self.current
+        none, constant = np.zeros(1), self.constant_direction * self.current
         if not self.indicators:
             return theta
-        response = ridge * flat + np.zeros((1, self.size))
-        multiply(self._operator, flat[None], response)
-        stiffness = (flat * response).sum()
-        if not stiffness > _LEAST_STIFFNESS * self.visits:  # Nothing ends, so no level is implied.
+        response = ridge * constant + np.zeros((1, self.size))
+        multiply(self._operator, constant[None], response)
+        stiffness = (constant * response).sum()
+        if not stiffness > _MIN_STIFFNESS * self.visits:  # Nothing ends, so no level is implied.
             return theta
         residual = self.residual(theta, ridge, none)
-        shift = (flat * residual).sum(axis=1, keepdims=True) / stiffness
+        shift = (constant * residual).sum(axis=1, keepdims=True) / stiffness
         # Where terminal states pin some values down, shifting them all is no correction.
         before, after = (self.norms(r) for r in (residual, residual - shift * response))
-        return sane(theta + shift * (after <= _NO_WORSE * before)[:, None] * flat)
+        return zero_if_diverged(theta + shift * (after <= _NO_WORSE * before)[:, None] * constant)
 
     def norms(self, residuals: Array) -> Array:
         """Each signal's norm, scaled by 1/√C."""
@@ -120,14 +139,16 @@ class System:
         A large system is solved by bounded iteration from `start`, which may leave much.
         """
         if self.size <= _MAX_FACTORISED:
-            return sane(self._factorised(ridge)), 0.0
+            return zero_if_diverged(self._factorised(ridge)), 0.0
         ridges, none = np.broadcast_to(ridge, self.b.shape), np.zeros(1)
         whole = np.maximum(self.norms(self.b), 1e-300)
         theta, left = np.where(self.live, start, 0.0), np.full(len(start), np.inf)
         for _ in range(_RESTARTS):
-            theta = self.levelled(theta, ridge)
-            change = self.rough(ridges, self.residual(theta, ridge, none), _RESTART_LENGTH, _EXACT)
-            theta, before = sane(theta + change), left
+            theta = self.with_best_level(theta, ridge)
+            change = self.approximate(
+                ridges, self.residual(theta, ridge, none), _RESTART_LENGTH, _EXACT
+            )
+            theta, before = zero_if_diverged(theta + change), left
             left = self.norms(self.residual(theta, ridge, none)) / whole
             if ((left <= _EXACT) | (left > _STALLED * before)).all():
                 break
@@ -159,6 +180,6 @@ class System:
         return theta
 
 
-def sane(theta: Array) -> Array:
+def zero_if_diverged(theta: Array) -> Array:
     """`theta`, with zeros for any signal whose weights are unusable."""
     return np.where((np.abs(theta) < MAX_WEIGHT).all(axis=1, keepdims=True), theta, 0.0)

@@ -16,8 +16,9 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from ilstd_core.errors import Damaged, InvalidInput, NewerFormat
+from ilstd_core.stored import migrations
 
-FORMAT = 1
+FORMAT = migrations.FORMAT
 _SLICE = 2**20
 PARTIAL_SUFFIX = ".partial"
 # What zipfile, NumPy, json and our own constructors raise on bytes that are not a checkpoint.
@@ -36,7 +37,7 @@ _MALFORMED = (
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The contents of a file. `learning.snapshot` gives them their meaning."""
+    """The contents of a file. `snapshot` gives them their meaning."""
 
     header: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
@@ -44,7 +45,8 @@ class Checkpoint:
 
 def write(checkpoint: Checkpoint, file: IO[bytes]) -> None:
     """Write a checkpoint to an open file."""
-    header = json.dumps({**checkpoint.header, "format": FORMAT}).encode()
+    listed = {"format": FORMAT, "arrays": list(checkpoint.arrays)}
+    header = json.dumps(checkpoint.header | listed).encode()
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in {"header": np.frombuffer(header, np.uint8), **checkpoint.arrays}.items():
             contiguous = np.ascontiguousarray(array)
@@ -57,7 +59,7 @@ def write(checkpoint: Checkpoint, file: IO[bytes]) -> None:
 
 
 def read(file: IO[bytes], name: str) -> Checkpoint:
-    """Read a checkpoint, verifying every checksum. Its arrays are read-only."""
+    """Read a checkpoint, verifying every checksum, and migrate it. Its arrays are read-only."""
     with reading(name), zipfile.ZipFile(file) as archive:
         if sum(member.file_size for member in archive.infolist()) > file.seek(0, os.SEEK_END):
             raise ValueError("its arrays are compressed, or claim more bytes than the file has")
@@ -68,7 +70,12 @@ def read(file: IO[bytes], name: str) -> Checkpoint:
                 f"this one reads up to format {FORMAT}, so upgrade ilstd"
             )
         members = [member for member in archive.namelist() if member != "header.npy"]
-        return Checkpoint(header, {m.removesuffix(".npy"): _array(archive, m) for m in members})
+        arrays = {member.removesuffix(".npy"): _array(archive, member) for member in members}
+        # An array that is absent may get a default, so one that was lost must be told from it.
+        if lost := set(header.pop("arrays", ())) - set(arrays):
+            raise ValueError(f"it has lost {min(lost)}")
+        migrations.migrate(header, arrays)
+        return Checkpoint(header, arrays)
 
 
 def open_file(path: str | os.PathLike[str]) -> IO[bytes]:

@@ -12,9 +12,10 @@ from ilstd_core.errors import Diverged, InvalidInput, NewerFormat
 from ilstd_core.features import NO_FLOATS, Floats
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import UNLIMITED, Limits
-from ilstd_core.settings import Settings, from_plain, to_plain
+from ilstd_core.settings import Settings
 from ilstd_core.stored import snapshot
 from ilstd_core.stored.checkpoint import Checkpoint, reading
+from ilstd_core.stored.settings import from_plain, to_plain
 from ilstd_proto.batches import decode_batch
 from ilstd_proto.v1 import evaluator_pb2
 from ilstd_server.storage.journal import Kind, Record

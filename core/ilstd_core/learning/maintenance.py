@@ -1,0 +1,72 @@
+"""What happens between steps: refinement, forgetting, and giving up on a diverged method."""
+
+import numpy as np
+
+from ilstd_core.kernels.state import State
+from ilstd_core.learning.allocation import NEVER, update_inverse_mass
+from ilstd_core.settings import Settings
+from ilstd_core.solving import guard, refinement, storage
+from ilstd_core.solving.system import System
+
+# Forgetting drops what has faded under this, relative to the features' mean squares. Larger frees
+# memory sooner, and perturbs the equations of rare features more.
+_NEGLIGIBLE = 1e-10
+
+
+def schedule(state: State, settings: Settings) -> None:
+    """Plan the first maintenance of a new or merged learner."""
+    counters = state.counters[0]
+    refines = settings.method.refines
+    counters["refine_at"] = counters["steps"] + refinement.MIN_INTERVAL if refines else NEVER
+    counters["rescale_at"] = (
+        counters["steps"] + int(settings.half_life) if settings.half_life else NEVER
+    )
+    counters["due_at"], counters["solved_at"] = (
+        min(counters["refine_at"], counters["rescale_at"]),
+        counters["steps"],
+    )
+
+
+def run_due_maintenance(state: State, settings: Settings, *, unstable: bool) -> State:
+    """Do what is due after this step, or what the kernel's alarm calls for."""
+    counters = state.counters[0]
+    refines = settings.method.refines
+    if unstable and not refines:
+        guard.move(counters, guard.Event.OVERFLOW)
+        state.weights.theta[:] = state.inverse[:] = 0.0
+        state.weights.mu[:] = state.weights.b
+    if settings.half_life and counters["steps"] >= counters["rescale_at"]:
+        state = _rescaled(state, settings)
+        counters["rescale_at"] = counters["steps"] + int(settings.half_life)
+        if refines:
+            counters["refine_at"] = counters["steps"]
+        else:
+            refinement.adopt(state, System(state), state.weights.theta[:, : counters["seen"]])
+    if refines:
+        with np.errstate(over="ignore", invalid="ignore"):  # Diverged weights are replaced here.
+            refinement.refine(state, settings)
+    counters["due_at"] = min(counters["refine_at"], counters["rescale_at"])
+    return state
+
+
+def _rescaled(state: State, settings: Settings) -> State:
+    """Bring the newest sample's weight back to 1, and drop what has faded away. θ stays."""
+    counters, system = state.counters[0], System(state)
+    fade, counters["sample_weight"] = 1 / counters["sample_weight"], 1.0
+    mass = system.moments["mass"]
+    mass *= fade
+    mass[mass < _NEGLIGIBLE * system.unit] = 0.0
+    update_inverse_mass(state)
+    system.b[:] *= np.where(mass > 0, fade, 0.0)
+    state.weights.mu[:] *= fade
+    if not settings.method.given_ridge:  # A ridge that the user gave does not fade.
+        state.weights.ridge[:] *= fade
+        state.weights.prior_rhs[:] *= fade
+
+    offsets, rows, values = system.columns
+    values, size = values * fade, np.sqrt(system.unit)
+    row_size = mass / np.maximum(size, 1e-300)  # So a faint equation stays whole until it goes.
+    least = _NEGLIGIBLE * row_size[rows] * size[system.columns.column_numbers()]
+    kept = (np.abs(values) > least) & (mass[rows] > 0)
+    columns = storage.Columns(np.append(0, kept.cumsum())[offsets], rows[kept], values[kept])
+    return state._replace(matrix=storage.from_columns(columns, state.seen.features.size))

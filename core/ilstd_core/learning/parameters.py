@@ -1,0 +1,20 @@
+"""Settings, translated for the kernels."""
+
+from ilstd_core.kernels.state import Kind, Params, Selection, StepRule
+from ilstd_core.settings import Settings
+
+_ENUMERATIONS = {"kind": Kind, "selection": Selection, "step_rule": StepRule}
+
+
+def params_of(settings: Settings) -> Params:
+    """The kernels' view of `settings`."""
+    given = {"relative_cutoff": False, **settings.method.parameters()}
+    for name in given.keys() & _ENUMERATIONS:
+        given[name] = _ENUMERATIONS[name][given[name].upper()].value
+    return Params(
+        gamma=settings.gamma,
+        lam=settings.lam,
+        cutoff=settings.trace_cutoff,
+        growth=2 ** (1 / settings.half_life) if settings.half_life else 1.0,
+        **given,
+    )
