@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ilstd.client import Client, connect
 from ilstd.session import Session
 from ilstd.writer import Writer
+from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import (
     AccessDenied,
@@ -41,6 +42,7 @@ __all__ = [
     "TD",
     "AccessDenied",
     "AlreadyExists",
+    "Auto",
     "Boltzmann",
     "Client",
     "Damaged",

@@ -12,6 +12,7 @@ from ilstd_core.features import Floats, Indices, Offsets, Rows
 from ilstd_core.learning import room
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
+from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_core.stats import DISCONTINUITY_WARNING, Stats
 from ilstd_core.stored import checkpoint, snapshot
@@ -72,6 +73,13 @@ class Evaluator(Feeds, Answers):
         """The counters, and how good the estimate is."""
         with self._lock:
             return self._learner.stats()
+
+    @property
+    def _schema(self) -> Schema:
+        return self._learner.coder.schema
+
+    def _extend_schema(self, batch: Batch) -> None:
+        """The learner does so itself, once it takes the batch."""
 
     def _start(self, learner: Learner, limits: Limits | None) -> None:
         self._learner, self._lock, self._warned = learner, threading.Lock(), False

@@ -1,15 +1,17 @@
 """The methods that an `Evaluator` shares with a `Writer` and with a `Session`."""
 
 import functools
+import threading
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ilstd.single_rows import ROW_SIZE, gather, suffice_for
+from ilstd.single_rows import ROW_SIZE, CellPacker, gather, suffice_for
+from ilstd_core.arrays import numeric_array
 from ilstd_core.batch import COLUMNS, Batch, Prediction, make_batch
-from ilstd_core.errors import LimitExceeded
+from ilstd_core.errors import InvalidInput, LimitExceeded
 from ilstd_core.features import (
     EMPTY,
     Features,
@@ -18,15 +20,18 @@ from ilstd_core.features import (
     Offsets,
     Rows,
     Sparse,
-    as_rows,
     as_vector,
-    is_single,
     stack,
 )
 from ilstd_core.limits import MAX_INDEX, Limits, size_text
+from ilstd_core.observations import Observations
+from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
+from ilstd_core.states import as_states, is_one_state, with_history
+from ilstd_core.tables import is_named
 
 _MAX_DENSE_BYTES = 2**31
+_EXTENDING = threading.Lock()
 _LANE, _RATIO = 0, 1.0  # The defaults of `add`, which it need not check.
 _WHOLE = frozenset({int, np.int64, np.int32})
 _REAL = _WHOLE | {float, np.float64, np.float32}
@@ -38,11 +43,17 @@ _ARGUMENTS = ["phi", "next_phi", "terminated", "truncated"] + [
 
 class _Configured(ABC):
     _limits: Limits
+    _known_schema: Schema | None = None
 
     @property
     @abstractmethod
     def settings(self) -> Settings:
         """What the session was created with."""
+
+    @property
+    def _schema(self) -> Schema:
+        """What is known here of the input's columns."""
+        return self._known_schema or self.settings.encoding.schema
 
     def _shaped(self, values: Floats, *, single: bool = False) -> Any:
         """Drop the axes of (rows, signals) that the caller did not ask for."""
@@ -53,6 +64,8 @@ class _Configured(ABC):
 
 class Feeds(_Configured):
     """Takes transitions. Bad input raises `InvalidInput` and changes nothing."""
+
+    _packer: CellPacker | None = None
 
     def add(
         self,
@@ -79,17 +92,19 @@ class Feeds(_Configured):
             ratio: The importance ratio ρ, to evaluate a policy other than the one that acted.
         """
         width, most, peak = self._quick_bounds
-        if type(phi) is not Sparse:
-            phi = as_vector("phi", phi, width)
-        if type(next_phi) is not Sparse and next_phi is not None:
-            next_phi = as_vector("next_phi", next_phi, width)
-        following = next_phi or EMPTY
-        size = phi.size + following.size
         # Plainly good input takes this quick way. All else is for the general check to judge.
+        if type(phi) is Sparse is type(next_phi):
+            size = phi.size + next_phi.size
+            states: Any = (
+                size <= most
+                and phi.top < width > next_phi.top
+                and phi.peak <= peak >= next_phi.peak
+                and (phi.index_bytes, phi.value_bytes, next_phi.index_bytes, next_phi.value_bytes)
+            )
+        else:
+            states, size = self._quick_states(phi, next_phi)
         if (
-            size <= most
-            and phi.top < width > following.top
-            and phi.peak <= peak >= following.peak
+            states
             and type(reward) in _REAL
             and -peak <= reward <= peak
             and (terminated is False or type(terminated) in _TRUTH)
@@ -99,18 +114,7 @@ class Feeds(_Configured):
             and (discount is None or (type(discount) in _REAL and 0 <= discount <= 1))
             and (ratio is _RATIO or (type(ratio) in _REAL and 0.0 <= ratio <= peak))
         ):
-            fields = (
-                phi.index_bytes,
-                phi.value_bytes,
-                following.index_bytes,
-                following.value_bytes,
-                terminated,
-                truncated,
-                reward,
-                lane,
-                discount,
-                ratio,
-            )
+            fields = states + (terminated, truncated, reward, lane, discount, ratio)  # noqa: RUF005
             self._hold(fields, size + ROW_SIZE)
         else:
             self._learn(self._batch(locals(), single=True), Prediction.NONE)
@@ -143,8 +147,10 @@ class Feeds(_Configured):
         ratio: ArrayLike = 1.0,
     ) -> Any:
         """Add a transition or a batch, then return V(next_phi), which is 0 where terminated."""
-        batch = self._batch(locals(), single=(single := is_single(phi)))
-        return self._shaped(self._learn(batch, Prediction.NEXT), single=single)
+        width, signals = self.settings.width, self.settings.signals
+        several = not width and numeric_array("reward", reward).size > signals
+        single = not several and is_one_state(phi, width, self._schema)
+        return self._predict(self._batch(locals(), single=single), Prediction.NEXT, single=single)
 
     def replay(
         self,
@@ -160,12 +166,38 @@ class Feeds(_Configured):
     ) -> Any:
         """Add a batch, and return V(phi) of each row as predicted just before learning from it."""
         batch = self._batch(locals(), single=False)
-        return self._shaped(self._learn(batch, Prediction.BEFORE_EACH))
+        return self._predict(batch, Prediction.BEFORE_EACH, single=False)
 
     @functools.cached_property
     def _quick_bounds(self) -> tuple[int, int, float]:
         most = self._limits.active_features if suffice_for(self.settings) else -1
-        return self.settings.width, most, self._limits.magnitude
+        return self.settings.width or -1, most, self._limits.magnitude
+
+    def _quick_states(self, phi: Features, next_phi: Features) -> tuple[Any, int]:
+        """The fields of the two states, or None if they are not plainly good, and their size."""
+        width, most, peak = self._quick_bounds
+        if most < 0:
+            return None, 0
+        if width < 0:
+            packer, schema = self._packer, self._schema
+            if packer is None or packer.schema is not schema:
+                packer = self._packer = CellPacker(schema, peak)
+            cells = packer.pack(phi)
+            next_cells = packer.blank if next_phi is None else packer.pack(next_phi)
+            return cells and next_cells and (cells, schema, next_cells, schema), 2 * schema.width
+        if is_named(phi, single=True) or is_named(next_phi, single=True):
+            return None, 0
+        first = as_vector("phi", phi, width)
+        second = EMPTY if next_phi is None else as_vector("next_phi", next_phi, width)
+        size = first.size + second.size
+        if size <= most and first.top < width > second.top and first.peak <= peak >= second.peak:
+            return (
+                first.index_bytes,
+                first.value_bytes,
+                second.index_bytes,
+                second.value_bytes,
+            ), size
+        return None, 0
 
     def _hold(self, fields: tuple[Any, ...], size: int) -> None:
         """Take one checked row of about `size` numbers. `single_rows.gather` reads its fields."""
@@ -174,7 +206,19 @@ class Feeds(_Configured):
     def _batch(self, arguments: dict[str, Any], *, single: bool) -> Batch:
         """The checked batch for the `locals()` of one of the methods above."""
         given = {name: arguments[name] for name in _ARGUMENTS}
-        return make_batch(self.settings, self._limits, single=single, **given)
+        schema = self._schema
+        batch = make_batch(self.settings, self._limits, single=single, schema=schema, **given)
+        if (extended := schema.after(batch)) is not schema:
+            self._extend_schema(batch)
+        return extended.aligned(batch)
+
+    def _extend_schema(self, batch: Batch) -> None:
+        """Remember what a batch adds, so that `add` refuses what the server would."""
+        with _EXTENDING:
+            self._known_schema = self._schema.after(batch)
+
+    def _predict(self, batch: Batch, prediction: Prediction, *, single: bool) -> Any:
+        return self._shaped(self._learn(batch, prediction), single=single)
 
     @abstractmethod
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats: ...
@@ -183,13 +227,19 @@ class Feeds(_Configured):
 class Answers(_Configured):
     """Answers queries. A method that has blown up raises `Diverged`."""
 
-    def value(self, phi: Features) -> Any:
-        """What a state is worth: a float, or an array of one for each signal."""
-        vector = as_vector("phi", phi, self.settings.width)
-        rows = stack([vector])
-        if not vector.fits(self.settings.width, self._limits):
-            rows.check("phi", self.settings.width, self._limits)
-        return self._shaped(self._values(rows), single=True)
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The names of the input's columns, or None if it has none."""
+        return self._current_schema().names or None
+
+    def value(self, phi: Features, *, history: Features = None) -> Any:
+        """What a state is worth: a float, or an array of one for each signal.
+
+        Args:
+            phi: The state's features, or its observation if the session has an encoder.
+            history: With `Auto(history=True)`, the observations that came before, oldest first.
+        """
+        return self._shaped(self._values(self._row(phi, history)), single=True)
 
     def values(self, phis: Features) -> Any:
         """What each state of a batch is worth, as an array."""
@@ -219,10 +269,42 @@ class Answers(_Configured):
         dense[features] = self._shaped(weights)
         return dense
 
+    def _row(self, phi: Features, history: Features = None) -> Rows:
+        """One checked state of a query, with its history."""
+        width, limits = self.settings.width, self._limits
+        if width and history is None and not is_named(phi, single=True):
+            vector = as_vector("phi", phi, width)
+            if vector.fits(width, limits):
+                return stack([vector])
+        schema = self._schema_for(phi, single=True)
+        row, names = as_states("phi", phi, width, schema, single=True)
+        if history is not None:
+            if not (
+                isinstance(row, Observations) and getattr(self.settings.encoder, "history", False)
+            ):
+                raise InvalidInput("history is only for the encoder Auto(history=True)")
+            row = with_history(row, history, schema.expecting(row, names))
+        row.check("phi", width, limits)
+        return row
+
     def _rows(self, phis: Features) -> Rows:
-        rows = as_rows("phi", phis, self.settings.width, single=is_single(phis))
-        rows.check("phi", self.settings.width, self._limits)
+        """The checked states of a query."""
+        width, schema = self.settings.width, self._schema_for(phis, single=False)
+        single = is_one_state(phis, width, schema)
+        rows, _ = as_states("phi", phis, width, schema, single=single)
+        rows.check("phi", width, self._limits)
         return rows
+
+    def _schema_for(self, given: Features, *, single: bool) -> Schema:
+        """A schema that is recent enough to read `given` by."""
+        if self.settings.width:  # The server gets bare vectors, so it cannot match their names.
+            named = is_named(given, single=True) or is_named(given, single=single)
+            return self._current_schema() if named else self._schema
+        return self._schema if self._schema.started else self._current_schema()
+
+    def _current_schema(self) -> Schema:
+        """The session's schema as it is now."""
+        return self._schema
 
     @abstractmethod
     def _values(self, rows: Rows) -> Floats: ...

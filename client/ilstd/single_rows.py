@@ -3,19 +3,94 @@
 The list is flat because one object per row doubles the time of `add` in garbage collection.
 """
 
+import math
+import struct
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from ilstd_core.arrays import SCALARS, as_number
 from ilstd_core.batch import COLUMNS, Batch, flags_of
-from ilstd_core.features import from_bytes
+from ilstd_core.errors import InvalidInput
+from ilstd_core.features import Rows, from_bytes
+from ilstd_core.observations import Observations, join_states
+from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
+from ilstd_core.tables import flatten, paths_to
 
-# A row is the index and value bytes of φ and of φ′, then these arguments.
+# A row is two fields for φ and two for φ′, then these arguments. The two are the index and value
+# bytes of a vector, or the bytes of an observation's cells and the schema that they follow.
 _KEYWORDS = ("terminated", "truncated", "reward", "lane", "discount", "ratio")
 FIELDS = 4 + len(_KEYWORDS)
 # What a row counts for beside its vectors, where waiting transitions are measured in numbers.
 ROW_SIZE = 8
+_LABELS = SCALARS | {str, np.str_}
+
+
+class CellPacker:
+    """Turns an observation into bytes in about a microsecond, if it adds nothing to the schema."""
+
+    def __init__(self, schema: Schema, peak: float) -> None:
+        self.schema, self._peak, self._width = schema, peak, schema.width
+        self._pack = struct.Struct(f"<{schema.width}d").pack
+        self._names, self._paths = list(schema.names), paths_to(schema.names)
+        self._labels: dict[int, dict[Any, int]] = {column: {} for column in schema.label_columns}
+        for number, (column, text) in enumerate(schema.labels):
+            self._labels[column][text] = number
+        self.blank = self._pack(*[math.nan] * schema.width)
+        """The bytes of an observation with every cell missing."""
+
+    def pack(self, given: Any) -> bytes | None:
+        """None leaves `given` for the general conversion to take, or to refuse."""
+        if type(given) is np.ndarray and given.ndim == 1 and given.dtype.kind in "fiub":
+            cells = given.tolist()
+        elif (cells := self._cells(given)) is None:
+            return None
+        if len(cells) != self._width or not self.schema.started:
+            return None
+        try:
+            for column, numbers in self._labels.items():
+                cell = cells[column]
+                cells[column] = numbers[cell] if cell in numbers else self._number(column, cell)
+            if not math.hypot(*cells) <= self._peak and any(abs(x) > self._peak for x in cells):
+                return None
+            if self.schema.undecided and not all(
+                math.isnan(cells[column]) for column in self.schema.undecided
+            ):
+                return None
+        except (KeyError, TypeError, OverflowError):
+            return None
+        return self._pack(*cells)
+
+    def _cells(self, given: Any) -> list[Any] | None:
+        if type(given) in _LABELS:
+            return [given]
+        if type(given) in (list, tuple) and _LABELS.issuperset(map(type, given)):
+            return list(given)
+        if type(given) is dict and self._names:
+            cells = [given.get(name, ...) for name in self._names]
+            if _LABELS.issuperset(map(type, cells)):
+                return cells
+        if given is None or hasattr(given, "columns"):
+            return None
+        try:
+            names, cells = flatten("phi", given, self._paths or None)
+            if names and names != self._names:
+                cells = [cells[at] for at in self.schema.order("phi", names)]
+        except InvalidInput:
+            return None
+        return [cell if type(cell) in _LABELS else as_number(cell) for cell in cells]
+
+    def _number(self, column: int, cell: Any) -> float:
+        """The number of a label that is given as a whole number. KeyError if it is new."""
+        if isinstance(cell, str) or (cell % 1 and not math.isnan(cell)):
+            raise KeyError(cell)
+        if math.isnan(cell):
+            return math.nan
+        numbers = self._labels[column]
+        numbers[cell] = numbers[str(int(cell))]
+        return numbers[cell]
 
 
 def suffice_for(settings: Settings) -> bool:
@@ -43,4 +118,14 @@ def gather(fields: list[Any], settings: Settings) -> Batch:
         else:
             values = [default if value is None else value for value in values]
             columns[name] = np.array(values, column.dtype).reshape(column.shape(rows, settings))
-    return Batch(from_bytes(*lists[:2]), from_bytes(*lists[2:4]), **columns)
+    states = from_bytes if settings.width else _observations
+    return Batch(states(*lists[:2]), states(*lists[2:4]), **columns)
+
+
+def _observations(cells: list[bytes], schemas: list[Schema]) -> Rows:
+    table = np.frombuffer(b"".join(cells)).reshape(len(cells), -1)
+    parts, start = [], 0
+    for _, run in groupby(map(id, schemas)):
+        schema, rows = schemas[start], slice(start, start := start + len(list(run)))
+        parts.append(Observations.of(table[rows], schema.names, schema.labels))
+    return parts[0] if len(parts) == 1 else join_states(parts)

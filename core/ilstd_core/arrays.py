@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ilstd_core.errors import InvalidInput
 
-_SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
+SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 _NUMBERS = (numbers.Real, np.bool_, decimal.Decimal)
 
 
@@ -71,9 +71,9 @@ def _from_sequence(name: str, given: list[Any] | tuple[Any, ...]) -> NDArray[Any
     """NumPy alone would drop the masks of the items, and turn numbers beside text into text."""
     kinds = set(map(type, given))
     if kinds <= {list, tuple}:
-        plain = _SCALARS.issuperset(map(type, chain.from_iterable(given)))
+        plain = SCALARS.issuperset(map(type, chain.from_iterable(given)))
     else:
-        plain = kinds <= _SCALARS or kinds == {np.ndarray}
+        plain = kinds <= SCALARS or kinds == {np.ndarray}
     items = given if plain else [any_array(name, item) for item in given]
     try:
         array = np.array(items)

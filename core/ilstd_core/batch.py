@@ -11,20 +11,16 @@ from numpy.typing import ArrayLike, NDArray
 from ilstd_core.columns import Column, per_row
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import (
-    NO_FLOATS,
-    NO_INDICES,
     Features,
     Floats,
     Indices,
     Rows,
-    as_rows,
-    as_vector,
-    even_offsets,
-    join,
-    stack,
 )
 from ilstd_core.limits import MAX_INDEX, Limits
+from ilstd_core.observations import Observations, join_states
+from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
+from ilstd_core.states import as_states
 
 TERMINATED = 1
 TRUNCATED = 2
@@ -57,8 +53,8 @@ class Batch:
         Floats, Column("discount", low=0, high=1, default=lambda settings: settings.gamma)
     ]
     ratios: Annotated[Floats, Column("ratio", low=0, default=lambda _: 1.0)]
-    clipped: int = 0
-    """How many rows had an observation clipped, once an encoder has been applied."""
+    names: tuple[str, ...] = ()
+    """The columns' names, if dense vectors were given with any. `Observations` hold their own."""
 
     def __len__(self) -> int:
         return len(self.flags)
@@ -71,7 +67,16 @@ class Batch:
     def part(self, start: int, stop: int) -> "Batch":
         """The rows from `start` up to `stop`, sharing memory with these."""
         columns = {name: getattr(self, name)[start:stop] for name in COLUMNS}
-        return Batch(self.phi.part(start, stop), self.next_phi.part(start, stop), **columns)
+        return Batch(
+            self.phi.part(start, stop), self.next_phi.part(start, stop), **columns, names=self.names
+        )
+
+    def missing_cells(self) -> int:
+        """How many cells are missing. A φ′ counts only if it will not be the next φ."""
+        if not (isinstance(self.phi, Observations) and isinstance(self.next_phi, Observations)):
+            return 0
+        last = self.next_phi.cells[self.flags == TRUNCATED]
+        return int(np.count_nonzero(np.isnan(self.phi.cells)) + np.count_nonzero(np.isnan(last)))
 
     def check(self, settings: Settings, limits: Limits) -> None:
         """Refuse values that a kernel must never see. Whoever built the batch checked shapes."""
@@ -97,7 +102,10 @@ def concatenate(batches: Sequence[Batch], settings: Settings) -> Batch:
         if any(part.size for part in parts):
             parts = [column.filled(getattr(b, name), len(b), settings) for b in batches]
         columns[name] = np.concatenate(parts)
-    return Batch(join([b.phi for b in batches]), join([b.next_phi for b in batches]), **columns)
+    phi, next_phi = (
+        join_states([getattr(b, side) for b in batches]) for side in ("phi", "next_phi")
+    )
+    return Batch(phi, next_phi, **columns, names=max(batch.names for batch in batches))
 
 
 def make_batch(
@@ -110,23 +118,23 @@ def make_batch(
     truncated: ArrayLike = False,
     *optional: object,
     single: bool = False,
+    schema: Schema | None = None,
     **keywords: object,
 ) -> Batch:
-    """Convert and check the arguments of `add` (if `single`) or `add_batch`."""
+    """Convert and check the arguments of `add` (if `single`) or `add_batch`.
 
-    def convert(name: str, given: Features) -> Rows:
-        if single:
-            return stack([as_vector(name, given, settings.width)])
-        return as_rows(name, given, settings.width)
-
-    states = convert("phi", phi)
+    `schema` says which columns to read. Whether the batch fits it is for `Schema.after` to judge.
+    """
+    width, schema = settings.width, schema or settings.encoding.schema
+    states, names = as_states("phi", phi, width, schema, single=single)
     rows = states.size
     ended = _flag("terminated", terminated, rows)
-    _check_missing(next_phi, ended)
+    _check_missing(next_phi, ended, single=single)
     if next_phi is None:
-        next_states = Rows(even_offsets(rows, 0), NO_INDICES, NO_FLOATS)
+        next_states = states.blank()
     else:
-        next_states = convert("next_phi", next_phi)
+        schema = schema.expecting(states, names)
+        next_states, _ = as_states("next_phi", next_phi, width, schema, single=single)
     if next_states.size != rows:
         raise InvalidInput(f"phi has {rows} rows but next_phi has {next_states.size}")
     keywords.update(zip((c.keyword for c in COLUMNS.values() if c.default), optional, strict=False))
@@ -135,7 +143,7 @@ def make_batch(
         name: column.convert(keywords.get(column.keyword), rows, settings)
         for name, column in COLUMNS.items()
     }
-    batch = Batch(states, next_states, **columns)
+    batch = Batch(states, next_states, **columns, names=names if width else ())
     batch.check(settings, limits)
     return batch
 
@@ -153,10 +161,10 @@ def _flag(name: str, given: ArrayLike, rows: int) -> NDArray[np.bool_]:
     return column.astype(np.bool_, copy=False)
 
 
-def _check_missing(next_phi: Features, terminated: NDArray[np.bool_]) -> None:
+def _check_missing(next_phi: Features, terminated: NDArray[np.bool_], *, single: bool) -> None:
     if next_phi is None:
         missing = np.flatnonzero(~terminated).tolist()
-    elif type(next_phi) in (list, tuple):
+    elif not single and type(next_phi) in (list, tuple):
         pairs = enumerate(zip(next_phi, terminated, strict=False))
         missing = [row for row, (given, ended) in pairs if given is None and not ended]
     else:

@@ -1,5 +1,6 @@
 """Feature vectors as users give them, and as the rest of the system holds them."""
 
+import math
 import struct
 import sys
 from collections.abc import Sequence
@@ -44,6 +45,10 @@ class Rows(NamedTuple):
         first, last = self.offsets[start], self.offsets[stop]
         offsets = self.offsets[start : stop + 1] - first
         return Rows(offsets, self.indices[first:last], self.values[first:last])
+
+    def blank(self) -> "Rows":
+        """As many vectors, all empty."""
+        return Rows(even_offsets(self.size, 0), NO_INDICES, NO_FLOATS)
 
     def even_length(self) -> int | None:
         """How many entries each vector has, if they all have equally many."""
@@ -93,10 +98,10 @@ class Sparse:
     value_bytes: bytes  # Empty if every value is 1.
     size: int
     top: int  # The greatest index, or −1.
-    peak: float  # The greatest absolute value.
+    peak: float  # No absolute value is greater.
 
     def fits(self, width: int, limits: Limits) -> bool:
-        """Whether `Rows.check` would pass it."""
+        """Whether `Rows.check` is sure to pass it."""
         return (
             self.top < width
             and self.peak <= limits.magnitude
@@ -204,6 +209,8 @@ def as_vector(name: str, given: Features, width: int) -> Sparse:
     """Convert one vector in any accepted form."""
     if isinstance(given, Sparse):
         return given
+    if type(given) is np.ndarray and given.shape == (width,) and given.dtype.kind in "fiub":
+        return _dense_vector(given)
     rows = as_rows(name, given, width, single=True)
     if rows.size != 1:
         raise InvalidInput(f"{name} must be one vector, not a batch of {rows.size}")
@@ -292,6 +299,20 @@ def _vector(indices: Indices, values: Floats) -> Sparse:
     return vector
 
 
+def _dense_vector(dense: NDArray[Any]) -> Sparse:
+    if dense.size >= len(_DENSE) or 0 in (cells := dense.tolist()):
+        active = dense.nonzero()[0]
+        return _vector(active.astype(np.uint32), dense[active].astype(np.float64, copy=False))
+    vector = Sparse()
+    vector.index_bytes, pack = _DENSE[dense.size]
+    vector.value_bytes, vector.peak = pack(*cells), math.hypot(*cells)
+    vector.size, vector.top = dense.size, dense.size - 1
+    return vector
+
+
+# By length: the index bytes of a vector with no zeros, and how to pack its values. For longer
+# vectors NumPy is quicker than a list.
+_DENSE = [(_PACKERS[n](*range(n)), struct.Struct(f"<{n}d").pack) for n in range(65)]
 EMPTY = _vector(NO_INDICES, NO_FLOATS)
 
 

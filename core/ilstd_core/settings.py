@@ -6,12 +6,17 @@ from functools import cached_property
 from typing import Any
 
 from ilstd_core import checks
+from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.encoders.plain import Plain
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, Limits
 from ilstd_core.methods import ILSTD, LSTD, TD, Method, settle
+
+# Fitted features never hold the true values. A longer trace makes up for more of what they miss,
+# and takes more noise from the returns.
+_AUTO_LAM = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +30,7 @@ class Settings:
     trace_cutoff: float = 1e-4
     signals: int = 1
     half_life: float | None = None
-    encoder: Tiles | None = None
+    encoder: Auto | Tiles | None = None
     seed: int = 0
 
     @classmethod
@@ -38,11 +43,11 @@ class Settings:
             raise InvalidInput("gamma, the discount, is required")
         features, encoder = given.get("features"), given.get("encoder")
         if features is None:
-            if encoder is None:
-                raise InvalidInput("give features (how many there are) or an encoder")
+            encoder = Auto() if encoder is None else encoder
             _check_encoder(encoder)
-            features = encoder.size
-        return cls(**{**given, "features": features})
+            features = encoder.feature_count
+        lam = _AUTO_LAM if isinstance(encoder, Auto) else 0.0
+        return cls(**{"lam": lam, **given, "features": features, "encoder": encoder})
 
     def __post_init__(self) -> None:
         settle(
@@ -61,10 +66,10 @@ class Settings:
                 raise InvalidInput("half_life works only with the method ILSTD")
         if self.encoder is not None:
             _check_encoder(self.encoder)
-            if self.features != self.encoder.size:
+            if self.features != self.encoder.feature_count:
                 raise InvalidInput(
-                    f"features is {self.features:,} but the encoder makes {self.encoder.size:,}: "
-                    "leave features out"
+                    f"features is {self.features:,} but the encoder makes "
+                    f"{self.encoder.feature_count:,}: leave features out"
                 )
             if isinstance(self.encoding, Plain):
                 settle(self, encoder=None)
@@ -77,7 +82,7 @@ class Settings:
 
     @cached_property
     def width(self) -> int:
-        """The length of a dense input: an observation if there is an encoder, else φ."""
+        """The length of a dense input: φ, or an observation for tiles. 0 for `Auto`."""
         return self.encoding.width
 
     def check_within(self, limits: Limits) -> None:
@@ -94,4 +99,4 @@ class Settings:
 
 def _check_encoder(encoder: object) -> None:
     if not isinstance(encoder, Encoder):
-        checks.choice("encoder", encoder, (), Tiles)
+        checks.choice("encoder", encoder, (), Auto, Tiles)

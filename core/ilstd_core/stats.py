@@ -46,6 +46,8 @@ class Stats:
     """With λ > 0, transitions whose φ was not their lane's previous φ′."""
     clipped: int = 0
     """Transitions with an observation outside the encoder's range."""
+    missing: int = 0
+    """Cells of observations that were missing."""
     scored: int = 0
     """Predictions that have been compared with their realised return."""
     td_error: BySignal = None

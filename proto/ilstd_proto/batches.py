@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from ilstd_core.batch import COLUMNS, Batch, Prediction, flags_of
 from ilstd_core.columns import Column
+from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import NO_INDICES, Indices, Offsets, Rows, join
+from ilstd_core.features import NO_INDICES, Indices, Offsets, Rows
 from ilstd_core.limits import Limits, exceeded
+from ilstd_core.observations import Observations, join_states
 from ilstd_core.settings import Settings
 from ilstd_proto.v1 import data_pb2, evaluator_pb2
 from ilstd_proto.vectors import column, pack_vectors, plain_vectors, unpack_vectors
@@ -27,7 +29,7 @@ _WORTH_CHAINING = 32
 
 def max_rows(settings: Settings, limits: Limits) -> int:
     """The most rows that one message to this session may have."""
-    active = settings.encoder.active if settings.encoder else 1
+    active = settings.encoder.active if isinstance(settings.encoder, Tiles) else 1
     return max(
         1, min(limits.batch_rows, _MAX_ENCODED_FEATURES // active, _MAX_VALUES // settings.signals)
     )
@@ -77,6 +79,7 @@ def encode_batch(batch: Batch, sequence: int, prediction: Prediction) -> bytes:
     breaks = _breaks(batch.phi, batch.next_phi)
     pack_vectors(batch.next_phi.pick(breaks) if breaks.size else batch.next_phi, packed.next_phi)
     packed.next_rows = breaks.tobytes()
+    packed.names.extend(batch.names)
     for name in COLUMNS:
         setattr(packed, name, getattr(batch, name).tobytes())
     return request.SerializeToString()
@@ -91,6 +94,8 @@ def decode_batch(message: evaluator_pb2.Batch, settings: Settings, limits: Limit
         batch = _unpack(message.packed, settings)
     else:
         batch = _plain(message.plain.transitions, settings)
+    if any(isinstance(side, Observations) and side.history for side in (batch.phi, batch.next_phi)):
+        raise InvalidInput("history is for queries: a session keeps that of its transitions")
     batch.check(settings, limits)
     return batch
 
@@ -99,6 +104,8 @@ def _breaks(phi: Rows, next_phi: Rows) -> Indices:
     """The rows whose φ′ is not the next row's φ, or none if that is not worth saying."""
     length = phi.even_length() if phi.size >= _WORTH_CHAINING else None
     if not length or next_phi.even_length() != length or phi.values.size != next_phi.values.size:
+        return NO_INDICES
+    if getattr(phi, "labels", ()) != getattr(next_phi, "labels", ()):
         return NO_INDICES
     differs = phi.indices[length:] != next_phi.indices[:-length]
     if phi.values.size:
@@ -120,7 +127,7 @@ def _next_vectors(message: data_pb2.PackedTransitions, phi: Rows, width: int) ->
         return given
     sources = np.arange(1, phi.size + 1)
     sources[breaks] = phi.size + np.arange(breaks.size)
-    return join([phi, given]).pick(sources)
+    return join_states([phi, given]).pick(sources)
 
 
 def _unpack(message: data_pb2.PackedTransitions, settings: Settings) -> Batch:
@@ -137,14 +144,17 @@ def _unpack(message: data_pb2.PackedTransitions, settings: Settings) -> Batch:
             raise InvalidInput(f"{name} are missing")
         else:
             columns[name] = declared.left_out(rows, settings)
-    return Batch(phi, next_phi, **columns)
+    return Batch(phi, next_phi, **columns, names=tuple(message.names))
 
 
 def _plain(rows: Sequence[data_pb2.Transition], settings: Settings) -> Batch:
     for at, row in enumerate(rows):
         if not row.HasField("phi"):
             raise InvalidInput(f"row {at}: phi is missing")
-        if not (row.terminated or row.HasField("next_phi")):
+        if not (settings.width or row.phi.ListFields()):
+            raise InvalidInput(f"row {at}: phi has no cells")
+        given = row.HasField("next_phi") and (settings.width or row.next_phi.ListFields())
+        if not (row.terminated or given):
             raise InvalidInput(f"row {at}: next_phi may be left out only when terminated")
     columns: dict[str, Any] = {
         name: _plain_column(rows, name, declared, settings) for name, declared in COLUMNS.items()

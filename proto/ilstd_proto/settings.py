@@ -6,9 +6,11 @@ A message has the fields of its dataclass, and a oneof stands for a field of sev
 from dataclasses import fields
 from typing import Any
 
+from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule
 from ilstd_core.settings import Settings
+from ilstd_proto.observations import decode_auto, encode_auto
 from ilstd_proto.v1 import session_pb2
 
 # The member of its oneof that holds each type. A string goes in the member `<oneof>_rule`.
@@ -38,7 +40,9 @@ def _encoded(value: Any) -> dict[str, Any]:
     parts: dict[str, Any] = {}
     for name in (field.name for field in fields(value)):
         part = getattr(value, name)
-        if type(part) in _MEMBERS:
+        if isinstance(part, Auto):
+            parts["auto"] = encode_auto(part)
+        elif type(part) in _MEMBERS:
             parts[_MEMBERS[type(part)]] = _encoded(part)
         elif name == "groups":
             parts[name] = [{"columns": group} for group in part]
@@ -54,6 +58,8 @@ def _decoded(kind: type, message: Any) -> dict[str, Any]:
         if name not in known:
             if (member := message.WhichOneof(name)) in _TYPES:
                 parts[name] = _TYPES[member](**_decoded(_TYPES[member], getattr(message, member)))
+            elif member == "auto":
+                parts[name] = decode_auto(message.auto)
             elif member:
                 parts[name] = getattr(message, member)
         elif name == "groups":

@@ -1,4 +1,7 @@
-"""Vectors to and from the wire. Decoding checks shapes; `Rows.check` then checks values."""
+"""Vectors to and from the wire. Decoding checks shapes; `Rows.check` then checks values.
+
+A width of 0 stands for a session that takes raw observations.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,12 +20,19 @@ from ilstd_core.features import (
     sparse,
     stack,
 )
+from ilstd_core.observations import Observations
+from ilstd_proto.observations import pack_observations, plain_observations, unpack_observations
 from ilstd_proto.v1 import data_pb2
+
+_ONLY_AUTO = "which only a session with the encoder Auto takes"
 
 
 def pack_vectors(rows: Rows, into: data_pb2.PackedVectors) -> None:
     """Fill a message with `rows`."""
     into.rows = rows.size
+    if isinstance(rows, Observations):
+        pack_observations(rows, into)
+        return
     into.indices, into.values = rows.indices.tobytes(), rows.values.tobytes()
     if rows.size > 1 and rows.even_length() is None:
         into.lengths = rows.lengths().astype(np.uint32).tobytes()
@@ -30,6 +40,10 @@ def pack_vectors(rows: Rows, into: data_pb2.PackedVectors) -> None:
 
 def unpack_vectors(name: str, message: data_pb2.PackedVectors, width: int) -> Rows:
     """The vectors in `message`, whose number the caller has limited."""
+    if not width:
+        return unpack_observations(name, message)
+    if message.HasField("columns") or message.HasField("history"):
+        raise InvalidInput(f"{name} has columns or history, {_ONLY_AUTO}")
     count = message.rows
     indices = column(f"{name}.indices", message.indices, np.uint32)
     lengths = column(f"{name}.lengths", message.lengths, np.uint32, count)
@@ -59,6 +73,8 @@ def column(
 
 def plain_vectors(name: str, vectors: Sequence[data_pb2.Vector], width: int) -> Rows:
     """The vectors of the plain form."""
+    if not width:
+        return plain_observations(name, vectors)
     converted = []
     for row, vector in enumerate(vectors):
         try:
@@ -69,6 +85,8 @@ def plain_vectors(name: str, vectors: Sequence[data_pb2.Vector], width: int) -> 
 
 
 def _plain_vector(name: str, vector: data_pb2.Vector, width: int) -> Sparse:
+    if vector.cells or vector.history:
+        raise InvalidInput(f"{name} has cells or history, {_ONLY_AUTO}")
     indices, values = list(vector.indices), list(vector.values)
     if values and not indices and len(values) != width:
         raise InvalidInput(f"{name} is dense, so it must have {width} values, not {len(values)}")

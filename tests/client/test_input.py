@@ -1,7 +1,6 @@
 """Embedded or served, all accepted forms of input mean the same, and bad input changes nothing."""
 
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,24 +11,6 @@ from ilstd import sparse
 
 SETTINGS = {"features": 6, "gamma": 0.9, "lam": 0.5}
 GOOD = {"phi": sparse([1]), "reward": 1.0, "next_phi": sparse([2])}
-
-
-@pytest.fixture(params=["embedded", "served"])
-def make(request):
-    """Makes something to feed, and a way to ask it once all is learnt."""
-
-    def embedded(**settings):
-        evaluator = ilstd.Evaluator(**settings)
-        return SimpleNamespace(feed=evaluator, ask=lambda: evaluator)
-
-    def served(**settings):
-        client, name = request.getfixturevalue("client"), request.getfixturevalue("name")
-        session = client.create_session(f"{name}-{next(numbers)}", **settings)
-        writer = session.writer()
-        return SimpleNamespace(feed=writer, ask=lambda: writer.flush() or session)
-
-    numbers = iter(range(100))
-    return {"embedded": embedded, "served": served}[request.param]
 
 
 def test_every_form_of_features_means_the_same(make):

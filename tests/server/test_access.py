@@ -25,6 +25,7 @@ QUERIES = {
     "BatchGetValues",
     "BatchGetCoverage",
     "GetWeights",
+    "GetEncoder",
 }
 FREE_PORTS = "--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"
 

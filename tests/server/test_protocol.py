@@ -178,7 +178,7 @@ def test_bytes_that_are_no_request_are_the_clients_fault(channel, method):
     ("settings", "report"),
     [
         ({"features": 4}, "gamma"),
-        ({"gamma": 1}, "features"),
+        ({"gamma": 1, "auto": {"size": 10**6}}, "size"),
         ({"features": 4, "gamma": math.nan}, "gamma"),
         ({"features": 2**31, "gamma": 1}, "features"),
         ({**SETTINGS, "signals": 0}, "signals"),

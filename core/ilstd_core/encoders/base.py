@@ -5,14 +5,18 @@ code until it is started. A `Coder` is an encoder at work in one learner, and ma
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_core.features import Features, Indices, Rows, as_rows, is_single
+from ilstd_core.errors import InvalidInput
+from ilstd_core.features import Features, Indices, Rows
 from ilstd_core.limits import UNLIMITED, Limits
+from ilstd_core.schema import Schema
+from ilstd_core.states import as_states, is_one_state
 
 if TYPE_CHECKING:
     from ilstd_core.batch import Batch
@@ -29,7 +33,17 @@ class Encoder(ABC):
     @property
     @abstractmethod
     def width(self) -> int:
-        """How many columns an input has."""
+        """How many columns an input has, or 0 if inputs are raw `Observations`."""
+
+    @property
+    def feature_count(self) -> int:
+        """How many features there are, for an encoder whose `size` means something else."""
+        return self.size
+
+    @property
+    def schema(self) -> Schema:
+        """What is known of the columns before any transition."""
+        return Schema(self.width)
 
     @abstractmethod
     def start(self) -> "Coder":
@@ -42,11 +56,12 @@ class Encoder(ABC):
         """The features of a batch, as a SciPy sparse array with one row per observation."""
         import scipy.sparse  # noqa: PLC0415 - slow to load, and seldom needed.
 
-        inputs = as_rows("observations", observations, self.width, single=is_single(observations))
+        single = is_one_state(observations, self.width, self.schema)
+        inputs, _ = as_states("observations", observations, self.width, self.schema, single=single)
         inputs.check("observations", self.width, UNLIMITED)
         offsets, indices, values = self.start().features(inputs)
         parts = values if values.size else np.ones(indices.size), indices.astype(np.int64), offsets
-        matrix = scipy.sparse.csr_array(parts, shape=(inputs.size, self.size), copy=True)
+        matrix = scipy.sparse.csr_array(parts, shape=(inputs.size, self.feature_count), copy=True)
         matrix.sum_duplicates()
         return matrix
 
@@ -78,6 +93,10 @@ class Coder(ABC):
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
+        self.schema = encoder.schema
+        """The columns as of the last batch that was taken. It is replaced whole."""
+        self.missing = 0
+        """How many cells of observations were missing."""
 
     @property
     def encoder(self) -> Encoder:
@@ -89,13 +108,20 @@ class Coder(ABC):
         """The bytes of state."""
         return 0
 
+    def take(self, batch: "Batch") -> "Batch":
+        """Note a batch's columns, and conform it for `pieces`. A refusal changes nothing."""
+        schema = self.schema.after(batch)
+        batch = schema.conform(batch)
+        self.schema, self.missing = schema, self.missing + batch.missing_cells()
+        return batch
+
     @abstractmethod
     def features(self, inputs: Rows) -> Rows:
         """Encode the states of a query. This changes nothing."""
 
     @abstractmethod
     def pieces(self, batch: "Batch", lanes: Indices) -> Iterator[Piece]:
-        """Encode a batch, in order. This is the only call that may change a coder.
+        """Encode a batch from `take`, in order. No other call may change what is fitted.
 
         The learner learns each piece before it takes the next. `lanes` has the learner's number
         for each row's lane, or a single number if all rows share it.
@@ -112,6 +138,19 @@ class Coder(ABC):
     def frozen(self) -> Self:
         """A coder whose `features` and `encoder` stay as they are now, for queries."""
         return self
+
+    def merge(self, sources: Sequence["Coder"]) -> None:
+        """Stand for the coders of several learners, or refuse if their features differ."""
+        if not (self._encoder.width or self.schema.frozen):
+            raise InvalidInput(
+                "each Auto fits features of its own, so these cannot be merged: create the "
+                "sessions with one frozen encoder, such as encoder=earlier_session.encoder"
+            )
+        names = {source.schema.names for source in sources} - {()}
+        if len(names) > 1:
+            raise InvalidInput(f"the sources' columns differ: {' and '.join(map(str, names))}")
+        self.schema = replace(self.schema, names=max(names, default=()), started=True)
+        self.missing = sum(source.missing for source in sources)
 
     def keep_lanes(self, kept: NDArray[np.bool_]) -> None:  # noqa: B027
         """Forget the lanes that are not `kept`. The others are numbered again, in order."""

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 
@@ -68,6 +69,7 @@ class Learner:
 
         Raises `Diverged`, once the batch is learnt, if values are asked for and mean nothing.
         """
+        batch = self.coder.take(batch)
         values = np.zeros(batch.rewards.shape) if prediction else NO_FLOATS
         numbers = self._lane_numbers(batch, writer) if len(batch) else NO_INDICES
         start, next_phis = 0, []
@@ -163,7 +165,8 @@ class Learner:
 
     def stats(self) -> stats.Stats:
         """The counters and quality figures."""
-        return reporting.stats_of(self.state, self.settings, self.memory)
+        figures = reporting.stats_of(self.state, self.settings, self.memory)
+        return replace(figures, missing=self.coder.missing) if self.coder.missing else figures
 
     def _lane_numbers(self, batch: Batch, writer: str) -> Indices:
         numbers = self.lanes.numbers(writer, batch.lanes)

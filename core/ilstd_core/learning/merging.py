@@ -31,6 +31,7 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
     if settings.method.keeps_inverse:
         limits.check("lstd_features", features.size, "features seen by LSTD")
     merged = Learner(settings)
+    merged.coder.merge([source.coder for source in sources])
     state = allocation.with_features(merged.state, settings, features)
     total: Any = scipy.sparse.csc_array((features.size, features.size))
     for source in sources:

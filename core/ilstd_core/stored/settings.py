@@ -1,7 +1,9 @@
 """Settings as JSON. Checkpoints, the journal and `ilstd sessions --json` all hold this form."""
 
+import base64
 from typing import Any
 
+from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule
 from ilstd_core.settings import Settings
@@ -17,6 +19,7 @@ STORED: dict[type, tuple[str, str]] = {
     EpsilonGreedy: ("EpsilonGreedy", "epsilon"),
     Boltzmann: ("Boltzmann", "tau psi"),
     Tiles: ("Tiles", "low high tilings bins groups features"),
+    Auto: ("Auto", "columns categories history size fitted"),
 }
 
 
@@ -28,6 +31,8 @@ def attributes(kind: type) -> dict[str, str]:
 
 def to_plain(value: Any) -> Any:
     """Turn settings, or a part of them, into what JSON can hold."""
+    if isinstance(value, bytes):
+        return {"type": "bytes", "base64": base64.b64encode(value).decode()}
     if (kind := type(value)) not in STORED:
         return value
     parts = {name: to_plain(getattr(value, python)) for name, python in attributes(kind).items()}
@@ -38,6 +43,8 @@ def from_plain(value: Any) -> Any:
     """Reverse `to_plain`, with every check of the constructors."""
     if not isinstance(value, dict):
         return value
+    if value["type"] == "bytes":
+        return base64.b64decode(value["base64"], validate=True)
     kind = {name: kind for kind, (name, _) in STORED.items()}[value["type"]]
     python = attributes(kind)
     return kind(**{python[name]: from_plain(v) for name, v in value.items() if name != "type"})

@@ -1,6 +1,8 @@
 """A learner as a checkpoint, and back. docs/durability.md describes the format."""
 
+from dataclasses import replace
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from ilstd_core.kernels.state import Array, State
 from ilstd_core.learning import allocation, lanes
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
+from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
 from ilstd_core.stored import schema
@@ -35,6 +38,7 @@ def capture(learner: Learner) -> Checkpoint:
     arrays |= {"a_offsets": columns.offsets, "a_rows": columns.rows, "a_values": columns.values}
     arrays |= {"lane_writers": owners, "lane_labels": labels}
     header = {"settings": to_plain(learner.settings), "writers": writers}
+    header |= {"columns": learner.coder.schema.to_plain(), "missing": learner.coder.missing}
     for name, part in learner.coder.capture().items():
         (arrays if isinstance(part, np.ndarray) else header)[_ENCODER + name] = part
     return Checkpoint(header, arrays)
@@ -58,11 +62,22 @@ def restore(checkpoint: Checkpoint, name: str, limits: Limits | None = None) -> 
         learner.lanes = lanes.Lanes.from_lists(
             writers, arrays["lane_writers"], arrays["lane_labels"]
         )
+        _restore_columns(learner, checkpoint.header)
         parts = (checkpoint.header | given).items()
         fitted = {key.removeprefix(_ENCODER): v for key, v in parts if key.startswith(_ENCODER)}
         learner.coder.restore(fitted, learner.lanes.count)
-        require((arrays["features"] < learner.coder.encoder.size).all(), "features")
+        require((arrays["features"] < learner.coder.encoder.feature_count).all(), "features")
         return learner
+
+
+def _restore_columns(learner: Learner, header: dict[str, Any]) -> None:
+    coder, first = learner.coder, learner.coder.schema
+    coder.missing = checks.whole("missing", header.get("missing", 0), 0, 2**62)
+    if "columns" in header:
+        coder.schema = Schema.from_plain(header["columns"])
+    else:
+        coder.schema = replace(first, started=learner.seen > 0)
+    require(first.width in (0, coder.schema.width), "columns")
 
 
 def _sizes(settings: Settings, slots: int, lane_count: int, traced: int) -> dict[str, int]:

@@ -13,7 +13,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19ilstd_proto/v1/data.proto\x12\x08ilstd.v1\")\n\x06Vector\x12\x0f\n\x07indices\x18\x01 \x03(\r\x12\x0e\n\x06values\x18\x02 \x03(\x01\",\n\x07Vectors\x12!\n\x07vectors\x18\x01 \x03(\x0b\x32\x10.ilstd.v1.Vector\"O\n\rPackedVectors\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07lengths\x18\x02 \x01(\x0c\x12\x0f\n\x07indices\x18\x03 \x01(\x0c\x12\x0e\n\x06values\x18\x04 \x01(\x0c\"\xd7\x01\n\nTransition\x12\x1d\n\x03phi\x18\x01 \x01(\x0b\x32\x10.ilstd.v1.Vector\x12\x0f\n\x07rewards\x18\x02 \x03(\x01\x12\"\n\x08next_phi\x18\x03 \x01(\x0b\x32\x10.ilstd.v1.Vector\x12\x12\n\nterminated\x18\x04 \x01(\x08\x12\x11\n\ttruncated\x18\x05 \x01(\x08\x12\x0c\n\x04lane\x18\x06 \x01(\r\x12\x15\n\x08\x64iscount\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05ratio\x18\x08 \x01(\x01H\x01\x88\x01\x01\x42\x0b\n\t_discountB\x08\n\x06_ratio\"8\n\x0bTransitions\x12)\n\x0btransitions\x18\x01 \x03(\x0b\x32\x14.ilstd.v1.Transition\"\xc9\x01\n\x11PackedTransitions\x12$\n\x03phi\x18\x01 \x01(\x0b\x32\x17.ilstd.v1.PackedVectors\x12\x0f\n\x07rewards\x18\x02 \x01(\x0c\x12)\n\x08next_phi\x18\x03 \x01(\x0b\x32\x17.ilstd.v1.PackedVectors\x12\r\n\x05\x66lags\x18\x04 \x01(\x0c\x12\r\n\x05lanes\x18\x05 \x01(\x0c\x12\x11\n\tdiscounts\x18\x06 \x01(\x0c\x12\x0e\n\x06ratios\x18\x07 \x01(\x0c\x12\x11\n\tnext_rows\x18\x08 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19ilstd_proto/v1/data.proto\x12\x08ilstd.v1\"k\n\x06Vector\x12\x0f\n\x07indices\x18\x01 \x03(\r\x12\x0e\n\x06values\x18\x02 \x03(\x01\x12\x1d\n\x05\x63\x65lls\x18\x03 \x03(\x0b\x32\x0e.ilstd.v1.Cell\x12!\n\x07history\x18\x04 \x03(\x0b\x32\x10.ilstd.v1.Vector\"@\n\x04\x43\x65ll\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x06number\x18\x02 \x01(\x01H\x00\x12\x0f\n\x05label\x18\x03 \x01(\tH\x00\x42\x07\n\x05value\"%\n\x05Label\x12\x0e\n\x06\x63olumn\x18\x01 \x01(\r\x12\x0c\n\x04text\x18\x02 \x01(\t\"9\n\x07\x43olumns\x12\r\n\x05names\x18\x01 \x03(\t\x12\x1f\n\x06labels\x18\x02 \x03(\x0b\x32\x0f.ilstd.v1.Label\"k\n\x06Schema\x12\r\n\x05width\x18\x01 \x01(\r\x12\r\n\x05names\x18\x02 \x03(\t\x12\x1f\n\x06labels\x18\x03 \x03(\x0b\x32\x0f.ilstd.v1.Label\x12\x11\n\tundecided\x18\x04 \x03(\r\x12\x0f\n\x07started\x18\x05 \x01(\x08\",\n\x07Vectors\x12!\n\x07vectors\x18\x01 \x03(\x0b\x32\x10.ilstd.v1.Vector\"\x9d\x01\n\rPackedVectors\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07lengths\x18\x02 \x01(\x0c\x12\x0f\n\x07indices\x18\x03 \x01(\x0c\x12\x0e\n\x06values\x18\x04 \x01(\x0c\x12\"\n\x07\x63olumns\x18\x05 \x01(\x0b\x32\x11.ilstd.v1.Columns\x12(\n\x07history\x18\x06 \x01(\x0b\x32\x17.ilstd.v1.PackedVectors\"\xd7\x01\n\nTransition\x12\x1d\n\x03phi\x18\x01 \x01(\x0b\x32\x10.ilstd.v1.Vector\x12\x0f\n\x07rewards\x18\x02 \x03(\x01\x12\"\n\x08next_phi\x18\x03 \x01(\x0b\x32\x10.ilstd.v1.Vector\x12\x12\n\nterminated\x18\x04 \x01(\x08\x12\x11\n\ttruncated\x18\x05 \x01(\x08\x12\x0c\n\x04lane\x18\x06 \x01(\r\x12\x15\n\x08\x64iscount\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05ratio\x18\x08 \x01(\x01H\x01\x88\x01\x01\x42\x0b\n\t_discountB\x08\n\x06_ratio\"8\n\x0bTransitions\x12)\n\x0btransitions\x18\x01 \x03(\x0b\x32\x14.ilstd.v1.Transition\"\xd8\x01\n\x11PackedTransitions\x12$\n\x03phi\x18\x01 \x01(\x0b\x32\x17.ilstd.v1.PackedVectors\x12\x0f\n\x07rewards\x18\x02 \x01(\x0c\x12)\n\x08next_phi\x18\x03 \x01(\x0b\x32\x17.ilstd.v1.PackedVectors\x12\r\n\x05\x66lags\x18\x04 \x01(\x0c\x12\r\n\x05lanes\x18\x05 \x01(\x0c\x12\x11\n\tdiscounts\x18\x06 \x01(\x0c\x12\x0e\n\x06ratios\x18\x07 \x01(\x0c\x12\x11\n\tnext_rows\x18\x08 \x01(\x0c\x12\r\n\x05names\x18\t \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -21,15 +21,23 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ilstd_proto.v1.data_pb2', _
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_VECTOR']._serialized_start=39
-  _globals['_VECTOR']._serialized_end=80
-  _globals['_VECTORS']._serialized_start=82
-  _globals['_VECTORS']._serialized_end=126
-  _globals['_PACKEDVECTORS']._serialized_start=128
-  _globals['_PACKEDVECTORS']._serialized_end=207
-  _globals['_TRANSITION']._serialized_start=210
-  _globals['_TRANSITION']._serialized_end=425
-  _globals['_TRANSITIONS']._serialized_start=427
-  _globals['_TRANSITIONS']._serialized_end=483
-  _globals['_PACKEDTRANSITIONS']._serialized_start=486
-  _globals['_PACKEDTRANSITIONS']._serialized_end=687
+  _globals['_VECTOR']._serialized_end=146
+  _globals['_CELL']._serialized_start=148
+  _globals['_CELL']._serialized_end=212
+  _globals['_LABEL']._serialized_start=214
+  _globals['_LABEL']._serialized_end=251
+  _globals['_COLUMNS']._serialized_start=253
+  _globals['_COLUMNS']._serialized_end=310
+  _globals['_SCHEMA']._serialized_start=312
+  _globals['_SCHEMA']._serialized_end=419
+  _globals['_VECTORS']._serialized_start=421
+  _globals['_VECTORS']._serialized_end=465
+  _globals['_PACKEDVECTORS']._serialized_start=468
+  _globals['_PACKEDVECTORS']._serialized_end=625
+  _globals['_TRANSITION']._serialized_start=628
+  _globals['_TRANSITION']._serialized_end=843
+  _globals['_TRANSITIONS']._serialized_start=845
+  _globals['_TRANSITIONS']._serialized_end=901
+  _globals['_PACKEDTRANSITIONS']._serialized_start=904
+  _globals['_PACKEDTRANSITIONS']._serialized_end=1120
 # @@protoc_insertion_point(module_scope)

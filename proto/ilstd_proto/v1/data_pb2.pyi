@@ -6,12 +6,56 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Vector(_message.Message):
-    __slots__ = ["indices", "values"]
+    __slots__ = ["indices", "values", "cells", "history"]
     INDICES_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
+    CELLS_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     indices: _containers.RepeatedScalarFieldContainer[int]
     values: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, indices: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
+    cells: _containers.RepeatedCompositeFieldContainer[Cell]
+    history: _containers.RepeatedCompositeFieldContainer[Vector]
+    def __init__(self, indices: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ..., cells: _Optional[_Iterable[_Union[Cell, _Mapping]]] = ..., history: _Optional[_Iterable[_Union[Vector, _Mapping]]] = ...) -> None: ...
+
+class Cell(_message.Message):
+    __slots__ = ["name", "number", "label"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    number: float
+    label: str
+    def __init__(self, name: _Optional[str] = ..., number: _Optional[float] = ..., label: _Optional[str] = ...) -> None: ...
+
+class Label(_message.Message):
+    __slots__ = ["column", "text"]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    column: int
+    text: str
+    def __init__(self, column: _Optional[int] = ..., text: _Optional[str] = ...) -> None: ...
+
+class Columns(_message.Message):
+    __slots__ = ["names", "labels"]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    labels: _containers.RepeatedCompositeFieldContainer[Label]
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ...) -> None: ...
+
+class Schema(_message.Message):
+    __slots__ = ["width", "names", "labels", "undecided", "started"]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    UNDECIDED_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    width: int
+    names: _containers.RepeatedScalarFieldContainer[str]
+    labels: _containers.RepeatedCompositeFieldContainer[Label]
+    undecided: _containers.RepeatedScalarFieldContainer[int]
+    started: bool
+    def __init__(self, width: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., undecided: _Optional[_Iterable[int]] = ..., started: bool = ...) -> None: ...
 
 class Vectors(_message.Message):
     __slots__ = ["vectors"]
@@ -20,16 +64,20 @@ class Vectors(_message.Message):
     def __init__(self, vectors: _Optional[_Iterable[_Union[Vector, _Mapping]]] = ...) -> None: ...
 
 class PackedVectors(_message.Message):
-    __slots__ = ["rows", "lengths", "indices", "values"]
+    __slots__ = ["rows", "lengths", "indices", "values", "columns", "history"]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     rows: int
     lengths: bytes
     indices: bytes
     values: bytes
-    def __init__(self, rows: _Optional[int] = ..., lengths: _Optional[bytes] = ..., indices: _Optional[bytes] = ..., values: _Optional[bytes] = ...) -> None: ...
+    columns: Columns
+    history: PackedVectors
+    def __init__(self, rows: _Optional[int] = ..., lengths: _Optional[bytes] = ..., indices: _Optional[bytes] = ..., values: _Optional[bytes] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., history: _Optional[_Union[PackedVectors, _Mapping]] = ...) -> None: ...
 
 class Transition(_message.Message):
     __slots__ = ["phi", "rewards", "next_phi", "terminated", "truncated", "lane", "discount", "ratio"]
@@ -58,7 +106,7 @@ class Transitions(_message.Message):
     def __init__(self, transitions: _Optional[_Iterable[_Union[Transition, _Mapping]]] = ...) -> None: ...
 
 class PackedTransitions(_message.Message):
-    __slots__ = ["phi", "rewards", "next_phi", "flags", "lanes", "discounts", "ratios", "next_rows"]
+    __slots__ = ["phi", "rewards", "next_phi", "flags", "lanes", "discounts", "ratios", "next_rows", "names"]
     PHI_FIELD_NUMBER: _ClassVar[int]
     REWARDS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PHI_FIELD_NUMBER: _ClassVar[int]
@@ -67,6 +115,7 @@ class PackedTransitions(_message.Message):
     DISCOUNTS_FIELD_NUMBER: _ClassVar[int]
     RATIOS_FIELD_NUMBER: _ClassVar[int]
     NEXT_ROWS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
     phi: PackedVectors
     rewards: bytes
     next_phi: PackedVectors
@@ -75,4 +124,5 @@ class PackedTransitions(_message.Message):
     discounts: bytes
     ratios: bytes
     next_rows: bytes
-    def __init__(self, phi: _Optional[_Union[PackedVectors, _Mapping]] = ..., rewards: _Optional[bytes] = ..., next_phi: _Optional[_Union[PackedVectors, _Mapping]] = ..., flags: _Optional[bytes] = ..., lanes: _Optional[bytes] = ..., discounts: _Optional[bytes] = ..., ratios: _Optional[bytes] = ..., next_rows: _Optional[bytes] = ...) -> None: ...
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, phi: _Optional[_Union[PackedVectors, _Mapping]] = ..., rewards: _Optional[bytes] = ..., next_phi: _Optional[_Union[PackedVectors, _Mapping]] = ..., flags: _Optional[bytes] = ..., lanes: _Optional[bytes] = ..., discounts: _Optional[bytes] = ..., ratios: _Optional[bytes] = ..., next_rows: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...

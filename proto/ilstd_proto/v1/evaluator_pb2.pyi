@@ -231,6 +231,24 @@ class GetWeightsResponse(_message.Message):
     weights: _containers.RepeatedScalarFieldContainer[float]
     def __init__(self, features: _Optional[_Iterable[int]] = ..., weights: _Optional[_Iterable[float]] = ...) -> None: ...
 
+class GetEncoderRequest(_message.Message):
+    __slots__ = ["name", "uid", "fitted"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    FITTED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    uid: str
+    fitted: bool
+    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., fitted: bool = ...) -> None: ...
+
+class GetEncoderResponse(_message.Message):
+    __slots__ = ["schema", "auto"]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    AUTO_FIELD_NUMBER: _ClassVar[int]
+    schema: _data_pb2.Schema
+    auto: _session_pb2.Auto
+    def __init__(self, schema: _Optional[_Union[_data_pb2.Schema, _Mapping]] = ..., auto: _Optional[_Union[_session_pb2.Auto, _Mapping]] = ...) -> None: ...
+
 class ExportSessionRequest(_message.Message):
     __slots__ = ["name", "uid", "moving"]
     NAME_FIELD_NUMBER: _ClassVar[int]

@@ -77,6 +77,11 @@ class EvaluatorServiceStub(object):
                 request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetWeightsRequest.SerializeToString,
                 response_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetWeightsResponse.FromString,
                 )
+        self.GetEncoder = channel.unary_unary(
+                '/ilstd.v1.EvaluatorService/GetEncoder',
+                request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderRequest.SerializeToString,
+                response_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderResponse.FromString,
+                )
         self.ExportSession = channel.unary_stream(
                 '/ilstd.v1.EvaluatorService/ExportSession',
                 request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.ExportSessionRequest.SerializeToString,
@@ -189,6 +194,13 @@ class EvaluatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetEncoder(self, request, context):
+        """What the session knows of its columns and, if asked, its encoder as fitted so far.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ExportSession(self, request, context):
         """A checkpoint file of the session as it is now, in chunks.
         """
@@ -273,6 +285,11 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.GetWeights,
                     request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetWeightsRequest.FromString,
                     response_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetWeightsResponse.SerializeToString,
+            ),
+            'GetEncoder': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetEncoder,
+                    request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderRequest.FromString,
+                    response_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderResponse.SerializeToString,
             ),
             'ExportSession': grpc.unary_stream_rpc_method_handler(
                     servicer.ExportSession,
@@ -502,6 +519,23 @@ class EvaluatorService(object):
         return grpc.experimental.unary_stream(request, target, '/ilstd.v1.EvaluatorService/GetWeights',
             ilstd__proto_dot_v1_dot_evaluator__pb2.GetWeightsRequest.SerializeToString,
             ilstd__proto_dot_v1_dot_evaluator__pb2.GetWeightsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetEncoder(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ilstd.v1.EvaluatorService/GetEncoder',
+            ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderRequest.SerializeToString,
+            ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

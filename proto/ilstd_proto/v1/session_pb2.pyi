@@ -24,7 +24,7 @@ class Session(_message.Message):
     def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., problem: _Optional[str] = ..., revision: _Optional[int] = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ["features", "gamma", "lam", "ilstd", "td", "lstd", "trace_cutoff", "signals", "half_life", "tiles", "seed"]
+    __slots__ = ["features", "gamma", "lam", "ilstd", "td", "lstd", "trace_cutoff", "signals", "half_life", "tiles", "auto", "seed"]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     GAMMA_FIELD_NUMBER: _ClassVar[int]
     LAM_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +35,7 @@ class Settings(_message.Message):
     SIGNALS_FIELD_NUMBER: _ClassVar[int]
     HALF_LIFE_FIELD_NUMBER: _ClassVar[int]
     TILES_FIELD_NUMBER: _ClassVar[int]
+    AUTO_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     features: int
     gamma: float
@@ -46,8 +47,9 @@ class Settings(_message.Message):
     signals: int
     half_life: float
     tiles: Tiles
+    auto: Auto
     seed: int
-    def __init__(self, features: _Optional[int] = ..., gamma: _Optional[float] = ..., lam: _Optional[float] = ..., ilstd: _Optional[_Union[Ilstd, _Mapping]] = ..., td: _Optional[_Union[Td, _Mapping]] = ..., lstd: _Optional[_Union[Lstd, _Mapping]] = ..., trace_cutoff: _Optional[float] = ..., signals: _Optional[int] = ..., half_life: _Optional[float] = ..., tiles: _Optional[_Union[Tiles, _Mapping]] = ..., seed: _Optional[int] = ...) -> None: ...
+    def __init__(self, features: _Optional[int] = ..., gamma: _Optional[float] = ..., lam: _Optional[float] = ..., ilstd: _Optional[_Union[Ilstd, _Mapping]] = ..., td: _Optional[_Union[Td, _Mapping]] = ..., lstd: _Optional[_Union[Lstd, _Mapping]] = ..., trace_cutoff: _Optional[float] = ..., signals: _Optional[int] = ..., half_life: _Optional[float] = ..., tiles: _Optional[_Union[Tiles, _Mapping]] = ..., auto: _Optional[_Union[Auto, _Mapping]] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Ilstd(_message.Message):
     __slots__ = ["updates", "selection_rule", "epsilon_greedy", "boltzmann", "step_rule", "schedule", "refine", "ridge"]
@@ -128,8 +130,26 @@ class Tiles(_message.Message):
     features: int
     def __init__(self, low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ..., tilings: _Optional[int] = ..., bins: _Optional[int] = ..., groups: _Optional[_Iterable[_Union[Tiles.Group, _Mapping]]] = ..., features: _Optional[int] = ...) -> None: ...
 
+class Auto(_message.Message):
+    __slots__ = ["width", "names", "category_positions", "category_names", "history", "size", "fitted"]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    CATEGORY_POSITIONS_FIELD_NUMBER: _ClassVar[int]
+    CATEGORY_NAMES_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    FITTED_FIELD_NUMBER: _ClassVar[int]
+    width: int
+    names: _containers.RepeatedScalarFieldContainer[str]
+    category_positions: _containers.RepeatedScalarFieldContainer[int]
+    category_names: _containers.RepeatedScalarFieldContainer[str]
+    history: bool
+    size: int
+    fitted: bytes
+    def __init__(self, width: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., category_positions: _Optional[_Iterable[int]] = ..., category_names: _Optional[_Iterable[str]] = ..., history: bool = ..., size: _Optional[int] = ..., fitted: _Optional[bytes] = ...) -> None: ...
+
 class Stats(_message.Message):
-    __slots__ = ["state", "steps", "episodes", "seen_features", "entries", "memory", "lanes", "residual", "refinements", "recoveries", "discontinuities", "clipped", "scored", "td_error", "prediction_error", "constant_error", "start_value", "backlog", "lag"]
+    __slots__ = ["state", "steps", "episodes", "seen_features", "entries", "memory", "lanes", "residual", "refinements", "recoveries", "discontinuities", "clipped", "scored", "missing", "td_error", "prediction_error", "constant_error", "start_value", "backlog", "lag"]
     STATE_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
@@ -143,6 +163,7 @@ class Stats(_message.Message):
     DISCONTINUITIES_FIELD_NUMBER: _ClassVar[int]
     CLIPPED_FIELD_NUMBER: _ClassVar[int]
     SCORED_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
     TD_ERROR_FIELD_NUMBER: _ClassVar[int]
     PREDICTION_ERROR_FIELD_NUMBER: _ClassVar[int]
     CONSTANT_ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -162,13 +183,14 @@ class Stats(_message.Message):
     discontinuities: int
     clipped: int
     scored: int
+    missing: int
     td_error: _containers.RepeatedScalarFieldContainer[float]
     prediction_error: _containers.RepeatedScalarFieldContainer[float]
     constant_error: _containers.RepeatedScalarFieldContainer[float]
     start_value: _containers.RepeatedScalarFieldContainer[float]
     backlog: int
     lag: float
-    def __init__(self, state: _Optional[str] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., seen_features: _Optional[int] = ..., entries: _Optional[int] = ..., memory: _Optional[int] = ..., lanes: _Optional[int] = ..., residual: _Optional[float] = ..., refinements: _Optional[int] = ..., recoveries: _Optional[int] = ..., discontinuities: _Optional[int] = ..., clipped: _Optional[int] = ..., scored: _Optional[int] = ..., td_error: _Optional[_Iterable[float]] = ..., prediction_error: _Optional[_Iterable[float]] = ..., constant_error: _Optional[_Iterable[float]] = ..., start_value: _Optional[_Iterable[float]] = ..., backlog: _Optional[int] = ..., lag: _Optional[float] = ...) -> None: ...
+    def __init__(self, state: _Optional[str] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., seen_features: _Optional[int] = ..., entries: _Optional[int] = ..., memory: _Optional[int] = ..., lanes: _Optional[int] = ..., residual: _Optional[float] = ..., refinements: _Optional[int] = ..., recoveries: _Optional[int] = ..., discontinuities: _Optional[int] = ..., clipped: _Optional[int] = ..., scored: _Optional[int] = ..., missing: _Optional[int] = ..., td_error: _Optional[_Iterable[float]] = ..., prediction_error: _Optional[_Iterable[float]] = ..., constant_error: _Optional[_Iterable[float]] = ..., start_value: _Optional[_Iterable[float]] = ..., backlog: _Optional[int] = ..., lag: _Optional[float] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ["writers", "lanes", "batch_rows", "active_features", "updates", "signals", "lstd_features", "magnitude", "session_memory"]

@@ -8,6 +8,7 @@ from typing import Any
 from ilstd_core.features import Rows
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_proto.batches import check_rows
+from ilstd_proto.observations import encode_coder
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.vectors import plain_vectors, unpack_vectors
 from ilstd_server.sessions.registry import Registry
@@ -61,6 +62,13 @@ class Queries:
                     features=features[part].tolist(), weights=weights[part].ravel().tolist()
                 )
             )
+
+    async def get_encoder(
+        self, request: pb.GetEncoderRequest, _context: Any
+    ) -> pb.GetEncoderResponse:
+        """Serve `GetEncoder`."""
+        coder = self._registry.session(request.name, request.uid).published.value_function.coder
+        return await asyncio.to_thread(encode_coder, coder, fitted=request.fitted)
 
     async def _answer(
         self,

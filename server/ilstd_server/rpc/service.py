@@ -31,6 +31,7 @@ _QUERIES = {
     "BatchGetValues",
     "BatchGetCoverage",
     "GetWeights",
+    "GetEncoder",
 }
 _SHAPES: dict[str, Callable[..., Any]] = {
     "Ingest": grpc.stream_stream_rpc_method_handler,

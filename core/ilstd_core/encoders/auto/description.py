@@ -1,0 +1,140 @@
+"""What users say about `Auto`. `coder` applies it."""
+
+import json
+import reprlib
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ilstd_core import checks
+from ilstd_core.encoders.base import Coder, Encoder
+from ilstd_core.errors import InvalidInput
+from ilstd_core.methods import settle
+from ilstd_core.observations import MAX_COLUMNS, MAX_LABELS, check_names, check_width
+from ilstd_core.schema import Schema
+
+# A is dense, so memory and the time of a step grow as the square of this.
+MAX_SIZE = 4096
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Auto(Encoder):
+    """Make features from raw observations, with no ranges or scales to give.
+
+    It is the encoder when neither `features` nor `encoder` is given. An observation is a number,
+    an array, a tuple, a mapping or a row of a DataFrame. A cell that is NaN, None or masked is
+    missing, which costs no transition.
+
+    Args:
+        columns: How many columns there are, or their names. By default they are taken from the
+            first transition. Once there are names, mappings and DataFrames are matched by name.
+        categories: The names or positions of the columns that hold labels, which are text or whole
+            numbers. Text columns are taken as such unasked. A session takes 1,024 labels in all.
+        history: Add each column's recent trend, for sensors that do not show the whole state.
+        size: How many non-linear features there are.
+        fitted: The state of a frozen encoder. Take one from `.encoder` rather than giving this.
+    """
+
+    columns: int | tuple[str, ...] | None
+    categories: tuple[int | str, ...]
+    history: bool
+    size: int = 256
+    fitted: bytes = b""
+
+    def __init__(
+        self,
+        columns: int | Iterable[str] | None = None,
+        *,
+        categories: Iterable[int | str] = (),
+        history: bool = False,
+        size: int = 256,
+        fitted: bytes = b"",
+    ) -> None:
+        if not isinstance(history, bool | np.bool_):
+            raise InvalidInput(f"history must be True or False, not {reprlib.repr(history)}")
+        settle(
+            self,
+            columns=_columns(columns),
+            categories=_categories(categories),
+            history=bool(history),
+            size=checks.whole("size", size, 0, MAX_SIZE),
+            fitted=fitted,
+        )
+        schema = self.schema
+        if schema.names or (schema.width and all(type(c) is int for c in self.categories)):
+            schema.declared(schema.names, schema.width)
+
+    def __repr__(self) -> str:
+        frozen = f", fitted=<{zlib.crc32(self.fitted):08x}>" if self.fitted else ""
+        options = f"categories={self.categories}, history={self.history}, size={self.size}"
+        return f"Auto({self.columns}, {options}{frozen})"
+
+    @property
+    def feature_count(self) -> int:
+        """How many features there may be."""
+        return 1 + MAX_COLUMNS + MAX_LABELS
+
+    @property
+    def width(self) -> int:
+        """0, since its inputs are raw observations, whose columns are the schema's concern."""
+        return 0
+
+    @cached_property
+    def schema(self) -> Schema:
+        """What is known of the columns before any transition."""
+        if self.fitted:
+            try:
+                return Schema.from_plain(json.loads(self.fitted.partition(b"\n")[0]))
+            except (AttributeError, ValueError, KeyError, TypeError, RecursionError) as error:
+                raise InvalidInput(f"fitted is not the state of a frozen Auto: {error}") from None
+        if isinstance(self.columns, tuple):
+            return Schema(len(self.columns), self.columns, self.categories)
+        return Schema(self.columns or 0, (), self.categories)
+
+    @property
+    def fitted_features(self) -> bytes:
+        """What `frozen_at` was given about the features."""
+        return self.fitted.partition(b"\n")[2]
+
+    def frozen_at(self, schema: Schema, fitted_features: bytes) -> "Auto":
+        """This encoder with its columns, labels and features fixed."""
+        plain = json.dumps(replace(schema, frozen=True).to_plain(), ensure_ascii=False)
+        fitted = plain.encode() + b"\n" + fitted_features
+        return replace(self, columns=schema.names or schema.width, fitted=fitted)
+
+    def start(self) -> Coder:
+        """A coder that has seen no transitions."""
+        from ilstd_core.encoders.auto.coder import AutoCoder  # noqa: PLC0415 - it may load numba.
+
+        return AutoCoder(self)
+
+
+def _columns(given: int | Iterable[str] | None) -> int | tuple[str, ...] | None:
+    if given is None:
+        return None
+    if not isinstance(given, Iterable):
+        count = checks.whole("columns", given, 1, 2**63)
+        check_width("an observation", count)
+        return count
+    names = () if isinstance(given, str) else tuple(given)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InvalidInput(f"columns must be a count or a list of names, not {reprlib.repr(given)}")
+    check_width("an observation", len(names))
+    check_names(names)
+    return tuple(map(str, names))
+
+
+def _categories(given: Iterable[int | str]) -> tuple[int | str, ...]:
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    columns = {
+        str(each)
+        if isinstance(each, str)
+        else checks.whole("a position in categories", each, 0, MAX_COLUMNS - 1)
+        for each in listed
+    }
+    check_width("categories", len(columns) or 1)
+    check_names([each for each in columns if isinstance(each, str)])
+    return tuple(sorted(columns, key=lambda each: (isinstance(each, str), each)))
