@@ -1,6 +1,7 @@
 """The methods that an `Evaluator` shares with a `Writer` and with a `Session`."""
 
 import functools
+import math
 import threading
 from abc import ABC, abstractmethod
 from typing import Any
@@ -24,7 +25,7 @@ from ilstd_core.features import (
     stack,
 )
 from ilstd_core.limits import MAX_INDEX, Limits, size_text
-from ilstd_core.observations import Observations
+from ilstd_core.observations import Cells, Observations
 from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_core.states import as_states, is_one_state, with_history
@@ -93,16 +94,27 @@ class Feeds(_Configured):
         """
         width, most, peak = self._quick_bounds
         # Plainly good input takes this quick way. All else is for the general check to judge.
-        if type(phi) is Sparse is type(next_phi):
-            size = phi.size + next_phi.size
-            states: Any = (
+        first = phi if type(phi) is Sparse else self._quick_state(phi)
+        second = next_phi if type(next_phi) is Sparse else self._quick_state(next_phi, first)
+        states: Any = None
+        if type(first) is Sparse is type(second):
+            size = first.size + second.size
+            if (
                 size <= most
-                and phi.top < width > next_phi.top
-                and phi.peak <= peak >= next_phi.peak
-                and (phi.index_bytes, phi.value_bytes, next_phi.index_bytes, next_phi.value_bytes)
+                and first.top < width > second.top
+                and first.peak <= peak >= second.peak
+            ):
+                states = (
+                    first.index_bytes,
+                    first.value_bytes,
+                    second.index_bytes,
+                    second.value_bytes,
+                )
+        elif type(first) is Cells is type(second):
+            states, size = (
+                (first.data, first.schema, second.data, second.schema),
+                len(first.data) // 4,
             )
-        else:
-            states, size = self._quick_states(phi, next_phi)
         if (
             states
             and type(reward) in _REAL
@@ -173,31 +185,47 @@ class Feeds(_Configured):
         most = self._limits.active_features if suffice_for(self.settings) else -1
         return self.settings.width or -1, most, self._limits.magnitude
 
-    def _quick_states(self, phi: Features, next_phi: Features) -> tuple[Any, int]:
-        """The fields of the two states, or None if they are not plainly good, and their size."""
+    def _quick_state(self, given: Features, before: Any = None) -> Sparse | Cells | None:
+        """An immutable copy of a plainly good state, or None to leave it to `_checked_state`.
+
+        A φ′ may be None, if the φ `before` it is given.
+        """
         width, most, peak = self._quick_bounds
-        if most < 0:
-            return None, 0
-        if width < 0:
-            packer, schema = self._packer, self._schema
-            if packer is None or packer.schema is not schema:
-                packer = self._packer = CellPacker(schema, peak)
-            cells = packer.pack(phi)
-            next_cells = packer.blank if next_phi is None else packer.pack(next_phi)
-            return cells and next_cells and (cells, schema, next_cells, schema), 2 * schema.width
-        if is_named(phi, single=True) or is_named(next_phi, single=True):
-            return None, 0
-        first = as_vector("phi", phi, width)
-        second = EMPTY if next_phi is None else as_vector("next_phi", next_phi, width)
-        size = first.size + second.size
-        if size <= most and first.top < width > second.top and first.peak <= peak >= second.peak:
+        if most < 0 or (given is None and before is None):
+            return None
+        if width > 0:
+            if given is None or is_named(given, single=True):
+                return EMPTY if given is None else None
+            vector = as_vector("next_phi" if before else "phi", given, width)
             return (
-                first.index_bytes,
-                first.value_bytes,
-                second.index_bytes,
-                second.value_bytes,
-            ), size
-        return None, 0
+                vector
+                if vector.top < width and vector.peak <= peak and vector.size <= most
+                else None
+            )
+        packer, schema = self._packer, self._schema
+        if type(given) is Cells and given.schema is schema:
+            return given
+        if packer is None or packer.schema is not schema:
+            packer = self._packer = CellPacker(schema, peak)
+        return packer.pack([math.nan] * schema.width if given is None else given)
+
+    def _checked_state(self, given: Features) -> Features:
+        """A checked copy of any state, which `add` takes in its place."""
+        width, schema = self.settings.width, self._schema
+        state, names = as_states("the observation", given, width, schema, single=True)
+        state.check("the observation", width, self._limits)
+        if not width:
+            return state
+        vector = as_vector("the observation", state, width)
+        if names and not schema.names:  # The session has yet to learn them.
+            return dict(zip(names, np.bincount(vector.indices, vector.values, width), strict=True))
+        return vector
+
+    def _checked_reward(self, given: object) -> Floats:
+        """A checked copy of one transition's reward."""
+        reward: Floats = COLUMNS["rewards"].convert(given, 1, self.settings)
+        COLUMNS["rewards"].check(reward, self._limits)
+        return reward if reward.size > 1 else reward[0, 0]
 
     def _hold(self, fields: tuple[Any, ...], size: int) -> None:
         """Take one checked row of about `size` numbers. `single_rows.gather` reads its fields."""

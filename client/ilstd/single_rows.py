@@ -14,7 +14,7 @@ from ilstd_core.arrays import SCALARS, as_number
 from ilstd_core.batch import COLUMNS, Batch, flags_of
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import Rows, from_bytes
-from ilstd_core.observations import Observations, join_states
+from ilstd_core.observations import Cells, Observations, join_states
 from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_core.tables import flatten, paths_to
@@ -29,7 +29,7 @@ _LABELS = SCALARS | {str, np.str_}
 
 
 class CellPacker:
-    """Turns an observation into bytes in about a microsecond, if it adds nothing to the schema."""
+    """Makes `Cells` in about a microsecond, of an observation that adds nothing to the schema."""
 
     def __init__(self, schema: Schema, peak: float) -> None:
         self.schema, self._peak, self._width = schema, peak, schema.width
@@ -38,10 +38,8 @@ class CellPacker:
         self._labels: dict[int, dict[Any, int]] = {column: {} for column in schema.label_columns}
         for number, (column, text) in enumerate(schema.labels):
             self._labels[column][text] = number
-        self.blank = self._pack(*[math.nan] * schema.width)
-        """The bytes of an observation with every cell missing."""
 
-    def pack(self, given: Any) -> bytes | None:
+    def pack(self, given: Any) -> Cells | None:
         """None leaves `given` for the general conversion to take, or to refuse."""
         if type(given) is np.ndarray and given.ndim == 1 and given.dtype.kind in "fiub":
             cells = given.tolist()
@@ -61,7 +59,9 @@ class CellPacker:
                 return None
         except (KeyError, TypeError, OverflowError):
             return None
-        return self._pack(*cells)
+        packed = Cells()
+        packed.data, packed.schema = self._pack(*cells), self.schema
+        return packed
 
     def _cells(self, given: Any) -> list[Any] | None:
         if type(given) in _LABELS:
@@ -72,7 +72,7 @@ class CellPacker:
             cells = [given.get(name, ...) for name in self._names]
             if _LABELS.issuperset(map(type, cells)):
                 return cells
-        if given is None or hasattr(given, "columns"):
+        if given is None or isinstance(given, Rows | Cells) or hasattr(given, "columns"):
             return None
         try:
             names, cells = flatten("phi", given, self._paths or None)

@@ -211,6 +211,8 @@ def as_vector(name: str, given: Features, width: int) -> Sparse:
         return given
     if type(given) is np.ndarray and given.shape == (width,) and given.dtype.kind in "fiub":
         return _dense_vector(given)
+    if type(given) is np.ndarray and given.ndim > 1 and given.size == width:
+        given = given.ravel()  # A small grid, as some environments give.
     rows = as_rows(name, given, width, single=True)
     if rows.size != 1:
         raise InvalidInput(f"{name} must be one vector, not a batch of {rows.size}")

@@ -23,6 +23,7 @@ from ilstd_core.features import (
     stack,
 )
 from ilstd_core.observations import (
+    Cells,
     Label,
     Observations,
     check_names,
@@ -85,8 +86,8 @@ def as_observations(
 
     Unless `strict`, whole numbers may come before the text that shows a column to hold labels.
     """
-    if isinstance(given, Observations):
-        return given
+    if isinstance(given, Observations | Cells):
+        return given.observations() if isinstance(given, Cells) else given
     if given is None or isinstance(given, Sparse | Rows):
         kind = "None" if given is None else "sparse(...), which needs the setting features=..."
         raise InvalidInput(f"{name} must be an observation, not {kind}")

@@ -45,16 +45,12 @@ class Spy(ilstd.Evaluator):
         super().__init__(features=2, gamma=0.9, lam=0.9)
         self.by_lane = {}
 
-    def add(self, phi, reward, next_phi, **rest):
-        self.add_batch(phi[None], reward[None], next_phi[None], **rest)
-
-    def add_batch(self, phi, reward, next_phi, **rest):
-        super().add_batch(phi, reward, next_phi, **rest)
-        assert reward.tolist() == next_phi[:, 0].tolist()
-        flags = np.where(rest["terminated"], "end", np.where(rest["truncated"], "cut", ""))
-        rows = np.broadcast_arrays(rest["lane"], phi[:, 0], next_phi[:, 0], flags)
-        for lane, *row in zip(*(column.tolist() for column in rows), strict=True):
-            self.by_lane.setdefault(lane, []).append(tuple(row))
+    def add(self, phi, reward, next_phi, *, lane, terminated=False, truncated=False):
+        super().add(phi, reward, next_phi, lane=lane, terminated=terminated, truncated=truncated)
+        cell, next_cell = (sum(state.values[state.indices == 0]) for state in (phi, next_phi))
+        assert reward == next_cell
+        ending = "end" if terminated else "cut" if truncated else ""
+        self.by_lane.setdefault(lane, []).append((cell, next_cell, ending))
 
     @property
     def lanes(self):
@@ -311,7 +307,8 @@ def test_a_vector_reward_feeds_several_signals():
         ("CartPole-v1", {"features": 100}, "4 columns but the session has 100 features"),
         ("MountainCar-v0", {"encoder": CARTPOLE}, "2 columns but the encoder takes 4"),
         ("FrozenLake-v1", {"features": 4}, "needs features=16"),
-        ("Blackjack-v1", {"features": 4}, "Box or Discrete, not Tuple"),
+        ("Blackjack-v1", {"features": 4}, "3 columns but the session has 4 features"),
+        ("CartPole-v1", {"encoder": ilstd.Auto(3)}, "4 columns but the session takes 3"),
     ],
 )
 def test_a_space_that_does_not_fit_is_refused(name, settings, cause):

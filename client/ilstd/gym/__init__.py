@@ -27,8 +27,11 @@ def attach(env: object, target: Target) -> Attached | AttachedVector:
     Each environment has its own lane. A step is passed on one call late, when it is known whether
     a `reset` or `close` cut its episode short. After `close`, queries reflect every step.
 
-    A Box observation is flattened, and goes to the target's encoder or else serves as dense
-    features. A Discrete one turns on feature `observation - start`.
+    Observations may be Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those, and
+    `target.value` takes them as the environment gives them. `Auto` takes the discrete parts as
+    labels. With `features=n`, a Discrete observation turns on feature `observation - start`.
+
+    A step with a bad value raises `InvalidInput`, once every other lane's step is recorded.
     """
     if not isinstance(target, Answers):
         raise InvalidInput(f"attach to a Session or an Evaluator, not {type(target).__name__}")

@@ -1,52 +1,91 @@
-"""From an observation space to what a session takes."""
+"""From the observations of a space to the states that a session takes."""
 
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import Features, Floats, sparse
+from ilstd_core.features import Features, sparse
+from ilstd_core.observations import MAX_LABELS, check_width
+from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
+from ilstd_core.tables import check_not_image, flatten
+
+_ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
-class Observations:
-    """Converts the observations of one space. Refuses a space that does not fit the settings."""
-
-    def __init__(self, space: spaces.Space[Any], settings: Settings) -> None:
-        if not isinstance(space, spaces.Box | spaces.Discrete):
-            raise InvalidInput(
-                f"observations must be Box or Discrete, not {type(space).__name__}: wrap the "
-                "environment in Gymnasium's FlattenObservation first"
-            )
-        self.columns = int(np.prod(space.shape or ()))
-        self._first_state: int | None = None
-        width = self.columns
-        if isinstance(space, spaces.Discrete) and settings.encoder is None:
-            self._first_state, width = int(space.start), int(space.n)
-        if width == settings.width:
-            return
-        if self._first_state is not None:
-            cause = f"{space} needs features={width}, one a state, not {settings.width}"
-        elif settings.encoder:
-            cause = f"observations have {width} columns but the encoder takes {settings.width}"
+def check_space(space: spaces.Space[Any], settings: Settings, schema: Schema) -> None:
+    """Refuse a space whose observations the session could never take."""
+    shapes = [part.shape or () for part in _leaves(space)]
+    width = sum(map(math.prod, shapes))
+    if not settings.width:
+        for shape in shapes:
+            check_not_image("an observation", shape)
+        check_width("an observation", width)
+        names = flatten("an observation", _zeros(space))[0]
+        if names and schema.names:
+            schema.order("an observation", names)
         else:
-            cause = (
-                f"observations have {width} columns but the session has {settings.width} "
-                f"features: give it encoder=ilstd.Tiles(low, high), or features={width}"
-            )
-        raise InvalidInput(cause)
-
-    def copy(self, observations: Any, count: int) -> Floats:
-        """`count` observations, one a row. It is a copy, as environments reuse their buffers."""
-        rows = np.array(observations, np.float64)
-        if rows.size != count * self.columns:
+            schema.check_count("an observation", width)
+    elif isinstance(space, spaces.Discrete) and settings.encoder is None:
+        if space.n != settings.width:
             raise InvalidInput(
-                f"the environment gave observations of shape {rows.shape}, but its space "
-                f"promises {count} of {self.columns} columns"
+                f"{space} needs features={space.n}, one per state, not {settings.width}"
             )
-        return rows.reshape(count, self.columns)
+    elif width != settings.width:
+        takes = f"the session has {settings.width} features: leave out features, to use Auto"
+        takes = f"the encoder takes {settings.width}" if settings.encoder else takes
+        raise InvalidInput(f"observations have {width} columns but {takes}")
 
-    def features(self, rows: Floats) -> Features:
-        """One of those rows, or several, as `add` or `add_batch` takes them."""
-        return rows if self._first_state is None else sparse(rows - self._first_state)
+
+def general_form(space: spaces.Space[Any], settings: Settings, observation: Any) -> Features:
+    """An observation in the form that says all that its space does."""
+    if not settings.width:
+        return _with_labels(space, observation)
+    if isinstance(space, spaces.Discrete) and settings.encoder is None:
+        return sparse([np.asarray(observation).item() - int(space.start)])
+    return observation
+
+
+def _leaves(space: spaces.Space[Any]) -> list[spaces.Space[Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.values() if isinstance(space, spaces.Dict) else space
+        return [leaf for part in parts for leaf in _leaves(part)]
+    if not isinstance(space, _ARRAYS):
+        raise InvalidInput(
+            "observations must be Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple "
+            f"of those, not {type(space).__name__}: wrap the environment in TransformObservation"
+        )
+    return [space]
+
+
+def _zeros(space: spaces.Space[Any]) -> Any:
+    """Something shaped like an observation. Sampling one would move the space's generator."""
+    if isinstance(space, spaces.Dict):
+        return {key: _zeros(part) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_zeros, space))
+    return np.zeros(space.shape or ())
+
+
+def _with_labels(space: spaces.Space[Any], observation: Any) -> Any:
+    """The observation with its discrete parts as text, which makes their columns labels."""
+    if isinstance(space, spaces.Dict):
+        return {key: _with_labels(part, observation[key]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_with_labels, space, observation))
+    if not _holds_labels(space):
+        return observation
+    cells = flatten("an observation", observation)[1]
+    return [str(int(cell)) if cell is not None and cell % 1 == 0 else cell for cell in cells]
+
+
+def _holds_labels(space: spaces.Space[Any]) -> bool:
+    """Many discrete parts, such as the bytes of a memory, would pass the limit on labels."""
+    if isinstance(space, spaces.MultiDiscrete):
+        return bool(space.nvec.sum() <= MAX_LABELS)
+    if isinstance(space, spaces.MultiBinary):
+        return 2 * math.prod(space.shape) <= MAX_LABELS
+    return isinstance(space, spaces.Discrete)

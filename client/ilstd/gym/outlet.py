@@ -5,9 +5,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ilstd.interface import Feeds
 from ilstd.session import Session
 
@@ -24,7 +21,7 @@ class Outlet(NamedTuple):
     """A writer or an Evaluator, a lane of it for each environment, and how to let go of them."""
 
     feed: Feeds
-    lanes: NDArray[np.int64]
+    lanes: list[int]
     close: Callable[[], None]
 
 
@@ -50,11 +47,11 @@ def open_outlet(target: Target, count: int) -> Outlet:
     """An outlet with `count` lanes into a Session or an Evaluator."""
     if isinstance(target, Session):
         writer = target.writer()
-        return Outlet(writer, np.arange(count), writer.close)
+        return Outlet(writer, list(range(count)), writer.close)
     with _lock:
         if target not in _pools:
             # One that was saved in mid-episode still has traces on the lanes that it had lent.
             _pools[target] = _Pool(_FIRST_LANE + target.stats().lanes)
         pool = _pools[target]
         lanes = sorted(pool.take() for _ in range(count))
-    return Outlet(target, np.array(lanes), lambda: pool.free.extend(lanes))
+    return Outlet(target, lanes, lambda: pool.free.extend(lanes))

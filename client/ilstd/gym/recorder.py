@@ -1,121 +1,126 @@
 """From the results of `reset` and `step` to transitions."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+import os
+import sys
+import weakref
+from functools import partial
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import ArrayLike, NDArray
 
-from ilstd.gym.observations import Observations
+from ilstd.gym.observations import check_space, general_form
 from ilstd.gym.outlet import Target, open_outlet
-from ilstd_core.errors import WriterLost
-from ilstd_core.features import Floats
+from ilstd.interface import Feeds
+from ilstd.session import Session
+from ilstd_core.errors import Error, InvalidInput, WriterLost
 
-Mask: TypeAlias = NDArray[np.bool_]
+_PLAIN = frozenset({float, int, np.float64, np.float32})
 
 
-class _Step(NamedTuple):
-    """One step of every environment. Only the rows that are `real` are transitions."""
+class Lane:
+    """Follows one environment, and holds each step back until its flags are final.
 
-    real: Mask
-    states: Floats
-    rewards: Floats
-    next_states: Floats
-    terminated: Mask
-    truncated: Mask
+    A step that is refused raises, and leaves a gap: the episode is truncated before it, and goes
+    on from the next good observation.
+    """
+
+    def __init__(self, space: spaces.Space[Any], feed: Feeds, number: int) -> None:
+        self._feed, self._number = feed, number
+        settings = feed.settings
+        self._general = partial(general_form, space, settings)
+        self._one_hot = isinstance(space, spaces.Discrete) and not settings.encoder
+        self._needs_last = bool(settings.width)
+        self._peak = feed._limits.magnitude if settings.signals == 1 else -1.0
+        self._state: Any = None  # None outside an episode, and after a refused observation.
+        self.held: tuple[Any, Any, Any] | None = None
+        self.closed = False
+
+    def reset(self, observation: Any) -> None:
+        """Begin an episode, truncating the one that is running."""
+        self.truncate()
+        self._state = self._kept(observation)
+
+    def step(self, observation: Any, reward: Any, terminated: Any, truncated: Any) -> None:
+        """Record a step. After an episode's end, a step only resets, and is no transition."""
+        if self.closed:
+            raise WriterLost("this environment is closed: attach a new one")
+        state, ended, following = self._state, terminated or truncated, None
+        try:
+            if self._needs_last or not terminated:
+                following = self._kept(observation)
+            if state is not None and not (
+                type(reward) in _PLAIN and -self._peak <= reward <= self._peak
+            ):
+                reward = self._feed._checked_reward(reward)
+        except InvalidInput:
+            self.truncate()
+            self._state = None if ended else following
+            raise
+        previous, self._state = self.held, None if ended else following
+        self.held = None if state is None or ended else (state, reward, following)
+        try:
+            if previous:
+                self._feed.add(*previous, lane=self._number)
+        finally:
+            if ended and state is not None:
+                ending = {"terminated": bool(terminated), "truncated": bool(truncated)}
+                self._feed.add(state, reward, following, lane=self._number, **ending)
+
+    def truncate(self) -> None:
+        """Cut the running episode short."""
+        previous, self.held, self._state = self.held, None, None
+        if previous:
+            self._feed.add(*previous, truncated=True, lane=self._number)
+
+    def _kept(self, observation: Any) -> Any:
+        """A checked copy, as environments reuse their buffers. It serves two transitions."""
+        state = None if self._one_hot else self._feed._quick_state(observation)
+        return state or self._feed._checked_state(self._general(observation))
 
 
 class Recorder:
-    """Follows `count` environments, and holds each step back until its flags are final."""
+    """The lanes of `count` environments, and the way to their target."""
 
-    def __init__(self, space: spaces.Space[Any], count: int, target: Target) -> None:
-        self._observations = Observations(space, target.settings)
+    def __init__(self, space: spaces.Space[Any], count: int, target: Target, owner: object) -> None:
+        check_space(space, target.settings, target._schema_for(None, single=True))
         self._outlet = open_outlet(target, count)
-        self._count = count
-        self._states = np.zeros((count, self._observations.columns))
-        self._running = np.zeros(count, np.bool_)
-        self._held: _Step | None = None
+        self.lanes = [Lane(space, self._outlet.feed, number) for number in self._outlet.lanes]
         self._closed = False
+        if isinstance(target, Session):  # An evaluator ends with its process anyway.
+            weakref.finalize(owner, self._let_go, os.getpid())
 
-    def reset(self, observations: Any, chosen: ArrayLike = True) -> None:
-        """The `chosen` environments begin new episodes."""
-        states = self._observations.copy(observations, self._count)
-        restarted = self._mask(chosen)
-        # Some vector environments ignore a mask, and reset everything.
-        moved = (states != self._states).any(axis=1)
-        self._states, self._running = states, self._running | restarted
-        self._truncate(restarted | moved)
-
-    def step(
-        self,
-        observations: Any,
-        rewards: Any,
-        terminated: ArrayLike,
-        truncated: ArrayLike,
-        finals: Mapping[int, Any],
-    ) -> None:
-        """Every environment has stepped.
-
-        `finals` has the last observation of each that ended and has already been reset. For any
-        other that ended, a further step only resets it, and so is no transition.
-        """
-        if self._closed:
-            raise WriterLost("this environment is closed: attach a new one")
-        states = self._observations.copy(observations, self._count)
-        next_states = states.copy() if finals else states
-        earned = np.array(rewards, np.float64).reshape(self._count, -1)
-        step = _Step(
-            self._running,
-            self._states,
-            earned[:, 0] if earned.shape[1] == 1 else earned,
-            next_states,
-            self._mask(terminated),
-            self._mask(truncated),
-        )
-        self._states, self._running = states, ~(step.terminated | step.truncated)
-        for at, final in finals.items():
-            next_states[at], self._running[at] = self._observations.copy(final, 1)[0], True
-        previous, self._held = self._held, step
-        self._send(previous)
-        self._send_if_final()
+    def each(self, act: Any, *columns: Any) -> None:
+        """Call `act` on every lane, then raise the first refusal, if there was one."""
+        refusals = []
+        for at, arguments in enumerate(zip(self.lanes, *columns, strict=True)):
+            try:
+                act(*arguments)
+            except InvalidInput as error:
+                refusals.append((at, error))
+        if refusals:
+            (at, first), others = refusals[0], [at for at, _ in refusals[1:]]
+            also = f" (the steps of lanes {str(others)[1:-1]} were refused too)" if others else ""
+            raise type(first)(f"lane {at}: {str(first).removeprefix('row 0: ')}{also}")
 
     def close(self) -> None:
         """Cut the running episodes short, and wait until everything is learnt."""
         if self._closed:
             return
         self._closed = True
+        for lane in self.lanes:
+            lane.closed = True
         try:
-            self._truncate(self._mask(True))
+            self.each(Lane.truncate)
         finally:
             self._outlet.close()
 
-    def _mask(self, given: ArrayLike) -> Mask:
-        return np.full(self._count, given, np.bool_)
-
-    def _truncate(self, cut: Mask) -> None:
-        if self._held:
-            self._held.truncated[cut] = True
-            self._send_if_final()
-
-    def _send_if_final(self) -> None:
-        step = self._held
-        if step and (step.terminated | step.truncated | ~step.real).all():
-            self._held = None
-            self._send(step)
-
-    def _send(self, step: _Step | None) -> None:
-        if step is None or not step.real.any():
-            return
-        feed, features = self._outlet.feed, self._observations.features
-        # A writer gathers single transitions more cheaply than batches of one.
-        add: Any = feed.add if self._count == 1 else feed.add_batch
-        rows = 0 if self._count == 1 else step.real
-        add(
-            features(step.states[rows]),
-            step.rewards[rows],
-            features(step.next_states[rows]),
-            terminated=step.terminated[rows],
-            truncated=step.truncated[rows],
-            lane=self._outlet.lanes[rows],
-        )
+    def _let_go(self, process: int) -> None:
+        """Hand the last steps to the writer of a wrapper that was never closed."""
+        held = sum(lane.held is not None for lane in self.lanes)
+        if held and process == os.getpid():
+            try:
+                self.each(Lane.truncate)
+            except Error as error:
+                lost = f"the last {held} steps of an attached environment were not delivered"
+                print(f"ilstd: {lost}: {error}", file=sys.stderr)

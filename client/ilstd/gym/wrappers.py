@@ -3,12 +3,15 @@
 from typing import Any
 
 import numpy as np
-from gymnasium import Env, Wrapper
+from gymnasium import Env, Wrapper, spaces
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from ilstd.gym.outlet import Target
-from ilstd.gym.recorder import Recorder
+from ilstd.gym.recorder import Lane, Recorder
+from ilstd_core.arrays import numeric_array
 from ilstd_core.errors import InvalidInput
+from ilstd_core.tables import flatten
 
 
 class Attached(Wrapper[Any, Any, Any, Any]):
@@ -16,18 +19,24 @@ class Attached(Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env[Any, Any], target: Target) -> None:
         super().__init__(env)
-        self._recorder = Recorder(env.observation_space, 1, target)
+        self._recorder = Recorder(env.observation_space, 1, target, self)
+        self._lane = self._recorder.lanes[0]
+
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """The inner environment's, so that what is made from it feeds no target."""
+        return self.env.spec
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Begin an episode, truncating the one that is running."""
         observation, info = self.env.reset(seed=seed, options=options)
-        self._recorder.reset(observation)
+        self._lane.reset(observation)
         return observation, info
 
     def step(self, action: Any) -> Any:
         """Take a step, and record it."""
         result = self.env.step(action)
-        self._recorder.step(*result[:4], finals={})
+        self._lane.step(result[0], result[1], result[2], result[3])
         return result
 
     def close(self) -> None:
@@ -47,24 +56,37 @@ class AttachedVector(VectorWrapper):
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._resets_at_once = mode is AutoresetMode.SAME_STEP
-        self._recorder = Recorder(env.single_observation_space, env.num_envs, target)
+        self._recorder = Recorder(env.single_observation_space, env.num_envs, target, self)
+        self._last: list[Any] = [None] * env.num_envs
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Begin episodes in all environments, or those in `options["reset_mask"]`."""
         chosen = (options or {}).get("reset_mask", True)  # The environment removes it.
         observations, infos = self.env.reset(seed=seed, options=options)
-        self._recorder.reset(observations, chosen)
+        before, now = self._last, self._split(observations)
+
+        def reset_lane(lane: Lane, is_chosen: bool, old: Any, new: Any) -> None:
+            # Some vector environments ignore a mask, and reset everything.
+            if is_chosen or repr(flatten("", old)) != repr(flatten("", new)):
+                lane.reset(new)
+
+        self._recorder.each(reset_lane, np.full(self.num_envs, chosen), before, now)
         return observations, infos
 
     def step(self, actions: Any) -> Any:
         """Take a step in every environment, and record those that are transitions."""
         result = self.env.step(actions)
         observations, rewards, terminated, truncated, infos = result
-        finals = {}
+        earned = numeric_array("reward", rewards).reshape(self.num_envs, -1)
+        ends = [numeric_array("a flag", f).ravel().tolist() for f in (terminated, truncated)]
+        states = self._split(observations)
+        columns = states, earned[:, 0].tolist() if earned.shape[1] == 1 else earned, *ends
         if self._resets_at_once:
-            ended = np.flatnonzero(np.logical_or(terminated, truncated)).tolist()
+            ended = np.flatnonzero(np.logical_or(*ends)).tolist()
             finals = {at: _final_observation(infos, at) for at in ended}
-        self._recorder.step(observations, rewards, terminated, truncated, finals)
+            self._recorder.each(_step_and_reset, map(finals.get, range(self.num_envs)), *columns)
+        else:
+            self._recorder.each(Lane.step, *columns)
         return result
 
     def close(self, **kwargs: Any) -> None:
@@ -74,6 +96,33 @@ class AttachedVector(VectorWrapper):
                 self._recorder.close()
         finally:
             self.env.close(**kwargs)
+
+    def _split(self, observations: Any) -> list[Any]:
+        """A copy of each environment's observation."""
+        self._last = _split(self.single_observation_space, observations)
+        if len(self._last) != self.num_envs:
+            count = f"{len(self._last)} observations for {self.num_envs} environments"
+            raise InvalidInput(f"the vector environment gave {count}")
+        return self._last
+
+
+def _split(space: spaces.Space[Any], batch: Any) -> list[Any]:
+    if isinstance(space, spaces.Dict):
+        parts = [_split(part, batch[key]) for key, part in space.items()]
+        return [dict(zip(space, row, strict=True)) for row in zip(*parts, strict=True)]
+    if isinstance(space, spaces.Tuple):
+        return list(zip(*map(_split, space, batch), strict=True))
+    rows = numeric_array("observations", batch)
+    return rows.tolist() if rows.ndim == 1 else list(rows.reshape(len(rows), -1).copy())
+
+
+def _step_and_reset(lane: Lane, final: Any, observation: Any, *outcome: Any) -> None:
+    """A step that ends an episode has a `final` observation, and has begun the next episode."""
+    try:
+        lane.step(observation if final is None else final, *outcome)
+    finally:
+        if final is not None:
+            lane.reset(observation)
 
 
 def _final_observation(infos: Any, at: int) -> Any:
