@@ -1,72 +1,44 @@
 """The methods that an `Evaluator` shares with a `Writer` and with a `Session`."""
 
 import functools
-import math
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ilstd.single_rows import ROW_SIZE, CellPacker, gather, suffice_for
+from ilstd.converting import Converts
+from ilstd.single_rows import ROW_SIZE, gather, suffice_for
 from ilstd_core.arrays import numeric_array
 from ilstd_core.batch import COLUMNS, Batch, Prediction, make_batch
-from ilstd_core.errors import InvalidInput, LimitExceeded
+from ilstd_core.errors import LimitExceeded
 from ilstd_core.features import (
-    EMPTY,
     Features,
     Floats,
     Indices,
     Offsets,
     Rows,
     Sparse,
-    as_vector,
-    stack,
 )
-from ilstd_core.limits import MAX_INDEX, Limits, size_text
-from ilstd_core.observations import Cells, Observations
-from ilstd_core.schema import Schema
-from ilstd_core.settings import Settings
-from ilstd_core.states import as_states, is_one_state, with_history
-from ilstd_core.tables import is_named
+from ilstd_core.limits import MAX_INDEX, size_text
+from ilstd_core.observations import Cells
+from ilstd_core.states import is_one_state
 
 _MAX_DENSE_BYTES = 2**31
 _EXTENDING = threading.Lock()
 _LANE, _RATIO = 0, 1.0  # The defaults of `add`, which it need not check.
 _WHOLE = frozenset({int, np.int64, np.int32})
 _REAL = _WHOLE | {float, np.float64, np.float32}
+_CONVERTED = frozenset({Sparse, Cells})
 _TRUTH = frozenset({bool, np.bool_})
 _ARGUMENTS = ["phi", "next_phi", "terminated", "truncated"] + [
     column.keyword for name, column in COLUMNS.items() if name != "flags"
 ]
 
 
-class _Configured(ABC):
-    _limits: Limits
-    _known_schema: Schema | None = None
-
-    @property
-    @abstractmethod
-    def settings(self) -> Settings:
-        """What the session was created with."""
-
-    @property
-    def _schema(self) -> Schema:
-        """What is known here of the input's columns."""
-        return self._known_schema or self.settings.encoding.schema
-
-    def _shaped(self, values: Floats, *, single: bool = False) -> Any:
-        """Drop the axes of (rows, signals) that the caller did not ask for."""
-        if self.settings.signals > 1:
-            return values[0] if single else values
-        return float(values[0, 0]) if single else values[:, 0]
-
-
-class Feeds(_Configured):
+class Feeds(Converts):
     """Takes transitions. Bad input raises `InvalidInput` and changes nothing."""
-
-    _packer: CellPacker | None = None
 
     def add(
         self,
@@ -94,27 +66,21 @@ class Feeds(_Configured):
         """
         width, most, peak = self._quick_bounds
         # Plainly good input takes this quick way. All else is for the general check to judge.
-        first = phi if type(phi) is Sparse else self._quick_state(phi)
-        second = next_phi if type(next_phi) is Sparse else self._quick_state(next_phi, first)
+        now: Any = phi
+        then: Any = next_phi
+        if type(now) not in _CONVERTED:
+            now = self._quick_state(phi)
+        if type(then) not in _CONVERTED:
+            then = self._terminal_state() if then is None else self._quick_state(then, "next_phi")
         states: Any = None
-        if type(first) is Sparse is type(second):
-            size = first.size + second.size
-            if (
-                size <= most
-                and first.top < width > second.top
-                and first.peak <= peak >= second.peak
-            ):
-                states = (
-                    first.index_bytes,
-                    first.value_bytes,
-                    second.index_bytes,
-                    second.value_bytes,
-                )
-        elif type(first) is Cells is type(second):
-            states, size = (
-                (first.data, first.schema, second.data, second.schema),
-                len(first.data) // 4,
-            )
+        if type(now) is Sparse is type(then):
+            size = now.size + then.size
+            if size <= most and now.top < width > then.top and now.peak <= peak >= then.peak:
+                states = now.index_bytes, now.value_bytes, then.index_bytes, then.value_bytes
+        elif type(now) is Cells is type(then) and most >= 0:
+            size = len(now.data) // 4
+            if now.schema is then.schema is self._schema:
+                states = now.data, now.schema, then.data, then.schema
         if (
             states
             and type(reward) in _REAL
@@ -185,42 +151,6 @@ class Feeds(_Configured):
         most = self._limits.active_features if suffice_for(self.settings) else -1
         return self.settings.width or -1, most, self._limits.magnitude
 
-    def _quick_state(self, given: Features, before: Any = None) -> Sparse | Cells | None:
-        """An immutable copy of a plainly good state, or None to leave it to `_checked_state`.
-
-        A φ′ may be None, if the φ `before` it is given.
-        """
-        width, most, peak = self._quick_bounds
-        if most < 0 or (given is None and before is None):
-            return None
-        if width > 0:
-            if given is None or is_named(given, single=True):
-                return EMPTY if given is None else None
-            vector = as_vector("next_phi" if before else "phi", given, width)
-            return (
-                vector
-                if vector.top < width and vector.peak <= peak and vector.size <= most
-                else None
-            )
-        packer, schema = self._packer, self._schema
-        if type(given) is Cells and given.schema is schema:
-            return given
-        if packer is None or packer.schema is not schema:
-            packer = self._packer = CellPacker(schema, peak)
-        return packer.pack([math.nan] * schema.width if given is None else given)
-
-    def _checked_state(self, given: Features) -> Features:
-        """A checked copy of any state, which `add` takes in its place."""
-        width, schema = self.settings.width, self._schema
-        state, names = as_states("the observation", given, width, schema, single=True)
-        state.check("the observation", width, self._limits)
-        if not width:
-            return state
-        vector = as_vector("the observation", state, width)
-        if names and not schema.names:  # The session has yet to learn them.
-            return dict(zip(names, np.bincount(vector.indices, vector.values, width), strict=True))
-        return vector
-
     def _checked_reward(self, given: object) -> Floats:
         """A checked copy of one transition's reward."""
         reward: Floats = COLUMNS["rewards"].convert(given, 1, self.settings)
@@ -252,7 +182,7 @@ class Feeds(_Configured):
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats: ...
 
 
-class Answers(_Configured):
+class Answers(Converts):
     """Answers queries. A method that has blown up raises `Diverged`."""
 
     @property
@@ -296,43 +226,6 @@ class Answers(_Configured):
         dense = np.zeros(shape)
         dense[features] = self._shaped(weights)
         return dense
-
-    def _row(self, phi: Features, history: Features = None) -> Rows:
-        """One checked state of a query, with its history."""
-        width, limits = self.settings.width, self._limits
-        if width and history is None and not is_named(phi, single=True):
-            vector = as_vector("phi", phi, width)
-            if vector.fits(width, limits):
-                return stack([vector])
-        schema = self._schema_for(phi, single=True)
-        row, names = as_states("phi", phi, width, schema, single=True)
-        if history is not None:
-            if not (
-                isinstance(row, Observations) and getattr(self.settings.encoder, "history", False)
-            ):
-                raise InvalidInput("history is only for the encoder Auto(history=True)")
-            row = with_history(row, history, schema.expecting(row, names))
-        row.check("phi", width, limits)
-        return row
-
-    def _rows(self, phis: Features) -> Rows:
-        """The checked states of a query."""
-        width, schema = self.settings.width, self._schema_for(phis, single=False)
-        single = is_one_state(phis, width, schema)
-        rows, _ = as_states("phi", phis, width, schema, single=single)
-        rows.check("phi", width, self._limits)
-        return rows
-
-    def _schema_for(self, given: Features, *, single: bool) -> Schema:
-        """A schema that is recent enough to read `given` by."""
-        if self.settings.width:  # The server gets bare vectors, so it cannot match their names.
-            named = is_named(given, single=True) or is_named(given, single=single)
-            return self._current_schema() if named else self._schema
-        return self._schema if self._schema.started else self._current_schema()
-
-    def _current_schema(self) -> Schema:
-        """The session's schema as it is now."""
-        return self._schema
 
     @abstractmethod
     def _values(self, rows: Rows) -> Floats: ...

@@ -13,7 +13,7 @@ import numpy as np
 from ilstd_core.arrays import SCALARS, as_number
 from ilstd_core.batch import COLUMNS, Batch, flags_of
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import Rows, from_bytes
+from ilstd_core.features import Rows, Sparse, from_bytes
 from ilstd_core.observations import Cells, Observations, join_states
 from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
@@ -38,6 +38,7 @@ class CellPacker:
         self._labels: dict[int, dict[Any, int]] = {column: {} for column in schema.label_columns}
         for number, (column, text) in enumerate(schema.labels):
             self._labels[column][text] = number
+        self._label_columns = list(self._labels.items())
 
     def pack(self, given: Any) -> Cells | None:
         """None leaves `given` for the general conversion to take, or to refuse."""
@@ -48,7 +49,7 @@ class CellPacker:
         if len(cells) != self._width or not self.schema.started:
             return None
         try:
-            for column, numbers in self._labels.items():
+            for column, numbers in self._label_columns:
                 cell = cells[column]
                 cells[column] = numbers[cell] if cell in numbers else self._number(column, cell)
             if not math.hypot(*cells) <= self._peak and any(abs(x) > self._peak for x in cells):
@@ -72,7 +73,7 @@ class CellPacker:
             cells = [given.get(name, ...) for name in self._names]
             if _LABELS.issuperset(map(type, cells)):
                 return cells
-        if given is None or isinstance(given, Rows | Cells) or hasattr(given, "columns"):
+        if given is None or isinstance(given, Rows | Sparse) or hasattr(given, "columns"):
             return None
         try:
             names, cells = flatten("phi", given, self._paths or None)

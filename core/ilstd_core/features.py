@@ -100,14 +100,6 @@ class Sparse:
     top: int  # The greatest index, or −1.
     peak: float  # No absolute value is greater.
 
-    def fits(self, width: int, limits: Limits) -> bool:
-        """Whether `Rows.check` is sure to pass it."""
-        return (
-            self.top < width
-            and self.peak <= limits.magnitude
-            and self.size <= limits.active_features
-        )
-
     @property
     def indices(self) -> Indices:
         """The active features, read-only."""
@@ -209,8 +201,6 @@ def as_vector(name: str, given: Features, width: int) -> Sparse:
     """Convert one vector in any accepted form."""
     if isinstance(given, Sparse):
         return given
-    if type(given) is np.ndarray and given.shape == (width,) and given.dtype.kind in "fiub":
-        return _dense_vector(given)
     if type(given) is np.ndarray and given.ndim > 1 and given.size == width:
         given = given.ravel()  # A small grid, as some environments give.
     rows = as_rows(name, given, width, single=True)
@@ -301,14 +291,15 @@ def _vector(indices: Indices, values: Floats) -> Sparse:
     return vector
 
 
-def _dense_vector(dense: NDArray[Any]) -> Sparse:
-    if dense.size >= len(_DENSE) or 0 in (cells := dense.tolist()):
+def dense_vector(dense: NDArray[Any]) -> Sparse:
+    """Keep the non-zero entries of a 1-D array of numbers."""
+    if (size := len(dense)) >= len(_DENSE) or not all(cells := dense.tolist()):
         active = dense.nonzero()[0]
         return _vector(active.astype(np.uint32), dense[active].astype(np.float64, copy=False))
     vector = Sparse()
-    vector.index_bytes, pack = _DENSE[dense.size]
+    vector.index_bytes, pack = _DENSE[size]
     vector.value_bytes, vector.peak = pack(*cells), math.hypot(*cells)
-    vector.size, vector.top = dense.size, dense.size - 1
+    vector.size, vector.top = size, size - 1
     return vector
 
 

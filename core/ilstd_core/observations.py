@@ -83,7 +83,8 @@ class Observations(Rows):
     def check(self, name: str, width: int, limits: Limits) -> None:
         """Refuse infinite and huge numbers. It is the `Schema` that judges names and labels."""
         size, peak = np.abs(self.cells), limits.magnitude
-        size[:, self.label_columns] = 0
+        if self.labels:
+            size[:, self.label_columns] = 0
         if (outside := size > peak).any():
             row, column = np.argwhere(outside)[0]
             cause = magnitude_cause(self.cells[row, column], limits)

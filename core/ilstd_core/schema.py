@@ -72,6 +72,8 @@ class Schema:
             return self
         if not isinstance(batch.phi, Observations):
             return self._after_vectors(batch.names)
+        if self._holds(batch.phi) and self._holds(batch.next_phi):
+            return self
         schema = self if self.started else self._started_by(batch.phi)
         sides = schema._aligned_sides(batch)
         if schema.frozen or not (schema.undecided or sides[0].labels or sides[1].labels):
@@ -102,6 +104,8 @@ class Schema:
     def match(self, asked: Observations, name: str = "phi") -> Observations:
         """The observations of a query, as `conform` would give them."""
         if not (self.started or asked.size):
+            return asked
+        if self._holds(asked) and not asked.history:
             return asked
         schema = self if self.started else self._started_by(asked)
         matched = schema._numbered(schema._aligned(name, asked))
@@ -158,6 +162,21 @@ class Schema:
             raise InvalidInput("the table of columns is inconsistent")
         return schema
 
+    def _holds(self, given: Rows) -> bool:
+        """Whether `given` is in this schema's columns and label numbers already."""
+        assert isinstance(given, Observations)
+        same = (given.width, given.names) == (
+            self.width,
+            self.names,
+        ) and given.labels is self.labels
+        return same and self._is_complete
+
+    @cached_property
+    def _is_complete(self) -> bool:
+        """Whether every column has shown a number or a label."""
+        shown = {column for column, _ in self.labels}
+        return self.started and not self.undecided and shown == self.label_columns
+
     def _after_vectors(self, names: tuple[str, ...]) -> "Schema":
         """Tiles and plain features have a fixed width, and only ever learn names."""
         if names and names != self.names:
@@ -193,6 +212,8 @@ class Schema:
 
     def _aligned(self, name: str, given: Observations) -> Observations:
         """`given` in this schema's columns, with labels wherever the schema has them."""
+        if self._holds(given):
+            return given
         if given.names and not self.names:
             raise InvalidInput(f"{name} has named columns, but the session's have no names")
         if given.names in ((), self.names):

@@ -75,7 +75,7 @@ def is_one_state(given: Features, width: int, schema: Schema) -> bool:
     except InvalidInput:  # Its parts differ in shape, as those of a Tuple space may.
         return type(given) is tuple
     if len(shape) < 2:
-        return shape != (0,) and (not shape or schema.width != 1)
+        return shape in ((), (1,)) or (shape != (0,) and schema.width != 1)
     return shape[0] > 1 and math.prod(shape) == schema.width
 
 

@@ -61,7 +61,7 @@ class Lane:
         self.held = None if state is None or ended else (state, reward, following)
         try:
             if previous:
-                self._feed.add(*previous, lane=self._number)
+                self._feed.add(previous[0], previous[1], previous[2], lane=self._number)
         finally:
             if ended and state is not None:
                 ending = {"terminated": bool(terminated), "truncated": bool(truncated)}
@@ -83,7 +83,7 @@ class Recorder:
     """The lanes of `count` environments, and the way to their target."""
 
     def __init__(self, space: spaces.Space[Any], count: int, target: Target, owner: object) -> None:
-        check_space(space, target.settings, target._schema_for(None, single=True))
+        check_space(space, target.settings, target._schema_for())
         self._outlet = open_outlet(target, count)
         self.lanes = [Lane(space, self._outlet.feed, number) for number in self._outlet.lanes]
         self._closed = False
