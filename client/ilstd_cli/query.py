@@ -1,5 +1,6 @@
 """`ilstd query`."""
 
+import csv
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ import ilstd
 from ilstd_cli import remote
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import Sparse, as_vector
+from ilstd_core.schema import Schema
 from ilstd_lab import terminal
 
 
@@ -25,13 +27,16 @@ def command(
     """Ask what states are worth.
 
     A state lists its active features, as INDEX or INDEX:VALUE, with commas between. If the session
-    has an encoder, a state is an observation, such as 0.3,-1.2. Put -- before one that starts
-    with a minus sign.
+    has an encoder, a state is an observation, such as 0.3,-1.2. With the encoder Auto it may be
+    named and hold labels, as in level=0.3,mode=idle, and an empty cell is a missing one. Put --
+    before a state that starts with a minus sign.
     """
     with remote.connect(server, tls, tls_ca) as client:
         target = client.session(session)
         whole = dense or target.settings.encoder is not None
-        phis = [_parse(state, whole, target.settings.width) for state in states]
+        width = target.settings.width
+        schema = target._current_schema() if not width else None
+        phis = [_cells(s, schema) if schema else _parse(s, whole, width) for s in states]
         rows = zip(
             states, target.values(phis).tolist(), target.coverage(phis).tolist(), strict=True
         )
@@ -45,6 +50,23 @@ def command(
 
 def _digits(value: float | list[float]) -> str:
     return ", ".join(f"{each:.6g}" for each in (value if isinstance(value, list) else [value]))
+
+
+def _cells(state: str, schema: Schema) -> list[object] | dict[str, object]:
+    """An observation for `Auto`. A cell stays text in a column of labels."""
+
+    def cell(text: str, column: int) -> object:
+        try:
+            return text if text and column in schema.label_columns else float(text or "nan")
+        except ValueError:
+            return text
+
+    entries = next(csv.reader([state]), [])
+    if not all("=" in entry for entry in entries):
+        return [cell(entry, column) for column, entry in enumerate(entries)]
+    places = {name: column for column, name in enumerate(schema.names)}
+    pairs = (entry.split("=", 1) for entry in entries)
+    return {name: cell(text, places.get(name, -1)) for name, text in pairs}
 
 
 def _parse(state: str, whole: bool, width: int) -> Sparse:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ilstd_core.arrays import numeric_array
+from ilstd_core.arrays import any_array, numeric_array
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, Limits
 
@@ -214,8 +214,9 @@ def is_single(given: Features) -> bool:
     if isinstance(given, Sparse | Rows):
         return isinstance(given, Sparse)
     if isinstance(given, list | tuple):
-        return bool(given) and np.isscalar(given[0])
-    return np.ndim(given) < 2
+        listed = not given or given[0] is None or isinstance(given[0], Sparse | list | tuple)
+        return not (listed or any_array("phi", given[0]).ndim)
+    return (given.ndim if hasattr(given, "ndim") else any_array("phi", given).ndim) < 2
 
 
 def as_rows(name: str, given: Features, width: int, *, single: bool = False) -> Rows:

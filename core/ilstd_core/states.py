@@ -71,7 +71,7 @@ def is_one_state(given: Features, width: int, schema: Schema) -> bool:
     if width or isinstance(given, Sparse | Rows):
         return is_single(given)
     try:
-        shape = any_array("phi", given).shape
+        shape = tuple(given.shape) if hasattr(given, "shape") else any_array("phi", given).shape
     except InvalidInput:  # Its parts differ in shape, as those of a Tuple space may.
         return type(given) is tuple
     if len(shape) < 2:
