@@ -35,7 +35,7 @@ def command(
     rows = [(name, result["rmse"][name], value) for name, value in outcome.start_values.items()]
     headers = ["session", f"RMSE after {result['episodes']} episodes", "value of the start"]
     terminal.console.print(terminal.table(headers, rows))
-    print(f"Throughput: {result['transitions_per_second']:,.0f} durable transitions a second")
+    print(f"Throughput: {result['transitions_per_second']:,.0f} durable transitions per second")
     steps = ", ".join(
         f"{q} under {1e6 * bound:.2g} µs" for q, bound in outcome.step_seconds.items()
     )

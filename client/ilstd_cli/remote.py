@@ -9,8 +9,8 @@ import typer
 import ilstd
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
-# A person at a terminal should soon hear that nothing is listening.
-_PATIENCE = 3.0
+# Long enough for a TLS handshake with a busy server, and short enough for a person at a terminal.
+_CONNECT_SECONDS = 3.0
 
 Address = Annotated[
     str, typer.Option("--server", envvar="ILSTD_SERVER", help="The server, as host:port.")
@@ -29,5 +29,5 @@ def connect(address: str, tls: bool, tls_ca: Path | None) -> "ilstd.Client":
     # The variable may list several, as it does for a server whose tokens are being rotated.
     token = next(iter(os.environ.get("ILSTD_TOKEN", "").split()), None)
     client = ilstd.connect(address, token=token, tls=tls_ca or tls)
-    client.wait_until_ready(_PATIENCE)
+    client.wait_until_ready(_CONNECT_SECONDS)
     return client

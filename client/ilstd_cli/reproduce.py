@@ -33,7 +33,7 @@ def command(
     runs: Annotated[int | None, typer.Option(min=2, max=1000, help="Runs of each method.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Picks the trajectories.")] = 0,
     jobs: Annotated[
-        int | None, typer.Option(min=1, help="Worker processes. By default, one a core.")
+        int | None, typer.Option(min=1, help="Worker processes. By default, one per core.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -47,7 +47,7 @@ def command(
     chosen = pick(experiments or [], size)
     require("matplotlib")
     out.mkdir(parents=True, exist_ok=True)
-    result = study.conduct(chosen, size, out, search=grid, jobs=jobs or _cores())
+    result = study.run(chosen, size, out, search=grid, jobs=jobs or _cores())
     if as_json:
         print_json(result)
     else:

@@ -46,7 +46,7 @@ def command(
     tls_key: Annotated[Path | None, _option("tls-key", "Its PEM private key.")] = None,
     token_file: Annotated[
         Path | None,
-        _option("token-file", "Tokens with full rights, one a line. Or set ILSTD_TOKEN."),
+        _option("token-file", "Tokens with full rights, one per line. Or set ILSTD_TOKEN."),
     ] = None,
     query_token_file: Annotated[
         Path | None,
@@ -78,7 +78,7 @@ def command(
     max_active_features: Annotated[
         int, _limit("active-features", "Non-zero features in a row.")
     ] = Limits.active_features,
-    max_updates: Annotated[int, _limit("updates", "Updates a step.")] = Limits.updates,
+    max_updates: Annotated[int, _limit("updates", "Updates per step.")] = Limits.updates,
     max_signals: Annotated[int, _limit("signals", "Signals of a session.")] = Limits.signals,
     max_lstd_features: Annotated[
         int, _limit("lstd-features", "Features that an LSTD session may see.")

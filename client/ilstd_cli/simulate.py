@@ -33,7 +33,8 @@ def command(
     ] = None,
     seconds: Annotated[float | None, typer.Option(help="Stop after this long.")] = None,
     rate: Annotated[
-        float | None, typer.Option(help="Transitions a second in all. Default: flat out.")
+        float | None,
+        typer.Option(help="Transitions per second in all. Default: as fast as possible."),
     ] = None,
     features: Annotated[
         int | None, typer.Option(help="Default: 25 for boyan, 10,000 for the car.")
@@ -96,7 +97,7 @@ def _print(result: dict[str, Any]) -> None:
     shown = {key: terminal.cell(value) for key, value in result.items()}
     terminal.console.print(
         "{session}: {transitions} transitions and {episodes} episodes in {seconds} s, "
-        "{transitions_per_second} a second\nRMSE against the true values: {rmse}".format(**shown)
+        "{transitions_per_second} per second\nRMSE against the true values: {rmse}".format(**shown)
     )
     rows = [(kind, *result[f"{kind}_ms"].values()) for kind in ("acknowledgement", "query")]
     terminal.console.print(terminal.table(["latency, ms", *result["query_ms"]], rows))

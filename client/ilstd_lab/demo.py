@@ -48,7 +48,7 @@ def _exercise(server: LocalServer, say: Callable[[str], None]) -> Outcome:
         }
         curves = {name: _learning_curve(sessions[name], _PROBLEMS[name]) for name in sessions}
 
-        say(f"Streaming flat out from four agents for {_LOAD_SECONDS:g} seconds.")
+        say(f"Streaming as fast as possible from four agents for {_LOAD_SECONDS:g} seconds.")
         car, load = MountainCar(), Load(agents=4, seconds=_LOAD_SECONDS)
         sessions["load"] = client.create_session("load", features=car.features, gamma=car.gamma)
         load.run(sessions["load"], car, lambda _share: None)

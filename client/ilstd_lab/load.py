@@ -12,9 +12,12 @@ import numpy as np
 import ilstd
 from ilstd.simulators import Problem, Trajectory
 
-# Episodes are simulated this many rows at a time, which is quick, and sent in smaller bursts.
+# Rows simulated together (speed against memory), and rows sent together (throughput against the
+# latency of an acknowledgement).
 _SIMULATED_ROWS, _BURST_ROWS = 200_000, 16_384
-_BURSTS_A_SECOND = 50
+# At a set rate: an even load against the cost of each message.
+_BURSTS_PER_SECOND = 50
+# Seconds between timed queries: samples for the p99 against the load that they add.
 _PROBE_EVERY = 0.02
 
 
@@ -77,7 +80,7 @@ class Load:
         random, left = np.random.default_rng([self.seed, number]), self.episodes
         if left < math.inf:
             left = len(range(number, int(left), self.agents))
-        rows = int(max(1, min(_BURST_ROWS, self.rate / self.agents / _BURSTS_A_SECOND)))
+        rows = int(max(1, min(_BURST_ROWS, self.rate / self.agents / _BURSTS_PER_SECOND)))
         count, most = 1, max(_SIMULATED_ROWS // self.agents, _BURST_ROWS)
         while count := int(min(count, left)):
             episodes = problem.episodes(count, random)

@@ -10,18 +10,20 @@ import hashlib
 import logging
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from numba.core import caching, serialize
+
+Function = TypeVar("Function")
 
 _log = logging.getLogger("ilstd")
 _numba: Any = caching
 
 
-def cached(dispatcher: Any) -> Any:
+def cached(dispatcher: Function) -> Function:
     """Give a function from `numba.njit` a cache on disk, in place of `cache=True`."""
     if hasattr(dispatcher, "py_func"):  # Under NUMBA_DISABLE_JIT it is the plain function.
-        dispatcher._cache = _Cache(dispatcher.py_func)
+        dispatcher._cache = _Cache(dispatcher.py_func)  # type: ignore[attr-defined]
     return dispatcher
 
 

@@ -10,14 +10,14 @@ import ilstd
 from ilstd_lab.reproduce import trials
 from ilstd_lab.reproduce.claims import claim
 from ilstd_lab.reproduce.domains import EASY, LARGE, SMALL, THESIS, Metric
-from ilstd_lab.reproduce.drawing import Sheet
+from ilstd_lab.reproduce.drawing import FigureData
 from ilstd_lab.reproduce.experiments import pick
 from ilstd_lab.reproduce.figures import Column, Curves, Errors, Times
 from ilstd_lab.reproduce.intervals import mean_of
 from ilstd_lab.reproduce.measuring import Run, Timing
 from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import FULL, QUICK
-from ilstd_lab.reproduce.yardstick import Yardstick, as_matrix, returns
+from ilstd_lab.reproduce.scoring import Scorer, as_matrix, returns
 from tests.support.streams import inside
 
 TINY = replace(QUICK, runs=3, episodes=200)
@@ -26,8 +26,8 @@ NOISE = np.random.default_rng(0).uniform(0.9, 1.1, (2, 30))
 
 def measure(scored, timed=(), scale=TINY):
     domain = scored[0].domain
-    yardstick = Yardstick.of(domain, 100)
-    runs = [Run(domain, number, scale, yardstick, scored, timed) for number in range(scale.runs)]
+    scorer = Scorer.of(domain, 100)
+    runs = [Run(domain, number, scale, scorer, scored, timed) for number in range(scale.runs)]
     return Results.of(scale, [run.measure() for run in runs])
 
 
@@ -59,7 +59,7 @@ def test_the_seed_picks_the_trajectories():
 def test_the_rmse_is_the_simulator_s():
     evaluator = ilstd.Evaluator(features=EASY.problem.features, gamma=1.0)
     EASY.problem.episodes(20).feed(evaluator)
-    rmse, _ = Yardstick.of(EASY, 100).errors(evaluator.weights())
+    rmse, _ = Scorer.of(EASY, 100).errors(evaluator.weights())
     assert rmse == pytest.approx(EASY.problem.rmse(evaluator))
 
 
@@ -73,13 +73,13 @@ def test_the_loss_s_shortcut_gives_a_and_b_at_lambda_one():
 
 
 def test_the_loss_all_but_vanishes_at_the_fit_to_returns():
-    problem, yardstick = EASY.problem, Yardstick.of(EASY, 6000)
+    problem, scorer = EASY.problem, Scorer.of(EASY, 6000)
     method = ilstd.ILSTD(updates=0, refine=False)
     evaluator = ilstd.Evaluator(features=problem.features, gamma=1.0, lam=1.0, method=method)
     problem.episodes(1000).feed(evaluator)
-    _, before = yardstick.errors(evaluator.weights())
+    _, before = scorer.errors(evaluator.weights())
     evaluator.solve(0.01)
-    assert yardstick.errors(evaluator.weights())[1] < 0.01 * before
+    assert scorer.errors(evaluator.weights())[1] < 0.01 * before
 
 
 def test_only_ilstd_s_alpha_is_divided_by_the_tilings():
@@ -89,21 +89,21 @@ def test_only_ilstd_s_alpha_is_divided_by_the_tilings():
 
 
 def test_a_diverged_method_is_counted_and_drawn_but_never_averaged(tmp_path):
-    wild, calm = trials.td(SMALL).at(1000, 1e6), trials.lstd(SMALL)
-    both = [wild, calm]
+    wild, stable = trials.td(SMALL).at(1000, 1e6), trials.lstd(SMALL)
+    both = [wild, stable]
     results = measure(both, both)
     rows = [
-        [Curves(both), Curves(both, by_clock=True)],
+        [Curves(both), Curves(both, by_time=True)],
         [Errors([Column("small", both)], 200), Times("Cost", {"small": both})],
     ]
     plots = [[panel.plot(results) for panel in row] for row in rows]
-    assert Sheet(tmp_path / "wild", "Wild", plots).save() == ["wild.png", "wild.csv"]
+    assert FigureData(tmp_path / "wild", "Wild", plots).save() == ["wild.png", "wild.csv"]
     with (tmp_path / "wild.csv").open(encoding="utf-8") as file:
         points = {
             (row["method"], row["diverged"], bool(row["mean"])) for row in csv.DictReader(file)
         }
     assert points == {("TD", "3", False), ("LSTD", "0", True)}
-    assert np.isinf(results.in_equal_time(wild, calm)[0]).all()
+    assert np.isinf(results.in_equal_time(wild, stable)[0]).all()
 
 
 def test_a_mean_leaves_out_and_counts_the_runs_that_diverged():
@@ -118,7 +118,7 @@ def test_intervals_cover_the_true_mean_about_95_times_in_100():
 
 def test_in_equal_time_the_slower_method_has_seen_fewer_episodes():
     fast, slow = trials.td(SMALL), trials.lstd(SMALL)
-    errors = [TINY.marks[:, None].astype(float)]
+    errors = [TINY.scored_after[:, None].astype(float)]
     timings = {fast: [Timing([1, 200], [1, 200], 1, 4)], slow: [Timing([1, 200], [3, 600], 1, 4)]}
     results = Results(TINY, {fast: errors, slow: errors}, timings)
     assert np.ravel(results.in_equal_time(fast, slow, Metric.RMSE)).tolist() == [200, 66]
@@ -141,8 +141,8 @@ def test_the_verdict_follows_the_data(factors, verdict):
 
 
 def test_a_method_that_ever_diverges_is_the_worse():
-    calm, wild = NOISE[0], np.append(NOISE[1, 1:] / 100, np.inf)
-    cases = {"top": (wild, calm), "bottom": (calm, wild), "both": (wild, wild)}
+    stable, wild = NOISE[0], np.append(NOISE[1, 1:] / 100, np.inf)
+    cases = {"top": (wild, stable), "bottom": (stable, wild), "both": (wild, wild)}
     assert [case.holds for case in claim("", "", "", cases, above=1).cases] == [True, False, None]
     assert [case.holds for case in claim("", "", "", cases, below=1).cases] == [False, True, None]
 
@@ -150,7 +150,7 @@ def test_a_method_that_ever_diverges_is_the_worse():
 @pytest.mark.parametrize("experiment", pick([], FULL), ids=lambda experiment: experiment.name)
 def test_an_experiment_alone_runs_all_that_its_claims_need(experiment):
     panels = [panel for figure in experiment.figures for row in figure.rows for panel in row]
-    curves = [np.full((FULL.marks.size, 2), level) for level in NOISE[0, :2]]
+    curves = [np.full((FULL.scored_after.size, 2), level) for level in NOISE[0, :2]]
     timings = [Timing([1, 1000], [1.0, level + 1], 1000, 4) for level in NOISE[1, :2]]
     results = Results(
         FULL,

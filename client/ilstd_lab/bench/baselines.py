@@ -8,6 +8,7 @@ import numba
 import numpy as np
 
 from ilstd_core.features import Floats
+from ilstd_core.kernel_cache import cached
 from ilstd_lab.bench.workloads import Workload
 
 _CUTOFF = 1e-4
@@ -28,7 +29,7 @@ def tight_td(workload: Workload, lam: float, alpha: float = 0.01) -> Floats:
     return theta
 
 
-@_njit(cache=True, inline="always")  # type: ignore[untyped-decorator]
+@_njit(inline="always")  # type: ignore[untyped-decorator]
 def _error(theta: Any, phi: Any, reward: Any, next_phi: Any, discount: float, t: int) -> Any:
     value = following = 0.0
     for i in range(phi.shape[1]):
@@ -37,7 +38,8 @@ def _error(theta: Any, phi: Any, reward: Any, next_phi: Any, discount: float, t:
     return reward[t] + discount * following - value
 
 
-@_njit(cache=True)  # type: ignore[untyped-decorator]
+@cached
+@_njit  # type: ignore[untyped-decorator]
 def _td_zero(
     theta: Any, phi: Any, reward: Any, next_phi: Any, ended: Any, gamma: float, alpha: float
 ) -> None:
@@ -47,7 +49,8 @@ def _td_zero(
             theta[phi[t, i]] += change
 
 
-@_njit(cache=True)  # type: ignore[untyped-decorator]
+@cached
+@_njit  # type: ignore[untyped-decorator]
 def _td_lambda(
     theta: Any,
     phi: Any,

@@ -67,7 +67,9 @@ def _wide(scope: Scope) -> Iterator[Figure]:
         yield _ratio(f"Wide, against {name}", costs["default"], costs[name], 100)
     stats = learnt[-1]
     detail = f"{stats.entries:,} entries over {stats.seen_features:,} features"
-    yield Figure("Wide, memory", stats.memory / stats.entries, "bytes an entry", detail, at_most=40)
+    yield Figure(
+        "Wide, memory", stats.memory / stats.entries, "bytes per entry", detail, at_most=40
+    )
 
 
 def _signals(scope: Scope) -> Figure:

@@ -81,7 +81,7 @@ def _disk(server: LocalServer, client: ilstd.Client, cars: Workload) -> Figure:
     return Figure(
         "Journal",
         (size() - before) / len(cars),
-        "bytes a transition",
+        "bytes per transition",
         "10 binary features, one lane",
     )
 
@@ -100,11 +100,11 @@ def _streaming(
     best = _best({"served": serve, "embedded": partial(cars.learn, lam=lam)})
     used = max(_cpu_seconds(server) - before, 0.01)
     _delete_all(client)
-    detail = " against ".join(f"{len(cars) / took / 1e6:.2f}M a second" for took in best.values())
+    detail = " against ".join(f"{len(cars) / took / 1e6:.2f}M per second" for took in best.values())
     share, target = 100 * best["embedded"] / best["served"], 50 if lam else None
     yield Figure(f"Streamed, λ = {lam:g}", share, "% of embedded", detail, at_least=target)
     yield Figure(
-        f"A server's core, λ = {lam:g}", _REPEATS * len(cars) / used, "transitions a second"
+        f"A server's core, λ = {lam:g}", _REPEATS * len(cars) / used, "transitions per second"
     )
 
 
@@ -143,12 +143,12 @@ def _adding(client: ilstd.Client, null: Any, cars: Workload) -> Iterator[Figure]
     theirs = len(few) / best["messages"]
     for loop in loops:
         ours = len(rows) / best[loop]
-        detail = f"{ours:,.0f} a second against {theirs:,.0f}"
+        detail = f"{ours:,.0f} per second against {theirs:,.0f}"
         yield Figure(f"writer.add, {loop}", ours / theirs, "× a message each", detail, at_least=40)
 
 
 def _two_sessions(scope: Scope, client: ilstd.Client) -> Figure:
-    # Many updates a step make the learners, not the client or the disk, what there is to wait for.
+    # With many updates per step, the learners are the bottleneck, not the client or the disk.
     cars = workloads.episodes(MountainCar(), scope.size(2000), 0)
     method = ilstd.ILSTD(updates=20, refine=False)
 

@@ -63,12 +63,12 @@ def claim(
 
 
 def _judge(name: str, top: Floats, bottom: Floats, above: float, below: float) -> Case:
-    top_lost, bottom_lost = np.isinf(top), np.isinf(bottom)
-    if diverged := int(np.sum(top_lost | bottom_lost)):
-        if top_lost.any() and bottom_lost.any():
+    top_diverged, bottom_diverged = np.isinf(top), np.isinf(bottom)
+    if diverged := int(np.sum(top_diverged | bottom_diverged)):
+        if top_diverged.any() and bottom_diverged.any():
             return Case(name, None, None, None, diverged, None)
         # The side that ever diverges is the worse by any factor.
-        holds = below == math.inf if top_lost.any() else above == 0
+        holds = below == math.inf if top_diverged.any() else above == 0
         return Case(name, None, None, None, diverged, holds)
     ratio, low, high = ratio_of(top, bottom)
     inside, outside = above < low and high < below, high <= above or below <= low

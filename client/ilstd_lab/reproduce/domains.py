@@ -21,7 +21,7 @@ class Domain:
     title: str
     problem: Problem
     active: int = 2
-    """The papers' k: features that are on at once."""
+    """The papers' k: features that are active at once."""
     alpha_divisor: int = 1
     """What iLSTD's α₀ is divided by. Ten tilings diverge at the printed values."""
     metric: Metric = Metric.RMSE

@@ -10,7 +10,7 @@ import numpy as np
 from ilstd.extras import require
 from ilstd_lab.plotting import new_figure
 from ilstd_lab.reproduce.figures import EPISODES, MILLISECONDS, Plot
-from ilstd_lab.reproduce.intervals import ValueFunction
+from ilstd_lab.reproduce.intervals import MeanInterval
 
 # A method keeps its colour and marker from figure to figure.
 _STYLES = {
@@ -29,7 +29,7 @@ _PANEL_INCHES = 4.9, 3.1
 
 
 @dataclass(frozen=True)
-class Sheet:
+class FigureData:
     """A figure's numbers, and where they go."""
 
     stem: Path
@@ -42,7 +42,7 @@ class Sheet:
         self._draw().savefig(picture)
         with table.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
-            names = [each.name for each in fields(ValueFunction)]
+            names = [each.name for each in fields(MeanInterval)]
             writer.writerow(["panel", "x_label", "y_label", "method", "x", *names])
             writer.writerows(
                 [plot.title, plot.x_label, plot.y_label, method, x, *astuple(estimate)]
@@ -125,6 +125,6 @@ def _draw_points(axes: Any, plot: Plot, name: str, colour: str, marker: str) -> 
     return axes.plot(xs, mean, color=colour, marker=marker, ms=5, linestyle=line, linewidth=1)[0]
 
 
-def _bounds(estimates: list[ValueFunction]) -> Any:
+def _bounds(estimates: list[MeanInterval]) -> Any:
     """Means, lows and highs, with a gap where every run diverged."""
     return np.array([(e.mean, e.low, e.high) for e in estimates], np.float64).reshape(-1, 3).T

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ilstd_lab.reproduce.domains import Domain, Metric
-from ilstd_lab.reproduce.intervals import ValueFunction, mean_of
+from ilstd_lab.reproduce.intervals import MeanInterval, mean_of
 from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import WINDOW
 from ilstd_lab.reproduce.trials import Trial
 
 EPISODES, MILLISECONDS = "episodes", "CPU ms"
-MICROSECONDS = "CPU µs a step"
+MICROSECONDS = "CPU µs per step"
 _AXES = {Metric.RMSE: "RMSE", Metric.LOSS: "loss ‖b* − A*θ‖"}
 
 
@@ -22,11 +22,11 @@ class Plot:
     title: str
     x_label: str
     y_label: str
-    series: dict[str, list[tuple[float | str, ValueFunction]]] = field(default_factory=dict)
+    series: dict[str, list[tuple[float | str, MeanInterval]]] = field(default_factory=dict)
     ordered: bool = True
     """Whether a line through the points means something."""
 
-    def add(self, method: str, x: float | str, estimate: ValueFunction) -> None:
+    def add(self, method: str, x: float | str, estimate: MeanInterval) -> None:
         """Add a point."""
         self.series.setdefault(method, []).append((x, estimate))
 
@@ -59,7 +59,7 @@ class Curves:
 
     trials: Sequence[Trial]
     metric: Metric = Metric.RMSE
-    by_clock: bool = False
+    by_time: bool = False
 
     def scored(self) -> Iterable[Trial]:
         """Every trial."""
@@ -67,14 +67,14 @@ class Curves:
 
     def timed(self) -> Iterable[Trial]:
         """Every trial, if time is on the axis."""
-        return self.trials if self.by_clock else ()
+        return self.trials if self.by_time else ()
 
     def plot(self, results: Results) -> Plot:
         """A curve for each trial."""
-        x_label = MILLISECONDS if self.by_clock else EPISODES
+        x_label = MILLISECONDS if self.by_time else EPISODES
         plot = Plot(self.trials[0].domain.title, x_label, _AXES[self.metric])
         for trial in self.trials:
-            xs = results.clock(trial) if self.by_clock else results.scale.marks
+            xs = results.cpu_milliseconds(trial) if self.by_time else results.scale.scored_after
             if xs is None:
                 plot.add(trial.name, "", mean_of(results.microseconds(trial)))  # All diverged.
                 continue
@@ -118,14 +118,14 @@ class Errors:
         plot = Plot(title, self.x_label, y_label, ordered=bool(self.x_label))
         for column in self.columns:
             for trial in column.trials:
-                errors = results.recent(trial, column.metric, self.episodes)
+                errors = results.window_mean(trial, column.metric, self.episodes)
                 plot.add(trial.name, column.label, mean_of(errors))
         return plot
 
 
 @dataclass(frozen=True)
 class Times:
-    """A panel of CPU time a step."""
+    """A panel of CPU time per step."""
 
     title: str
     columns: Mapping[str, Sequence[Trial]]
@@ -148,9 +148,9 @@ class Times:
         return plot
 
 
-def by_episode_and_clock(trials: Sequence[Trial], metric: Metric = Metric.RMSE) -> list[Panel]:
+def by_episode_and_time(trials: Sequence[Trial], metric: Metric = Metric.RMSE) -> list[Panel]:
     """A row as in Figure 3.2."""
-    return [Curves(trials, metric), Curves(trials, metric, by_clock=True)]
+    return [Curves(trials, metric), Curves(trials, metric, by_time=True)]
 
 
 def every_error(domains: Iterable[Domain], trials: Callable[[Domain], list[Trial]]) -> list[Column]:

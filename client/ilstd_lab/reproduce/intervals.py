@@ -7,11 +7,12 @@ import numpy as np
 
 from ilstd_core.features import Floats
 
+# More would steady the intervals' ends, at a cost paid for every point of every curve.
 _RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
-class ValueFunction:
+class MeanInterval:
     """A mean over the runs that did not diverge, or None if all did."""
 
     mean: float | None
@@ -21,13 +22,13 @@ class ValueFunction:
     diverged: int
 
 
-def mean_of(samples: Floats) -> ValueFunction:
-    """Summarise one value a run."""
+def mean_of(samples: Floats) -> MeanInterval:
+    """Summarise one value per run."""
     kept = samples[np.isfinite(samples)]
     if not kept.size:
-        return ValueFunction(None, None, None, samples.size, samples.size)
+        return MeanInterval(None, None, None, samples.size, samples.size)
     low, high = _interval(_resampling(kept.size) @ kept)
-    return ValueFunction(float(kept.mean()), low, high, samples.size, samples.size - kept.size)
+    return MeanInterval(float(kept.mean()), low, high, samples.size, samples.size - kept.size)
 
 
 def ratio_of(top: Floats, bottom: Floats) -> tuple[float, float, float]:

@@ -12,17 +12,17 @@ from ilstd_core.features import Floats
 from ilstd_core.stats import DIVERGED
 from ilstd_lab.reproduce.domains import Domain
 from ilstd_lab.reproduce.scale import Scale
+from ilstd_lab.reproduce.scoring import Scorer
 from ilstd_lab.reproduce.trials import Trial
-from ilstd_lab.reproduce.yardstick import Yardstick
 
 
 @dataclass(frozen=True)
 class Timing:
     """What learning cost in one run."""
 
-    laps: list[int]
+    timed_lengths: list[int]
     seconds: list[float]
-    """The CPU time to learn from the first `laps` episodes."""
+    """The CPU time to learn from the first `timed_lengths` episodes."""
     steps: int
     seen_features: int
 
@@ -32,7 +32,7 @@ class Outcome:
     """One run's measurements. A method that diverged has None."""
 
     errors: dict[Trial, Floats | None]
-    """Of shape (marks, metrics)."""
+    """Of shape (scored episodes, metrics)."""
     timings: dict[Trial, Timing | None]
 
 
@@ -43,7 +43,7 @@ class Run:
     domain: Domain
     number: int
     scale: Scale
-    yardstick: Yardstick
+    scorer: Scorer
     scored: Sequence[Trial]
     timed: Sequence[Trial]
 
@@ -58,28 +58,28 @@ class Run:
 
     def _errors(self, trial: Trial, trajectory: Trajectory) -> Floats | None:
         evaluator, start, errors = self._evaluator(trial), 0, []
-        for stop in trajectory.episode_ends()[self.scale.marks - 1]:
+        for stop in trajectory.episode_ends()[self.scale.scored_after - 1]:
             _learn(evaluator, trial, trajectory, start, stop)
             try:
-                errors.append(self.yardstick.errors(evaluator.weights()))
+                errors.append(self.scorer.errors(evaluator.weights()))
             except ilstd.Diverged:
                 return None
             start = stop
         return np.array(errors)
 
     def _timing(self, trial: Trial, trajectory: Trajectory) -> Timing | None:
-        """Learn each lap afresh in one call: a call costs as much as hundreds of steps."""
+        """Time each length from scratch in one call, which costs as much as hundreds of steps."""
         most = self.domain.timed_episodes or self.scale.episodes
-        laps, seconds = [lap for lap in self.scale.laps if lap <= most], []
-        # The first lap is run twice, to keep cold caches out of the time.
-        for stop in trajectory.episode_ends()[np.array([laps[0], *laps]) - 1]:
+        lengths, seconds = [length for length in self.scale.timed_lengths if length <= most], []
+        # The first length is run twice, to keep cold caches out of the time.
+        for stop in trajectory.episode_ends()[np.array([lengths[0], *lengths]) - 1]:
             evaluator, began = self._evaluator(trial), time.thread_time()
             _learn(evaluator, trial, trajectory, 0, stop)
             seconds.append(time.thread_time() - began)
         stats = evaluator.stats()
         if stats.state == DIVERGED:  # It has stopped stepping, so its time means nothing.
             return None
-        return Timing(laps, seconds[1:], stats.steps, stats.seen_features)
+        return Timing(lengths, seconds[1:], stats.steps, stats.seen_features)
 
     def _evaluator(self, trial: Trial) -> ilstd.Evaluator:
         problem = self.domain.problem

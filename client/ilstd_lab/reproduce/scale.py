@@ -26,14 +26,16 @@ class Scale:
     """Keeps the grid search's trajectories apart from those that its winners are judged on."""
 
     @property
-    def marks(self) -> NDArray[np.intp]:
+    def scored_after(self) -> NDArray[np.intp]:
         """The episodes after which errors are measured: each one at first, then every tenth."""
         return np.append(np.arange(1, WINDOW), np.arange(WINDOW, self.episodes + 1, 10))
 
     @property
-    def laps(self) -> list[int]:
+    def timed_lengths(self) -> list[int]:
         """The numbers of episodes whose learning is timed."""
-        return [lap for lap in (1, 3, 10, 30, 100, 300) if lap < self.episodes] + [self.episodes]
+        return [length for length in (1, 3, 10, 30, 100, 300) if length < self.episodes] + [
+            self.episodes
+        ]
 
 
 FULL = Scale(runs=30, episodes=1000, timed_runs=5, search_runs=5, loss_episodes=200_000)

@@ -13,7 +13,7 @@ from ilstd_lab.reproduce.scale import Scale
 from ilstd_lab.reproduce.trials import Trial, default
 
 GRID = tuple(product((0.01, 0.1, 1.0), (1e2, 1e3, 1e6)))
-_PANELS_A_ROW = 3
+_PANELS_PER_ROW = 3
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,9 @@ class Search:
         figures = []
         for domain in dict.fromkeys(trial.domain for trial in self.trials):
             panels = [self._panel(trial) for trial in self.trials if trial.domain == domain]
-            rows = [panels[at : at + _PANELS_A_ROW] for at in range(0, len(panels), _PANELS_A_ROW)]
+            rows = [
+                panels[at : at + _PANELS_PER_ROW] for at in range(0, len(panels), _PANELS_PER_ROW)
+            ]
             figures.append(Figure(f"grid-{domain.name}", f"Grid search: {domain.title}", rows))
         return figures
 
@@ -42,7 +44,7 @@ class Search:
         """For each trial, the setting with the fewest divergences and then the least error."""
 
         def rank(candidate: Trial) -> tuple[int, float]:
-            error = mean_of(results.recent(candidate))
+            error = mean_of(results.window_mean(candidate))
             return error.diverged, math.inf if error.mean is None else error.mean
 
         return {t: min((t.at(*setting) for setting in GRID), key=rank) for t in self.trials}
@@ -61,7 +63,7 @@ class Search:
             for name in ("TD", "iLSTD")
             if (
                 cases := {
-                    trial.domain.name: (results.recent(trial), results.recent(winner))
+                    trial.domain.name: (results.window_mean(trial), results.window_mean(winner))
                     for trial, winner in winners.items()
                     if trial.label == name
                 }

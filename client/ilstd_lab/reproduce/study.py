@@ -8,7 +8,7 @@ from typing import Any
 
 from ilstd_lab.reproduce import summary, workers
 from ilstd_lab.reproduce.claims import Claim
-from ilstd_lab.reproduce.drawing import Sheet
+from ilstd_lab.reproduce.drawing import FigureData
 from ilstd_lab.reproduce.experiments import Experiment
 from ilstd_lab.reproduce.figures import Figure
 from ilstd_lab.reproduce.results import Results
@@ -18,7 +18,7 @@ from ilstd_lab.reproduce.trials import Trial
 from ilstd_lab.terminal import progress
 
 
-def conduct(
+def run(
     experiments: Sequence[Experiment], scale: Scale, out: Path, *, search: bool, jobs: int
 ) -> dict[str, Any]:
     """Run the experiments, write their figures and summary into `out`, and return the summary."""
@@ -26,18 +26,18 @@ def conduct(
     figures = [figure for experiment in experiments for figure in experiment.figures]
     scored, timed = _trials(figures)
     tuned: dict[Trial, Trial] = {}
-    sheets: list[Sheet] = []
+    drawn: list[FigureData] = []
     claims: dict[str, list[Claim]] = {}
     with progress() as bars, workers.started(jobs, bars) as pool:
         if search:
             grid = Search.over(scored + timed, scale)
             found = pool.measure("Grid search", *_trials(grid.figures()), grid.scale)
             tuned, claims["grid"] = grid.winners(found), grid.claims(found)
-            sheets += _sheets(grid.figures(), found, out)
+            drawn += _figure_data(grid.figures(), found, out)
         scored, timed = ([tuned.get(t, t) for t in trials] for trials in (scored, timed))
         results = replace(pool.measure("Runs", scored, timed, scale), tuned=tuned)
-        sheets += _sheets(figures, results, out)
-        files = [name for names in pool.map("Plots", Sheet.save, sheets) for name in names]
+        drawn += _figure_data(figures, results, out)
+        files = [name for names in pool.map("Plots", FigureData.save, drawn) for name in names]
     claims |= {experiment.name: list(experiment.claims(results)) for experiment in experiments}
     result = summary.build(
         results, claims, files, searched=search, seconds=time.monotonic() - began
@@ -55,8 +55,10 @@ def _trials(figures: Iterable[Figure]) -> tuple[list[Trial], list[Trial]]:
     )
 
 
-def _sheets(figures: Iterable[Figure], results: Results, out: Path) -> list[Sheet]:
+def _figure_data(figures: Iterable[Figure], results: Results, out: Path) -> list[FigureData]:
     return [
-        Sheet(out / each.name, each.title, [[p.plot(results) for p in row] for row in each.rows])
+        FigureData(
+            out / each.name, each.title, [[p.plot(results) for p in row] for row in each.rows]
+        )
         for each in figures
     ]

@@ -17,7 +17,7 @@ from ilstd_lab.terminal import cell, console, table
 _MARKS = {True: "✓", False: "✗", None: "?"}
 _KEY = "A case's 95% interval meets the test (✓), fails it (✗) or straddles its bound (?)."
 _CLAIM_HEADERS = "Source", "Claim", "Test", "Measured", "Verdict"
-_METHOD_HEADERS = "Problem", "Method", "α₀", "N₀", "RMSE", "Loss", "µs a step", "Diverged"
+_METHOD_HEADERS = "Problem", "Method", "α₀", "N₀", "RMSE", "Loss", "µs per step", "Diverged"
 
 
 def build(
@@ -85,7 +85,7 @@ def _method(results: Results, trial: Trial) -> dict[str, Any]:
     measured = {}
     if trial in results.errors:
         for metric in dict.fromkeys([Metric.RMSE, trial.domain.metric]):
-            measured[metric.name.lower()] = mean_of(results.recent(trial, metric))
+            measured[metric.name.lower()] = mean_of(results.window_mean(trial, metric))
     if trial in results.timings:
         measured["microseconds"] = mean_of(results.microseconds(trial))
     alpha0, n0 = trial.setting or (None, None)

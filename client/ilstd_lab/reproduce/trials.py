@@ -118,7 +118,7 @@ def default(domain: Domain, lam: float = 0.0) -> Trial:
     return Trial(domain, "untuned default", ILSTD(), lam)
 
 
-def rivals(domain: Domain, lam: float = 0.0) -> list[Trial]:
+def compared(domain: Domain, lam: float = 0.0) -> list[Trial]:
     """The three methods of chapters 3 and 4, and the default."""
     return [method(domain, lam) for method in (td, random, lstd, default)]
 

@@ -20,8 +20,8 @@ from ilstd_lab.reproduce.domains import Domain
 from ilstd_lab.reproduce.measuring import Run
 from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import Scale
+from ilstd_lab.reproduce.scoring import Scorer
 from ilstd_lab.reproduce.trials import Trial
-from ilstd_lab.reproduce.yardstick import Yardstick
 
 _THREAD_COUNTS = (
     "OMP_NUM_THREADS",
@@ -39,7 +39,7 @@ class Workers:
 
     def __init__(self, pool: ProcessPoolExecutor, progress: Progress) -> None:
         self._pool, self._progress = pool, progress
-        self._yardsticks: dict[Domain, Yardstick] = {}
+        self._scorers: dict[Domain, Scorer] = {}
 
     def map(self, title: str, job: Callable[[Task], Answer], tasks: Sequence[Task]) -> list[Answer]:
         """The answers, in the order of the tasks."""
@@ -52,15 +52,15 @@ class Workers:
         """Run each distinct trial once on each of the scale's trajectories."""
         scored, timed = list(dict.fromkeys(scored)), list(dict.fromkeys(timed))
         domains = list(dict.fromkeys(trial.domain for trial in scored + timed))
-        if new := [domain for domain in domains if domain not in self._yardsticks]:
-            build = partial(Yardstick.of, loss_episodes=scale.loss_episodes)
-            self._yardsticks.update(zip(new, self.map("True values", build, new), strict=True))
+        if new := [domain for domain in domains if domain not in self._scorers]:
+            build = partial(Scorer.of, loss_episodes=scale.loss_episodes)
+            self._scorers.update(zip(new, self.map("True values", build, new), strict=True))
         runs = [
             Run(
                 domain,
                 number,
                 scale,
-                self._yardsticks[domain],
+                self._scorers[domain],
                 [trial for trial in scored if trial.domain == domain],
                 [trial for trial in timed if trial.domain == domain and number < scale.timed_runs],
             )

@@ -18,7 +18,7 @@ imagePullSecrets: []
 tls:
   secretName: "" # With tls.crt, tls.key and ca.crt.
 tokens:
-  secretName: "" # With `tokens` and, if wanted, `query-tokens`: one token a line.
+  secretName: "" # With `tokens` and, if wanted, `query-tokens`: one token per line.
 insecure: false
 
 clusterDomain: cluster.local

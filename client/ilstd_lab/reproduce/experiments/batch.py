@@ -11,7 +11,7 @@ from ilstd_lab.reproduce.domains import (
 )
 from ilstd_lab.reproduce.figures import (
     Figure,
-    by_episode_and_clock,
+    by_episode_and_time,
 )
 from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import Scale
@@ -24,34 +24,37 @@ from ilstd_lab.reproduce.trials import (
 
 # Each problem's features in use, from Table 4.2.
 _SIZES = {LARGE: 100, EASY: 400}
-_OFTEN = 2000
+_FREQUENT_PERIOD = 2000
 
 
 def figures(scale: Scale) -> Iterator[Figure]:
     """Solves as seldom as §6.2 allows, and more often."""
-    rows = [by_episode_and_clock([random(d), _seldom(d), _often(d), default(d)]) for d in _SIZES]
+    rows = [
+        by_episode_and_time([random(d), _rare_solves(d), _frequent_solves(d), default(d)])
+        for d in _SIZES
+    ]
     yield Figure("batch", "Batch LSTD (§6.2)", rows)
 
 
 def claims(results: Results) -> Iterator[Claim]:
     """What §6.2 expects, on the problem whose runs are long enough for many such solves."""
-    seldom, rival = _seldom(LARGE), random(LARGE)
+    seldom, rival = _rare_solves(LARGE), random(LARGE)
     yield claim(
         "§6.2",
         "Batch LSTD costs about what iLSTD does if it solves every n² steps.",
-        "time a step, batch ÷ iLSTD",
+        "time per step, batch ÷ iLSTD",
         {LARGE.name: (results.microseconds(seldom), results.microseconds(rival))},
         above=0.5,
         below=2,
     )
     yield claim(
         "§6.2",
-        "Solving that seldom hurts as problems grow.",
+        "Solving so rarely hurts as problems grow.",
         "final RMSE, batch ÷ iLSTD",
         {
             d.name: (
-                results.recent(_seldom(d), Metric.RMSE),
-                results.recent(random(d), Metric.RMSE),
+                results.window_mean(_rare_solves(d), Metric.RMSE),
+                results.window_mean(random(d), Metric.RMSE),
             )
             for d in _SIZES
         },
@@ -59,9 +62,9 @@ def claims(results: Results) -> Iterator[Claim]:
     )
 
 
-def _seldom(domain: Domain) -> Trial:
+def _rare_solves(domain: Domain) -> Trial:
     return batch_lstd(domain, "batch LSTD, every n² steps", _SIZES[domain] ** 2)
 
 
-def _often(domain: Domain) -> Trial:
-    return batch_lstd(domain, f"batch LSTD, every {_OFTEN:,} steps", _OFTEN)
+def _frequent_solves(domain: Domain) -> Trial:
+    return batch_lstd(domain, f"batch LSTD, every {_FREQUENT_PERIOD:,} steps", _FREQUENT_PERIOD)

@@ -11,17 +11,17 @@ from ilstd_lab.reproduce.domains import (
 )
 from ilstd_lab.reproduce.figures import (
     Figure,
-    by_episode_and_clock,
+    by_episode_and_time,
 )
 from ilstd_lab.reproduce.intervals import quotient
 from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import Scale
 from ilstd_lab.reproduce.trials import (
     Trial,
+    compared,
     default,
     lstd,
     random,
-    rivals,
     td,
 )
 
@@ -30,7 +30,7 @@ _EPISODES = 500
 
 def figures(scale: Scale) -> Iterator[Figure]:
     """Figure 3.2."""
-    rows = [by_episode_and_clock(rivals(chain)) for chain in CHAINS]
+    rows = [by_episode_and_time(compared(chain)) for chain in CHAINS]
     yield Figure("boyan", "The Boyan chain, λ = 0 (Figure 3.2)", rows)
 
 
@@ -65,8 +65,8 @@ def claims(results: Results) -> Iterator[Claim]:
     )
     yield claim(
         "Fig. 3.2",
-        "By the clock, iLSTD is best on the large chain.",
-        "RMSE in equal time, rival ÷ iLSTD",
+        "In equal CPU time, iLSTD is best on the large chain.",
+        "RMSE in equal time, other ÷ iLSTD",
         {t.name: results.in_equal_time(t, random(LARGE)) for t in (td(LARGE), lstd(LARGE))},
         above=1,
     )

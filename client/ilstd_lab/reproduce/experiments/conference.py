@@ -13,7 +13,7 @@ from ilstd_lab.reproduce.domains import (
 from ilstd_lab.reproduce.figures import (
     Figure,
     Times,
-    by_episode_and_clock,
+    by_episode_and_time,
 )
 from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import Scale
@@ -30,8 +30,8 @@ _LONGEST = LONGER[-1]
 
 def figures(scale: Scale) -> Iterator[Figure]:
     """Its Figures 2 to 5."""
-    sizes = {str(d.problem.features): _rivals(d) for d in (*CONFERENCE, *LONGER)}
-    rows = [by_episode_and_clock(_rivals(chain)) for chain in CONFERENCE]
+    sizes = {str(d.problem.features): _compared(d) for d in (*CONFERENCE, *LONGER)}
+    rows = [by_episode_and_time(_compared(chain)) for chain in CONFERENCE]
     rows.append([Times("Cost against size", sizes, "features")])
     yield Figure("conference", "The conference paper's Figures 2 to 5", rows)
 
@@ -42,18 +42,21 @@ def claims(results: Results) -> Iterator[Claim]:
         "AAAI Figs. 2–4",
         "Greedy iLSTD's error is close to LSTD's.",
         "final RMSE, iLSTD ÷ LSTD",
-        {d.name: (results.recent(_greedy(d)), results.recent(lstd(d))) for d in CONFERENCE},
+        {
+            d.name: (results.window_mean(_greedy(d)), results.window_mean(lstd(d)))
+            for d in CONFERENCE
+        },
         below=CLOSE,
     )
     yield claim(
         "AAAI Discussion",
-        "By the clock, greedy iLSTD beats TD at every size.",
+        "In equal CPU time, greedy iLSTD beats TD at every size.",
         "RMSE in equal time, TD ÷ iLSTD",
         {d.name: results.in_equal_time(_td(d), _greedy(d)) for d in CONFERENCE},
         above=1,
     )
     short, cost = CONFERENCE[-1], results.microseconds
-    growth = f"time a step, {_LONGEST.problem.features} ÷ {short.problem.features} features"
+    growth = f"time per step, {_LONGEST.problem.features} ÷ {short.problem.features} features"
     yield claim(
         "AAAI Fig. 5",
         "iLSTD's cost grows at most linearly with the features.",
@@ -70,7 +73,7 @@ def claims(results: Results) -> Iterator[Claim]:
     )
 
 
-def _rivals(domain: Domain) -> list[Trial]:
+def _compared(domain: Domain) -> list[Trial]:
     return [_td(domain), _greedy(domain), lstd(domain), default(domain)]
 
 

@@ -11,16 +11,16 @@ from ilstd_lab.reproduce.domains import (
 )
 from ilstd_lab.reproduce.figures import (
     Figure,
-    by_episode_and_clock,
+    by_episode_and_time,
 )
 from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import Scale
 from ilstd_lab.reproduce.trials import (
     Trial,
+    compared,
     default,
     lstd,
     random,
-    rivals,
     td,
 )
 
@@ -31,7 +31,7 @@ def figures(scale: Scale) -> Iterator[Figure]:
         (Metric.LOSS, "the thesis's loss (Figure 3.4)"),
         (Metric.RMSE, "RMSE against rollouts"),
     ):
-        rows = [by_episode_and_clock(rivals(car), metric) for car in CARS]
+        rows = [by_episode_and_time(compared(car), metric) for car in CARS]
         yield Figure(f"mountain-car-{metric.name.lower()}", f"Mountain car, λ = 0: {title}", rows)
 
 
@@ -43,7 +43,7 @@ def claims(results: Results) -> Iterator[Claim]:
         top: Callable[[Domain], Trial], bottom: Callable[[Domain], Trial]
     ) -> dict[str, tuple[Floats, Floats]]:
         return {
-            name: (results.recent(top(car), metric), results.recent(bottom(car), metric))
+            name: (results.window_mean(top(car), metric), results.window_mean(bottom(car), metric))
             for name, (car, metric) in cases.items()
         }
 
@@ -65,7 +65,7 @@ def claims(results: Results) -> Iterator[Claim]:
     for name, method in (("TD", td), ("LSTD", lstd)):
         yield claim(
             "Fig. 3.4",
-            f"By the clock, iLSTD beats {name} on the mountain car.",
+            f"In equal CPU time, iLSTD beats {name} on the mountain car.",
             f"error in equal time, {name} ÷ iLSTD",
             {k: results.in_equal_time(method(d), random(d), m) for k, (d, m) in cases.items()},
             above=1,

@@ -55,7 +55,7 @@ def claims(results: Results) -> Iterator[Claim]:
     """What §5.4 reads from them."""
 
     def against_random(trial: Trial) -> tuple[Floats, Floats]:
-        return results.recent(trial), results.recent(random(trial.domain))
+        return results.window_mean(trial), results.window_mean(random(trial.domain))
 
     yield claim(
         "Fig. 5.1",
@@ -86,7 +86,7 @@ def claims(results: Results) -> Iterator[Claim]:
     yield claim(
         "Table 5.1",
         "Boltzmann selection costs more than random, but not much.",
-        "time a step, Boltzmann ÷ random",
+        "time per step, Boltzmann ÷ random",
         {d.name: (cost(boltzmann(d)), cost(random(d))) for d in THESIS},
         above=1,
         below=2,

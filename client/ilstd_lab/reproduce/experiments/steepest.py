@@ -30,17 +30,19 @@ from ilstd_lab.reproduce.trials import (
 
 def figures(scale: Scale) -> Iterator[Figure]:
     """Figure 3.5 and Table 3.2."""
-    columns = every_error(THESIS, _rivals)
+    columns = every_error(THESIS, _compared)
     rows: list[list[Panel]] = [
         [Errors(columns, WINDOW), Errors(columns, scale.episodes)],
-        [Times("Cost", {domain.name: _rivals(domain) for domain in THESIS})],
+        [Times("Cost", {domain.name: _compared(domain) for domain in THESIS})],
     ]
     yield Figure("steepest", "Gradient and steepest descent (Figure 3.5, Table 3.2)", rows)
 
 
 def claims(results: Results) -> Iterator[Claim]:
     """What §3.6 reads from them."""
-    final = {d.name: (results.recent(steepest(d)), results.recent(random(d))) for d in THESIS}
+    final = {
+        d.name: (results.window_mean(steepest(d)), results.window_mean(random(d))) for d in THESIS
+    }
     yield claim(
         "Fig. 3.5",
         "Steepest descent keeps up on the two smaller chains.",
@@ -59,11 +61,11 @@ def claims(results: Results) -> Iterator[Claim]:
     yield claim(
         "Table 3.2",
         "Steepest descent costs more.",
-        "time a step, steepest ÷ gradient",
+        "time per step, steepest ÷ gradient",
         {d.name: (cost(steepest(d)), cost(random(d))) for d in THESIS},
         above=1,
     )
 
 
-def _rivals(domain: Domain) -> list[Trial]:
+def _compared(domain: Domain) -> list[Trial]:
     return [random(domain), steepest(domain), default(domain)]

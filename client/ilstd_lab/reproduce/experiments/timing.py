@@ -22,10 +22,10 @@ from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import Scale
 from ilstd_lab.reproduce.trials import (
     Trial,
+    compared,
     default,
     lstd,
     random,
-    rivals,
     td,
 )
 
@@ -40,7 +40,7 @@ class _Ratios:
         return ()
 
     def timed(self) -> Iterable[Trial]:
-        return [trial for case in _CASES.values() for trial in rivals(*case)]
+        return [trial for case in _CASES.values() for trial in compared(*case)]
 
     def plot(self, results: Results) -> Plot:
         plot = Plot("Figure 4.4", "", "LSTD's time ÷ the method's", ordered=False)
@@ -53,7 +53,7 @@ class _Ratios:
 
 def figures(scale: Scale) -> Iterator[Figure]:
     """The tables as a plot, and the ratios."""
-    times = Times("Tables 3.1 and 4.1", {name: rivals(*case) for name, case in _CASES.items()})
+    times = Times("Tables 3.1 and 4.1", {name: compared(*case) for name, case in _CASES.items()})
     yield Figure("timing", "The cost of a step", [[times, _Ratios()]])
 
 
@@ -63,21 +63,21 @@ def claims(results: Results) -> Iterator[Claim]:
     yield claim(
         "Table 3.1",
         "TD has the cheapest step.",
-        "time a step, iLSTD ÷ TD",
+        "time per step, iLSTD ÷ TD",
         {d.name: (cost(random(d)), cost(td(d))) for d in THESIS},
         above=1,
     )
     yield claim(
         "Table 3.1",
         "Past the medium chain, LSTD is several times slower than iLSTD.",
-        "time a step, LSTD ÷ iLSTD",
+        "time per step, LSTD ÷ iLSTD",
         {d.name: (cost(lstd(d)), cost(random(d))) for d in (LARGE, *CARS)},
         above=3,
     )
     yield claim(
         "Table 4.1",
         "Traces slow both least-squares methods severalfold on the hard car.",
-        "time a step, λ = 0.9 ÷ λ = 0",
+        "time per step, λ = 0.9 ÷ λ = 0",
         {m(HARD).name: (cost(m(HARD, 0.9)), cost(m(HARD))) for m in (random, lstd)},
         above=3,
     )

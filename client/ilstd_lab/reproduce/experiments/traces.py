@@ -16,15 +16,15 @@ from ilstd_lab.reproduce.figures import (
     Figure,
     Panel,
     Times,
-    by_episode_and_clock,
+    by_episode_and_time,
 )
 from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import WINDOW, Scale
 from ilstd_lab.reproduce.trials import (
     Trial,
+    compared,
     lstd,
     random,
-    rivals,
     td,
 )
 
@@ -35,19 +35,19 @@ _METRICS = Metric.LOSS, Metric.RMSE
 
 def figures(scale: Scale) -> Iterator[Figure]:
     """Figures 4.1 to 4.3, and Table 4.1's column for the chain."""
-    trials = {f"{lam:g}": rivals(SMALL, lam) for lam in _LAMBDAS}
+    trials = {f"{lam:g}": compared(SMALL, lam) for lam in _LAMBDAS}
     columns = [Column(*column) for column in trials.items()]
     panels: list[Panel] = [Errors(columns, n, "λ") for n in (WINDOW, 2 * WINDOW, scale.episodes)]
     panels.append(Times("Cost", trials, "λ"))
     title = "λ on the small Boyan chain (Figure 4.1, Table 4.1)"
     yield Figure("traces-boyan", title, [panels[:2], panels[2:]])
 
-    rows = [by_episode_and_clock(rivals(HARD, _CAR_LAMBDA), metric) for metric in _METRICS]
+    rows = [by_episode_and_time(compared(HARD, _CAR_LAMBDA), metric) for metric in _METRICS]
     yield Figure("traces-mountain-car", "The hard mountain car, λ = 0.9 (Figure 4.2)", rows)
 
     rows = []
     for metric in _METRICS:
-        columns = [Column(f"{lam:g}", rivals(HARD, lam), metric) for lam in (0.0, _CAR_LAMBDA)]
+        columns = [Column(f"{lam:g}", compared(HARD, lam), metric) for lam in (0.0, _CAR_LAMBDA)]
         rows.append([Errors(columns, episodes, "λ") for episodes in (WINDOW, scale.episodes)])
     yield Figure("traces-compared", "λ on the hard mountain car (Figure 4.3)", rows)
 
@@ -60,11 +60,13 @@ def claims(results: Results) -> Iterator[Claim]:
 
 def _on_the_chain(results: Results) -> Iterator[Claim]:
     def early(trial: Trial) -> Floats:
-        return results.recent(trial, episodes=2 * WINDOW)
+        return results.window_mean(trial, episodes=2 * WINDOW)
 
     def with_traces(method: Callable[[Domain, float], Trial]) -> dict[str, tuple[Floats, Floats]]:
-        plain = results.recent(method(SMALL, 0))
-        return {f"λ={lam:g}": (results.recent(method(SMALL, lam)), plain) for lam in _LAMBDAS[1:]}
+        plain = results.window_mean(method(SMALL, 0))
+        return {
+            f"λ={lam:g}": (results.window_mean(method(SMALL, lam)), plain) for lam in _LAMBDAS[1:]
+        }
 
     yield claim(
         "Fig. 4.1",
@@ -93,12 +95,12 @@ def _on_the_chain(results: Results) -> Iterator[Claim]:
 def _on_the_car(results: Results) -> Iterator[Claim]:
     def final(*pairs: tuple[str, Trial, Trial]) -> dict[str, tuple[Floats, Floats]]:
         return {
-            f"{name} {m.value}": (results.recent(top, m), results.recent(bottom, m))
+            f"{name} {m.value}": (results.window_mean(top, m), results.window_mean(bottom, m))
             for m in _METRICS
             for name, top, bottom in pairs
         }
 
-    traced_td, traced_ilstd, traced_lstd, _ = rivals(HARD, _CAR_LAMBDA)
+    traced_td, traced_ilstd, traced_lstd, _ = compared(HARD, _CAR_LAMBDA)
     yield claim(
         "Fig. 4.2",
         "At λ = 0.9 on the hard car, iLSTD ends close to LSTD.",
@@ -112,8 +114,8 @@ def _on_the_car(results: Results) -> Iterator[Claim]:
         "error over episodes 101 to 200, iLSTD ÷ LSTD",
         {
             m.value: (
-                results.recent(traced_ilstd, m, 2 * WINDOW),
-                results.recent(traced_lstd, m, 2 * WINDOW),
+                results.window_mean(traced_ilstd, m, 2 * WINDOW),
+                results.window_mean(traced_lstd, m, 2 * WINDOW),
             )
             for m in _METRICS
         },
@@ -121,8 +123,8 @@ def _on_the_car(results: Results) -> Iterator[Claim]:
     )
     yield claim(
         "Fig. 4.2",
-        "There LSTD is last by the clock.",
-        "loss in equal time, LSTD ÷ rival",
+        "There LSTD is last in equal CPU time.",
+        "loss in equal time, LSTD ÷ other",
         {t.name: results.in_equal_time(traced_lstd, t) for t in (traced_td, traced_ilstd)},
         above=1,
     )

@@ -9,18 +9,19 @@ from ilstd.simulators import Problem, Trajectory
 from ilstd_core.features import Floats, Rows
 from ilstd_lab.reproduce.domains import Domain, Metric
 
+# Episodes simulated together: the speed of vectorising against memory.
 _EPISODES_AT_ONCE = 5000
 _LOSS_SEED = 2007
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class Scorer:
     """Each error is the norm of target − matrix·θ."""
 
     systems: dict[Metric, tuple[csr_array, Floats]]
 
     @classmethod
-    def of(cls, domain: Domain, loss_episodes: int) -> "Yardstick":
+    def of(cls, domain: Domain, loss_episodes: int) -> "Scorer":
         """Build the RMSE against true values, and the thesis's loss where it uses one."""
         phis, truth = domain.problem.reference()
         share = len(truth) ** -0.5
