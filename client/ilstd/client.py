@@ -9,9 +9,10 @@ from typing import Any, Self
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from ilstd import transfer
-from ilstd.connection import Connection, Tls
+from ilstd.connection import Connection
+from ilstd.delivery import lifetime
+from ilstd.routes import Tls, TokenSource
 from ilstd.session import Session, new_request_id
-from ilstd.writer import Writer
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
 from ilstd_core.settings import Settings
@@ -27,8 +28,9 @@ def connect(
     *,
     timeout: float = 30.0,
     retry_for: float | None = None,
-    token: str | None = None,
+    token: TokenSource = None,
     tls: Tls = None,
+    proxy: str | None = None,
 ) -> "Client":
     """Make a client. It connects on first use, and again whenever it must.
 
@@ -37,15 +39,18 @@ def connect(
         timeout: Seconds that one attempt at a query may take.
         retry_for: Seconds to keep trying while the server is away. By default 120, or `timeout`
             if it has never answered.
-        token: A bearer token, if the server needs one.
-        tls: True to trust the system's authorities, or the path or bytes of a PEM certificate to
-            trust, or your own `grpc.ChannelCredentials`.
+        token: A bearer token, if the server needs one. It may also be the `pathlib.Path` of a file
+            that holds it, or a function that returns it; these are asked again when it is refused.
+        tls: True to trust the usual authorities, or those in SSL_CERT_FILE if that is set. Or the
+            path or bytes of a PEM certificate to trust, or your own `grpc.ChannelCredentials`.
+        proxy: An HTTP proxy to tunnel through, as a URL. By default gRPC follows the proxy
+            variables, except for addresses on this machine.
     """
-    return Client(Connection(address, timeout, retry_for, token, tls))
+    return Client(Connection(address, timeout, retry_for, token, tls, proxy))
 
 
 class Client:
-    """From `connect`. Thread-safe, but each process needs its own: gRPC does not survive a fork."""
+    """From `connect`. Thread-safe. In another process, it makes a connection of its own."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -53,8 +58,8 @@ class Client:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_details: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *_details: object) -> None:
+        self._close(after_error=kind is not None)  # A second error must not hide the first.
 
     def create_session(self, name: str, *, exist_ok: bool = False, **settings: Any) -> Session:
         """Create a session or, if `exist_ok`, find one that has the same settings."""
@@ -121,16 +126,24 @@ class Client:
     def wait_until_ready(self, seconds: float) -> None:
         """Wait for the server to answer a health check, or raise `Unavailable`."""
         connection = self._connection
-        check = health_pb2_grpc.HealthStub(connection.channel).Check
         request, headers = health_pb2.HealthCheckRequest(), connection.headers(name_on(0, 1))
-        connection.retry(lambda: check(request, timeout=max(seconds, 1), metadata=headers), seconds)
+
+        def check() -> None:
+            stub = health_pb2_grpc.HealthStub(connection.channel)
+            stub.Check(request, timeout=max(seconds, 1), metadata=headers)
+
+        connection.retry(check, seconds)
 
     def close(self) -> None:
         """Close the writers that are still open, which flushes them, then the connection."""
-        try:
-            Writer.close_all(self._connection)
-        finally:
-            self._connection.close()
+        self._close(after_error=False)
+
+    def _close(self, *, after_error: bool) -> None:
+        # If this wait is interrupted, the connection stays open for the writers to finish.
+        loss = lifetime.close_all(self._connection, only_report=after_error)
+        self._connection.close()
+        if loss:
+            raise loss
 
     def _session(self, message: Any) -> Session:
         return Session(self._connection, decode_session(message))

@@ -1,137 +1,232 @@
 """A channel to a server, and calls that ride out its restarts."""
 
+import _thread
+import contextlib
 import logging
 import math
 import os
 import random
-import re
 import time
+import weakref
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import grpc
 
+from ilstd import causes, threads
+from ilstd.delivery import streams
+from ilstd.delivery.loop import loop
+from ilstd.routes import Route, Tls, Token, TokenSource, find_route, forks
 from ilstd_core import checks
-from ilstd_core.errors import Error, InvalidInput, Unavailable
+from ilstd_core.errors import Error, InvalidInput, Unauthenticated, Unavailable
 from ilstd_core.sharding import SESSION_HEADER
 from ilstd_proto.status import decode_error
-from ilstd_proto.v1 import evaluator_pb2
 from ilstd_proto.v1.evaluator_pb2_grpc import EvaluatorServiceStub
 
-Tls: TypeAlias = bool | str | os.PathLike[str] | bytes | grpc.ChannelCredentials | None
 Result = TypeVar("Result")
 
 _log = logging.getLogger("ilstd")
 DEFAULT_RETRY_FOR = 120.0
-_OPTIONS = (
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.use_local_subchannel_pool", 1),  # Or a new client would inherit an old one's backoff.
-    ("grpc.keepalive_time_ms", 15_000),  # The server allows one every 5 s.
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.ping_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-)
+# Seconds between trial handshakes with a server that hangs up, each of which gRPC logs.
+_PROBE_EVERY = 5.0
+
+
+class _Link(NamedTuple):
+    """A channel, with what it is good for."""
+
+    route: Route
+    generation: int
+    channel: grpc.Channel
+    stub: Any
+
+
+_inherited: list[_Link] = []  # Closing a parent's channel in a child would be a use of it.
 
 
 class Connection:
-    """Shared by a client's sessions and writers. Thread-safe."""
+    """Shared by a client's sessions and writers. Thread-safe. A copy connects by itself."""
 
     def __init__(
-        self, address: str, timeout: float, retry_for: float | None, token: str | None, tls: Tls
+        self,
+        address: str,
+        timeout: float,
+        retry_for: float | None,
+        token: TokenSource,
+        tls: Tls,
+        proxy: str | None = None,
     ) -> None:
         self.address, self.timeout = address, checks.number("timeout", timeout, 0, 1e8, above=True)
         self._retry_for = retry_for
         if retry_for is not None and retry_for != math.inf:
             checks.number("retry_for", retry_for, 0, 1e300)
-        if not (isinstance(address, str) and address):
-            raise InvalidInput(f"the address must be like '127.0.0.1:50051', not {address!r}")
-        if token is not None and not re.fullmatch("[!-~]+", token := str(token).strip()):
-            raise InvalidInput("the token must be printable ASCII without spaces")
-        self._rights = (("authorization", f"Bearer {token}"),) if token else ()
-        if credentials := _credentials(tls):
-            self.channel = grpc.secure_channel(address, credentials, _OPTIONS)
-        else:
-            self.channel = grpc.insecure_channel(address, _OPTIONS)
-        self.stub: Any = EvaluatorServiceStub(self.channel)  # type: ignore[no-untyped-call]
-        self.ingest: Any = self.channel.stream_stream(
-            "/ilstd.v1.EvaluatorService/Ingest", None, evaluator_pb2.IngestResponse.FromString
-        )
-        self._reached = self.closed = False
+        self._tls = Path(tls).absolute() if tls and isinstance(tls, str | os.PathLike) else tls
+        self.route, self.token = find_route(address, self._tls, proxy), Token(token)
+        self.reached = self.closed = False
+        self.key = object()
+        """Stands for this connection among the users of the writers' channels."""
+        self._links: list[_Link] = []
+        self._probed_at = -math.inf
+        weakref.finalize(self, _release, self.key, self._links).atexit = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self._tls, grpc.ChannelCredentials):
+            raise TypeError("gRPC's credentials cannot be pickled: give `tls` a PEM certificate")
+        given = self.timeout, self._retry_for, self.token.source, self._tls, self.route.proxy
+        return Connection, (self.address, *given)
 
     @property
     def retry_for(self) -> float:
         """How long to keep trying. An address that has never answered may just be mistyped."""
         if self._retry_for is None:
-            return DEFAULT_RETRY_FOR if self._reached else self.timeout
+            return DEFAULT_RETRY_FOR if self.reached else self.timeout
         return self._retry_for
+
+    @property
+    def channel(self) -> grpc.Channel:
+        """The channel for all calls but the writers' streams."""
+        return self._link().channel
+
+    @property
+    def stub(self) -> Any:
+        """The service's methods on `channel`."""
+        return self._link().stub
 
     def headers(self, name: str) -> tuple[tuple[str, str], ...]:
         """The metadata of a call about one session."""
-        return ((SESSION_HEADER, name), *self._rights)
+        return ((SESSION_HEADER, name), *self.token.headers)
+
+    def check(self) -> None:
+        """Raise if no call can be made."""
+        if self.closed:
+            raise Error("the client is closed")
+        if forks.spoilt:
+            raise Error(
+                "gRPC cannot be used in this process, which was forked while another thread was "
+                "in a call: start workers with multiprocessing's 'spawn' or 'forkserver' method"
+            )
 
     def call(self, method: str, request: Any, name: str, *, slow: bool = False) -> Any:
         """Make a call with one response. A `slow` one has no deadline, as its size is unknown."""
-        invoke, timeout = getattr(self.stub, method), None if slow else self.timeout
-        return self.retry(lambda: invoke(request, timeout=timeout, metadata=self.headers(name)))
+        timeout = None if slow else self.timeout
+        return self.retry(
+            lambda: getattr(self.stub, method)(request, timeout, metadata=self.headers(name))
+        )
+
+    def stream(self, attempt: Callable[[], Result]) -> Result:
+        """Like `retry`, for a streaming call. An interrupt could leave gRPC's locks for it held."""
+        return threads.shielded(partial(self.retry, attempt))
 
     def retry(self, attempt: Callable[[], Result], seconds: float | None = None) -> Result:
-        """Repeat `attempt` while the server is unavailable."""
-        outage = None
+        """Repeat `attempt` while the server is unavailable, for `seconds` or `retry_for`."""
+        outage, thread, renewed = None, _thread.get_ident(), False
         while True:
-            if self.closed:
-                raise Error("the client is closed")
+            self.check()
+            rights = self.token.headers
             try:
+                forks.busy[thread] = self
                 result = attempt()
             except grpc.RpcError as failure:
-                error = decode_error(failure, self.address)
-                outage = outage or Outage(self.retry_for if seconds is None else seconds)
-                if not (isinstance(error, Unavailable) and outage.wait(error)):
-                    raise error from None
+                error, patience = self.diagnose(failure)
+            except ValueError:
+                self.check()  # gRPC's word for a channel that another thread has closed.
+                raise
             else:
-                self._reached = True
+                self.reached = True
                 return result
+            finally:
+                forks.busy.pop(thread, None)
+            if isinstance(error, Unauthenticated) and self.token.headers != rights and not renewed:
+                renewed = True
+                continue
+            if seconds is not None and patience:  # Whoever waits for a start waits for a name too.
+                patience = math.inf
+            outage = outage or Outage(self.retry_for if seconds is None else seconds)
+            if threads.is_abandoned() or (pause := outage.next_pause(error, patience)) is None:
+                raise error
+            time.sleep(pause)
+
+    def diagnose(self, failure: Any) -> tuple[Error, float]:
+        """The error for a failed call, and for how many seconds another attempt may help.
+
+        A token or a certificate that may be at fault is read again.
+        """
+        error = decode_error(failure, self.address)
+        if isinstance(error, Unauthenticated):
+            with contextlib.suppress(InvalidInput):  # Its file may be being replaced.
+                self.token.renew()
+        if not isinstance(error, Unavailable):
+            return error, 0.0
+        details, route = failure.details() or "", self.route
+        if not details.startswith(("failed to connect", "errors resolving", "DNS resolution")):
+            return error, math.inf
+        cause = causes.cause_of(details)
+        if not (cause or self.reached or route.trust) and self._is_tls_server():
+            cause = causes.NEEDS_TLS
+        advice, patience = cause or ("the connection failed", math.inf)
+        if "certificate" in advice:
+            with contextlib.suppress(InvalidInput):
+                self.route = find_route(self.address, self._tls, route.proxy)
+        through = f" (through the proxy in {route.proxy_source})" if route.proxy_source else ""
+        error = Unavailable(f"no answer from {self.address}{through}: {advice}. gRPC: {details}")
+        # What has worked before is likely to be mended, as when a server is being replaced.
+        return error, math.inf if self.reached or self.route != route else patience
 
     def close(self) -> None:
-        """Cancel what is under way, and close the channel."""
+        """Cancel what is under way, and close the channels."""
         self.closed = True
-        self.channel.close()
+        threads.shielded(partial(_release, self.key, self._links, close=True))
+
+    def _link(self) -> _Link:
+        links = self._links
+        if not (links and links[-1][:2] == (self.route, forks.generation)):
+            self.check()
+            channel = self.route.open_channel()
+            stub = EvaluatorServiceStub(channel)  # type: ignore[no-untyped-call]
+            links.append(_Link(self.route, forks.generation, channel, stub))
+        return links[-1]
+
+    def _is_tls_server(self) -> bool:
+        if time.monotonic() < self._probed_at + _PROBE_EVERY:
+            return False
+        found = causes.speaks_tls(self.route)
+        self._probed_at = -math.inf if found else time.monotonic()
+        return found
+
+
+def _release(key: object, links: list[_Link], *, close: bool = False) -> None:
+    if loop.running.locked():
+        loop.post(partial(streams.release, key))
+    for link in links:
+        if link.generation != forks.generation:
+            _inherited.append(link)
+        elif close:  # Otherwise gRPC closes it, once it is collected.
+            link.channel.close()
 
 
 class Outage:
     """Paces the attempts to get through to a server."""
 
+    # The first pause is short, for a connection that was only cut. The longest bounds how late a
+    # server's return is noticed, against how many attempts a crowd of clients makes meanwhile.
+    _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
     _WORTH_A_WARNING = 5.0
 
     def __init__(self, seconds: float) -> None:
         self._began, self._seconds = time.monotonic(), seconds
-        self._pause, self._warned = 0.02, False
+        self._pause, self._warned = self._FIRST_PAUSE, False
 
-    def wait(self, error: Error) -> bool:
-        """Sleep until the next attempt, or return False if the time is up."""
+    def next_pause(self, error: Error, patience: float = math.inf) -> float | None:
+        """The seconds until the next attempt, or None if the outage has lasted too long."""
         elapsed = time.monotonic() - self._began
-        if elapsed >= self._seconds:
-            return False
+        if (left := min(self._seconds, patience) - elapsed) <= 0:
+            return None
         if elapsed > self._WORTH_A_WARNING and not self._warned:
             self._warned = True
             _log.warning("ilstd keeps trying: %s", error)
-        time.sleep(min(self._pause * _JITTER.uniform(0.5, 1), self._seconds - elapsed))
-        self._pause = min(2 * self._pause, 0.5)
-        return True
+        pause, self._pause = self._pause, min(2 * self._pause, self._LONGEST_PAUSE)
+        return min(pause * _JITTER.uniform(0.5, 1), left)
 
 
 _JITTER = random.Random()  # Not the module's own generator, which the user may have seeded.
-
-
-def _credentials(tls: Tls) -> grpc.ChannelCredentials | None:
-    if isinstance(tls, str | os.PathLike):
-        try:
-            tls = Path(tls).read_bytes()
-        except OSError as error:
-            raise InvalidInput(f"cannot read the certificate {tls!s}: {error.strerror}") from None
-    if isinstance(tls, bytes):
-        if b"BEGIN CERTIFICATE" not in tls:
-            raise InvalidInput("tls must name or hold a PEM certificate")
-        return grpc.ssl_channel_credentials(tls)
-    return grpc.ssl_channel_credentials() if tls is True else tls or None

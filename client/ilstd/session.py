@@ -15,7 +15,7 @@ from ilstd_core import checks
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.errors import Damaged
 from ilstd_core.features import Floats, Indices, Offsets, Rows
-from ilstd_core.limits import MAX_MAGNITUDE
+from ilstd_core.limits import MAX_MAGNITUDE, Limits
 from ilstd_core.settings import Settings
 from ilstd_core.stats import Stats
 from ilstd_core.stored import checkpoint
@@ -54,9 +54,15 @@ class Session(Answers):
         """The encoder as fitted so far, frozen."""
         return self.settings.encoding
 
-    def writer(self) -> Writer:
-        """Open a writer. Close it, or use it in a `with` block."""
-        return Writer(self._connection, self.name, self.info.uid, self.settings, self._limits)
+    def writer(self, *, resume: str | None = None) -> Writer:
+        """Open a writer. Close it, or use it in a `with` block.
+
+        Args:
+            resume: A name under which the server remembers the writer until `close` is called or
+                its block ends without an error. A later run that repeats the same calls of `step`
+                or `replay` under that name skips those that were learnt, and gets NaN for them.
+        """
+        return Writer(*self._writer_arguments(resume))
 
     def stats(self) -> Stats:
         """The counters, and how good the estimate is."""
@@ -86,6 +92,12 @@ class Session(Answers):
         with checkpoint.replacing(path) as file:
             transfer.download(self._connection, request, file)
 
+    def _writer_arguments(
+        self, resume: str | None
+    ) -> tuple[Connection, str, str, Settings, Limits, str | None]:
+        resume = resume if resume is None else checks.identifier("resume", resume)
+        return self._connection, self.name, self.info.uid, self.settings, self._limits, resume
+
     def _refresh(self, method: str, request: Any, *, slow: bool = False) -> None:
         request.name, request.uid = self.name, self.info.uid
         self.info = decode_session(self._connection.call(method, request, self.name, slow=slow))
@@ -112,9 +124,11 @@ class Session(Answers):
 
     def _weights(self) -> tuple[Indices, Floats]:
         request = pb.GetWeightsRequest(name=self.name, uid=self.info.uid)
-        connection, headers = self._connection, self._connection.headers(self.name)
-        chunks = connection.retry(
-            lambda: list(connection.stub.GetWeights(request, metadata=headers))
+        connection = self._connection
+        chunks = connection.stream(
+            lambda: list(
+                connection.stub.GetWeights(request, metadata=connection.headers(self.name))
+            )
         )
         features = np.array([feature for chunk in chunks for feature in chunk.features], np.uint32)
         weights = np.array([weight for chunk in chunks for weight in chunk.weights])

@@ -1,6 +1,6 @@
 """Checkpoints to and from a server, in chunks. A broken transfer starts again."""
 
-import os
+import threading
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
@@ -22,7 +22,7 @@ def download(connection: Connection, request: pb.ExportSessionRequest, file: IO[
             file.write(response.chunk)
         file.flush()
 
-    connection.retry(attempt)
+    connection.stream(attempt)
 
 
 def upload(
@@ -30,13 +30,19 @@ def upload(
 ) -> Any:
     """Import `files` as `first` says, and return the new session's message."""
     unreadable: list[str] = []
+    reading = threading.Lock()  # The thread of a broken attempt may still be reading.
+
+    def read(file: IO[bytes], offset: int) -> bytes:
+        with reading:
+            file.seek(offset)
+            return file.read(TARGET_MESSAGE_BYTES)
 
     def requests() -> Iterator[pb.ImportSessionRequest]:
         yield first
         for file in files:
-            offset = 0  # Not the file's own, which a broken attempt's thread may still move.
+            offset = 0
             try:
-                while chunk := os.pread(file.fileno(), TARGET_MESSAGE_BYTES, offset):
+                while chunk := read(file, offset):
                     offset += len(chunk)
                     yield pb.ImportSessionRequest(chunk=chunk)
             except (OSError, ValueError) as error:  # gRPC would make it look like an outage.
@@ -45,9 +51,11 @@ def upload(
             yield pb.ImportSessionRequest(end_of_file=True)
         yield pb.ImportSessionRequest(finish=True)
 
-    headers = connection.headers(first.name)
+    def attempt() -> Any:
+        return connection.stub.ImportSession(requests(), metadata=connection.headers(first.name))
+
     try:
-        return connection.retry(lambda: connection.stub.ImportSession(requests(), metadata=headers))
+        return connection.stream(attempt)
     except InvalidInput:
         if unreadable:
             raise InvalidInput(unreadable[0]) from None

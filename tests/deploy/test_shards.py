@@ -107,10 +107,11 @@ def test_the_streams_of_a_client_that_has_gone_are_freed(cluster, name):
         return cluster.shards[1].samples("ilstd_streams")[0].value
 
     client = cluster.connect()
-    client.create_session(session_on(name, of3=1), **SETTINGS).writer()
+    writer = client.create_session(session_on(name, of3=1), **SETTINGS).writer()
     assert streams() >= 1
     client._connection.close()
     eventually(lambda: streams() == 0)
+    writer.close()
 
 
 @pytest.mark.filterwarnings("ignore:a phi is not")
@@ -152,7 +153,7 @@ def test_the_streams_of_a_shard_that_hangs_are_cut(cluster, client, name):
     agent.advance()
     process.send_signal(signal.SIGSTOP)
     try:
-        eventually(lambda: not agent.writer._outbox.connected)
+        eventually(lambda: agent.writer._sender.state.name != "STREAMING")
     finally:
         process.send_signal(signal.SIGCONT)
     agent.advance()
