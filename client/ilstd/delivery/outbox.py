@@ -139,6 +139,7 @@ class Outbox:
     def opened(self, response: Any) -> None:
         """Start a new stream from what the server says that it has."""
         self._opening.resume, self._on_server, self._sent = True, response.sequence, 0
+        self._opening.ticket = response.ticket
         # A batch whose values were lost with its acknowledgement is sent again, to ask for them.
         while (
             self._messages

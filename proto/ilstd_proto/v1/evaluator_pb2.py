@@ -15,15 +15,15 @@ from ilstd_proto.v1 import data_pb2 as ilstd__proto_dot_v1_dot_data__pb2
 from ilstd_proto.v1 import session_pb2 as ilstd__proto_dot_v1_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eilstd_proto/v1/evaluator.proto\x12\x08ilstd.v1\x1a\x19ilstd_proto/v1/data.proto\x1a\x1cilstd_proto/v1/session.proto\"p\n\x14\x43reateSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x08settings\x18\x02 \x01(\x0b\x32\x12.ilstd.v1.Settings\x12\x10\n\x08\x65xist_ok\x18\x03 \x01(\x08\x12\x12\n\nrequest_id\x18\x04 \x01(\t\".\n\x11GetSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\"<\n\x13ListSessionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"t\n\x14ListSessionsResponse\x12#\n\x08sessions\x18\x01 \x03(\x0b\x32\x11.ilstd.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x1e\n\x05shard\x18\x03 \x01(\x0b\x32\x0f.ilstd.v1.Shard\":\n\x05Shard\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x13\n\x0bmoving_from\x18\x03 \x01(\r\"U\n\x14\x44\x65leteSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0e\n\x06moving\x18\x04 \x01(\x08\"\x17\n\x15\x44\x65leteSessionResponse\"D\n\x13ResetSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"b\n\x13SolveSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x12\n\x05ridge\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_ridge\"5\n\x18\x43heckpointSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\"\x8a\x01\n\rIngestRequest\x12$\n\x04open\x18\x01 \x01(\x0b\x32\x14.ilstd.v1.OpenWriterH\x00\x12 \n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x0f.ilstd.v1.BatchH\x00\x12&\n\x05\x63lose\x18\x03 \x01(\x0b\x32\x15.ilstd.v1.CloseWriterH\x00\x42\t\n\x07request\"J\n\nOpenWriter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x11\n\twriter_id\x18\x03 \x01(\t\x12\x0e\n\x06resume\x18\x04 \x01(\x08\"\xa2\x01\n\x05\x42\x61tch\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12&\n\x05plain\x18\x02 \x01(\x0b\x32\x15.ilstd.v1.TransitionsH\x00\x12-\n\x06packed\x18\x03 \x01(\x0b\x32\x1b.ilstd.v1.PackedTransitionsH\x00\x12(\n\nprediction\x18\x04 \x01(\x0e\x32\x14.ilstd.v1.PredictionB\x06\n\x04\x66orm\"\r\n\x0b\x43loseWriter\"_\n\x0eIngestResponse\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x03(\x01\x12\x12\n\ndivergence\x18\x03 \x01(\t\x12\x17\n\x0f\x64iscontinuities\x18\x04 \x01(\x04\"K\n\x0fGetValueRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x1d\n\x03phi\x18\x03 \x01(\x0b\x32\x10.ilstd.v1.Vector\"\"\n\x10GetValueResponse\x12\x0e\n\x06values\x18\x01 \x03(\x01\"\x89\x01\n\x15\x42\x61tchGetValuesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\"\n\x05plain\x18\x03 \x01(\x0b\x32\x11.ilstd.v1.VectorsH\x00\x12)\n\x06packed\x18\x04 \x01(\x0b\x32\x17.ilstd.v1.PackedVectorsH\x00\x42\x06\n\x04\x66orm\"?\n\x16\x42\x61tchGetValuesResponse\x12\x0e\n\x06values\x18\x01 \x03(\x01\x12\x15\n\rpacked_values\x18\x02 \x01(\x0c\"\x8b\x01\n\x17\x42\x61tchGetCoverageRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\"\n\x05plain\x18\x03 \x01(\x0b\x32\x11.ilstd.v1.VectorsH\x00\x12)\n\x06packed\x18\x04 \x01(\x0b\x32\x17.ilstd.v1.PackedVectorsH\x00\x42\x06\n\x04\x66orm\"*\n\x18\x42\x61tchGetCoverageResponse\x12\x0e\n\x06\x63ounts\x18\x01 \x03(\x04\".\n\x11GetWeightsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\"7\n\x12GetWeightsResponse\x12\x10\n\x08\x66\x65\x61tures\x18\x01 \x03(\r\x12\x0f\n\x07weights\x18\x02 \x03(\x01\">\n\x11GetEncoderRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0e\n\x06\x66itted\x18\x03 \x01(\x08\"T\n\x12GetEncoderResponse\x12 \n\x06schema\x18\x01 \x01(\x0b\x32\x10.ilstd.v1.Schema\x12\x1c\n\x04\x61uto\x18\x02 \x01(\x0b\x32\x0e.ilstd.v1.Auto\"A\n\x14\x45xportSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0e\n\x06moving\x18\x03 \x01(\x08\"&\n\x15\x45xportSessionResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"\xdc\x01\n\x14ImportSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x31\n\x04mode\x18\x03 \x01(\x0e\x32#.ilstd.v1.ImportSessionRequest.Mode\x12\r\n\x05\x63hunk\x18\x04 \x01(\x0c\x12\x13\n\x0b\x65nd_of_file\x18\x05 \x01(\x08\x12\x0e\n\x06\x66inish\x18\x06 \x01(\x08\";\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0e\n\nMODE_MERGE\x10\x01\x12\r\n\tMODE_MOVE\x10\x02\"\x13\n\x11\x46inishMoveRequest*Y\n\nPrediction\x12\x1a\n\x16PREDICTION_UNSPECIFIED\x10\x00\x12\x13\n\x0fPREDICTION_NEXT\x10\x01\x12\x1a\n\x16PREDICTION_BEFORE_EACH\x10\x02\x32\xa3\t\n\x10\x45valuatorService\x12\x42\n\rCreateSession\x12\x1e.ilstd.v1.CreateSessionRequest\x1a\x11.ilstd.v1.Session\x12<\n\nGetSession\x12\x1b.ilstd.v1.GetSessionRequest\x1a\x11.ilstd.v1.Session\x12M\n\x0cListSessions\x12\x1d.ilstd.v1.ListSessionsRequest\x1a\x1e.ilstd.v1.ListSessionsResponse\x12P\n\rDeleteSession\x12\x1e.ilstd.v1.DeleteSessionRequest\x1a\x1f.ilstd.v1.DeleteSessionResponse\x12@\n\x0cResetSession\x12\x1d.ilstd.v1.ResetSessionRequest\x1a\x11.ilstd.v1.Session\x12@\n\x0cSolveSession\x12\x1d.ilstd.v1.SolveSessionRequest\x1a\x11.ilstd.v1.Session\x12J\n\x11\x43heckpointSession\x12\".ilstd.v1.CheckpointSessionRequest\x1a\x11.ilstd.v1.Session\x12?\n\x06Ingest\x12\x17.ilstd.v1.IngestRequest\x1a\x18.ilstd.v1.IngestResponse(\x01\x30\x01\x12\x41\n\x08GetValue\x12\x19.ilstd.v1.GetValueRequest\x1a\x1a.ilstd.v1.GetValueResponse\x12S\n\x0e\x42\x61tchGetValues\x12\x1f.ilstd.v1.BatchGetValuesRequest\x1a .ilstd.v1.BatchGetValuesResponse\x12Y\n\x10\x42\x61tchGetCoverage\x12!.ilstd.v1.BatchGetCoverageRequest\x1a\".ilstd.v1.BatchGetCoverageResponse\x12I\n\nGetWeights\x12\x1b.ilstd.v1.GetWeightsRequest\x1a\x1c.ilstd.v1.GetWeightsResponse0\x01\x12G\n\nGetEncoder\x12\x1b.ilstd.v1.GetEncoderRequest\x1a\x1c.ilstd.v1.GetEncoderResponse\x12R\n\rExportSession\x12\x1e.ilstd.v1.ExportSessionRequest\x1a\x1f.ilstd.v1.ExportSessionResponse0\x01\x12\x44\n\rImportSession\x12\x1e.ilstd.v1.ImportSessionRequest\x1a\x11.ilstd.v1.Session(\x01\x12:\n\nFinishMove\x12\x1b.ilstd.v1.FinishMoveRequest\x1a\x0f.ilstd.v1.Shardb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eilstd_proto/v1/evaluator.proto\x12\x08ilstd.v1\x1a\x19ilstd_proto/v1/data.proto\x1a\x1cilstd_proto/v1/session.proto\"p\n\x14\x43reateSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x08settings\x18\x02 \x01(\x0b\x32\x12.ilstd.v1.Settings\x12\x10\n\x08\x65xist_ok\x18\x03 \x01(\x08\x12\x12\n\nrequest_id\x18\x04 \x01(\t\".\n\x11GetSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\"<\n\x13ListSessionsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"t\n\x14ListSessionsResponse\x12#\n\x08sessions\x18\x01 \x03(\x0b\x32\x11.ilstd.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x1e\n\x05shard\x18\x03 \x01(\x0b\x32\x0f.ilstd.v1.Shard\":\n\x05Shard\x12\r\n\x05index\x18\x01 \x01(\r\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12\x13\n\x0bmoving_from\x18\x03 \x01(\r\"U\n\x14\x44\x65leteSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0e\n\x06moving\x18\x04 \x01(\x08\"\x17\n\x15\x44\x65leteSessionResponse\"D\n\x13ResetSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"b\n\x13SolveSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x12\n\x05ridge\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x08\n\x06_ridge\"5\n\x18\x43heckpointSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\"\x8a\x01\n\rIngestRequest\x12$\n\x04open\x18\x01 \x01(\x0b\x32\x14.ilstd.v1.OpenWriterH\x00\x12 \n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x0f.ilstd.v1.BatchH\x00\x12&\n\x05\x63lose\x18\x03 \x01(\x0b\x32\x15.ilstd.v1.CloseWriterH\x00\x42\t\n\x07request\"Z\n\nOpenWriter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x11\n\twriter_id\x18\x03 \x01(\t\x12\x0e\n\x06resume\x18\x04 \x01(\x08\x12\x0e\n\x06ticket\x18\x05 \x01(\t\"\xa2\x01\n\x05\x42\x61tch\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12&\n\x05plain\x18\x02 \x01(\x0b\x32\x15.ilstd.v1.TransitionsH\x00\x12-\n\x06packed\x18\x03 \x01(\x0b\x32\x1b.ilstd.v1.PackedTransitionsH\x00\x12(\n\nprediction\x18\x04 \x01(\x0e\x32\x14.ilstd.v1.PredictionB\x06\n\x04\x66orm\"\r\n\x0b\x43loseWriter\"o\n\x0eIngestResponse\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x0e\n\x06values\x18\x02 \x03(\x01\x12\x12\n\ndivergence\x18\x03 \x01(\t\x12\x17\n\x0f\x64iscontinuities\x18\x04 \x01(\x04\x12\x0e\n\x06ticket\x18\x05 \x01(\t\"K\n\x0fGetValueRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x1d\n\x03phi\x18\x03 \x01(\x0b\x32\x10.ilstd.v1.Vector\"\"\n\x10GetValueResponse\x12\x0e\n\x06values\x18\x01 \x03(\x01\"\x89\x01\n\x15\x42\x61tchGetValuesRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\"\n\x05plain\x18\x03 \x01(\x0b\x32\x11.ilstd.v1.VectorsH\x00\x12)\n\x06packed\x18\x04 \x01(\x0b\x32\x17.ilstd.v1.PackedVectorsH\x00\x42\x06\n\x04\x66orm\"?\n\x16\x42\x61tchGetValuesResponse\x12\x0e\n\x06values\x18\x01 \x03(\x01\x12\x15\n\rpacked_values\x18\x02 \x01(\x0c\"\x8b\x01\n\x17\x42\x61tchGetCoverageRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\"\n\x05plain\x18\x03 \x01(\x0b\x32\x11.ilstd.v1.VectorsH\x00\x12)\n\x06packed\x18\x04 \x01(\x0b\x32\x17.ilstd.v1.PackedVectorsH\x00\x42\x06\n\x04\x66orm\"*\n\x18\x42\x61tchGetCoverageResponse\x12\x0e\n\x06\x63ounts\x18\x01 \x03(\x04\".\n\x11GetWeightsRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\"7\n\x12GetWeightsResponse\x12\x10\n\x08\x66\x65\x61tures\x18\x01 \x03(\r\x12\x0f\n\x07weights\x18\x02 \x03(\x01\">\n\x11GetEncoderRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0e\n\x06\x66itted\x18\x03 \x01(\x08\"T\n\x12GetEncoderResponse\x12 \n\x06schema\x18\x01 \x01(\x0b\x32\x10.ilstd.v1.Schema\x12\x1c\n\x04\x61uto\x18\x02 \x01(\x0b\x32\x0e.ilstd.v1.Auto\"A\n\x14\x45xportSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x0e\n\x06moving\x18\x03 \x01(\x08\"&\n\x15\x45xportSessionResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"\xdc\x01\n\x14ImportSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x31\n\x04mode\x18\x03 \x01(\x0e\x32#.ilstd.v1.ImportSessionRequest.Mode\x12\r\n\x05\x63hunk\x18\x04 \x01(\x0c\x12\x13\n\x0b\x65nd_of_file\x18\x05 \x01(\x08\x12\x0e\n\x06\x66inish\x18\x06 \x01(\x08\";\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x0e\n\nMODE_MERGE\x10\x01\x12\r\n\tMODE_MOVE\x10\x02\"\x13\n\x11\x46inishMoveRequest*Y\n\nPrediction\x12\x1a\n\x16PREDICTION_UNSPECIFIED\x10\x00\x12\x13\n\x0fPREDICTION_NEXT\x10\x01\x12\x1a\n\x16PREDICTION_BEFORE_EACH\x10\x02\x32\xa3\t\n\x10\x45valuatorService\x12\x42\n\rCreateSession\x12\x1e.ilstd.v1.CreateSessionRequest\x1a\x11.ilstd.v1.Session\x12<\n\nGetSession\x12\x1b.ilstd.v1.GetSessionRequest\x1a\x11.ilstd.v1.Session\x12M\n\x0cListSessions\x12\x1d.ilstd.v1.ListSessionsRequest\x1a\x1e.ilstd.v1.ListSessionsResponse\x12P\n\rDeleteSession\x12\x1e.ilstd.v1.DeleteSessionRequest\x1a\x1f.ilstd.v1.DeleteSessionResponse\x12@\n\x0cResetSession\x12\x1d.ilstd.v1.ResetSessionRequest\x1a\x11.ilstd.v1.Session\x12@\n\x0cSolveSession\x12\x1d.ilstd.v1.SolveSessionRequest\x1a\x11.ilstd.v1.Session\x12J\n\x11\x43heckpointSession\x12\".ilstd.v1.CheckpointSessionRequest\x1a\x11.ilstd.v1.Session\x12?\n\x06Ingest\x12\x17.ilstd.v1.IngestRequest\x1a\x18.ilstd.v1.IngestResponse(\x01\x30\x01\x12\x41\n\x08GetValue\x12\x19.ilstd.v1.GetValueRequest\x1a\x1a.ilstd.v1.GetValueResponse\x12S\n\x0e\x42\x61tchGetValues\x12\x1f.ilstd.v1.BatchGetValuesRequest\x1a .ilstd.v1.BatchGetValuesResponse\x12Y\n\x10\x42\x61tchGetCoverage\x12!.ilstd.v1.BatchGetCoverageRequest\x1a\".ilstd.v1.BatchGetCoverageResponse\x12I\n\nGetWeights\x12\x1b.ilstd.v1.GetWeightsRequest\x1a\x1c.ilstd.v1.GetWeightsResponse0\x01\x12G\n\nGetEncoder\x12\x1b.ilstd.v1.GetEncoderRequest\x1a\x1c.ilstd.v1.GetEncoderResponse\x12R\n\rExportSession\x12\x1e.ilstd.v1.ExportSessionRequest\x1a\x1f.ilstd.v1.ExportSessionResponse0\x01\x12\x44\n\rImportSession\x12\x1e.ilstd.v1.ImportSessionRequest\x1a\x11.ilstd.v1.Session(\x01\x12:\n\nFinishMove\x12\x1b.ilstd.v1.FinishMoveRequest\x1a\x0f.ilstd.v1.Shardb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ilstd_proto.v1.evaluator_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_PREDICTION']._serialized_start=2444
-  _globals['_PREDICTION']._serialized_end=2533
+  _globals['_PREDICTION']._serialized_start=2476
+  _globals['_PREDICTION']._serialized_end=2565
   _globals['_CREATESESSIONREQUEST']._serialized_start=101
   _globals['_CREATESESSIONREQUEST']._serialized_end=213
   _globals['_GETSESSIONREQUEST']._serialized_start=215
@@ -47,43 +47,43 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_INGESTREQUEST']._serialized_start=841
   _globals['_INGESTREQUEST']._serialized_end=979
   _globals['_OPENWRITER']._serialized_start=981
-  _globals['_OPENWRITER']._serialized_end=1055
-  _globals['_BATCH']._serialized_start=1058
-  _globals['_BATCH']._serialized_end=1220
-  _globals['_CLOSEWRITER']._serialized_start=1222
-  _globals['_CLOSEWRITER']._serialized_end=1235
-  _globals['_INGESTRESPONSE']._serialized_start=1237
-  _globals['_INGESTRESPONSE']._serialized_end=1332
-  _globals['_GETVALUEREQUEST']._serialized_start=1334
-  _globals['_GETVALUEREQUEST']._serialized_end=1409
-  _globals['_GETVALUERESPONSE']._serialized_start=1411
-  _globals['_GETVALUERESPONSE']._serialized_end=1445
-  _globals['_BATCHGETVALUESREQUEST']._serialized_start=1448
-  _globals['_BATCHGETVALUESREQUEST']._serialized_end=1585
-  _globals['_BATCHGETVALUESRESPONSE']._serialized_start=1587
-  _globals['_BATCHGETVALUESRESPONSE']._serialized_end=1650
-  _globals['_BATCHGETCOVERAGEREQUEST']._serialized_start=1653
-  _globals['_BATCHGETCOVERAGEREQUEST']._serialized_end=1792
-  _globals['_BATCHGETCOVERAGERESPONSE']._serialized_start=1794
-  _globals['_BATCHGETCOVERAGERESPONSE']._serialized_end=1836
-  _globals['_GETWEIGHTSREQUEST']._serialized_start=1838
-  _globals['_GETWEIGHTSREQUEST']._serialized_end=1884
-  _globals['_GETWEIGHTSRESPONSE']._serialized_start=1886
-  _globals['_GETWEIGHTSRESPONSE']._serialized_end=1941
-  _globals['_GETENCODERREQUEST']._serialized_start=1943
-  _globals['_GETENCODERREQUEST']._serialized_end=2005
-  _globals['_GETENCODERRESPONSE']._serialized_start=2007
-  _globals['_GETENCODERRESPONSE']._serialized_end=2091
-  _globals['_EXPORTSESSIONREQUEST']._serialized_start=2093
-  _globals['_EXPORTSESSIONREQUEST']._serialized_end=2158
-  _globals['_EXPORTSESSIONRESPONSE']._serialized_start=2160
-  _globals['_EXPORTSESSIONRESPONSE']._serialized_end=2198
-  _globals['_IMPORTSESSIONREQUEST']._serialized_start=2201
-  _globals['_IMPORTSESSIONREQUEST']._serialized_end=2421
-  _globals['_IMPORTSESSIONREQUEST_MODE']._serialized_start=2362
-  _globals['_IMPORTSESSIONREQUEST_MODE']._serialized_end=2421
-  _globals['_FINISHMOVEREQUEST']._serialized_start=2423
-  _globals['_FINISHMOVEREQUEST']._serialized_end=2442
-  _globals['_EVALUATORSERVICE']._serialized_start=2536
-  _globals['_EVALUATORSERVICE']._serialized_end=3723
+  _globals['_OPENWRITER']._serialized_end=1071
+  _globals['_BATCH']._serialized_start=1074
+  _globals['_BATCH']._serialized_end=1236
+  _globals['_CLOSEWRITER']._serialized_start=1238
+  _globals['_CLOSEWRITER']._serialized_end=1251
+  _globals['_INGESTRESPONSE']._serialized_start=1253
+  _globals['_INGESTRESPONSE']._serialized_end=1364
+  _globals['_GETVALUEREQUEST']._serialized_start=1366
+  _globals['_GETVALUEREQUEST']._serialized_end=1441
+  _globals['_GETVALUERESPONSE']._serialized_start=1443
+  _globals['_GETVALUERESPONSE']._serialized_end=1477
+  _globals['_BATCHGETVALUESREQUEST']._serialized_start=1480
+  _globals['_BATCHGETVALUESREQUEST']._serialized_end=1617
+  _globals['_BATCHGETVALUESRESPONSE']._serialized_start=1619
+  _globals['_BATCHGETVALUESRESPONSE']._serialized_end=1682
+  _globals['_BATCHGETCOVERAGEREQUEST']._serialized_start=1685
+  _globals['_BATCHGETCOVERAGEREQUEST']._serialized_end=1824
+  _globals['_BATCHGETCOVERAGERESPONSE']._serialized_start=1826
+  _globals['_BATCHGETCOVERAGERESPONSE']._serialized_end=1868
+  _globals['_GETWEIGHTSREQUEST']._serialized_start=1870
+  _globals['_GETWEIGHTSREQUEST']._serialized_end=1916
+  _globals['_GETWEIGHTSRESPONSE']._serialized_start=1918
+  _globals['_GETWEIGHTSRESPONSE']._serialized_end=1973
+  _globals['_GETENCODERREQUEST']._serialized_start=1975
+  _globals['_GETENCODERREQUEST']._serialized_end=2037
+  _globals['_GETENCODERRESPONSE']._serialized_start=2039
+  _globals['_GETENCODERRESPONSE']._serialized_end=2123
+  _globals['_EXPORTSESSIONREQUEST']._serialized_start=2125
+  _globals['_EXPORTSESSIONREQUEST']._serialized_end=2190
+  _globals['_EXPORTSESSIONRESPONSE']._serialized_start=2192
+  _globals['_EXPORTSESSIONRESPONSE']._serialized_end=2230
+  _globals['_IMPORTSESSIONREQUEST']._serialized_start=2233
+  _globals['_IMPORTSESSIONREQUEST']._serialized_end=2453
+  _globals['_IMPORTSESSIONREQUEST_MODE']._serialized_start=2394
+  _globals['_IMPORTSESSIONREQUEST_MODE']._serialized_end=2453
+  _globals['_FINISHMOVEREQUEST']._serialized_start=2455
+  _globals['_FINISHMOVEREQUEST']._serialized_end=2474
+  _globals['_EVALUATORSERVICE']._serialized_start=2568
+  _globals['_EVALUATORSERVICE']._serialized_end=3755
 # @@protoc_insertion_point(module_scope)

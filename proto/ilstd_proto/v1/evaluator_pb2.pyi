@@ -122,16 +122,18 @@ class IngestRequest(_message.Message):
     def __init__(self, open: _Optional[_Union[OpenWriter, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., close: _Optional[_Union[CloseWriter, _Mapping]] = ...) -> None: ...
 
 class OpenWriter(_message.Message):
-    __slots__ = ["name", "uid", "writer_id", "resume"]
+    __slots__ = ["name", "uid", "writer_id", "resume", "ticket"]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     WRITER_ID_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
     name: str
     uid: str
     writer_id: str
     resume: bool
-    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., writer_id: _Optional[str] = ..., resume: bool = ...) -> None: ...
+    ticket: str
+    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., writer_id: _Optional[str] = ..., resume: bool = ..., ticket: _Optional[str] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ["sequence", "plain", "packed", "prediction"]
@@ -150,16 +152,18 @@ class CloseWriter(_message.Message):
     def __init__(self) -> None: ...
 
 class IngestResponse(_message.Message):
-    __slots__ = ["sequence", "values", "divergence", "discontinuities"]
+    __slots__ = ["sequence", "values", "divergence", "discontinuities", "ticket"]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
     DISCONTINUITIES_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     values: _containers.RepeatedScalarFieldContainer[float]
     divergence: str
     discontinuities: int
-    def __init__(self, sequence: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ..., divergence: _Optional[str] = ..., discontinuities: _Optional[int] = ...) -> None: ...
+    ticket: str
+    def __init__(self, sequence: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ..., divergence: _Optional[str] = ..., discontinuities: _Optional[int] = ..., ticket: _Optional[str] = ...) -> None: ...
 
 class GetValueRequest(_message.Message):
     __slots__ = ["name", "uid", "phi"]
