@@ -54,19 +54,10 @@ class LocalServer:
     def launch(self) -> "subprocess.Popen[bytes]":
         """Start the process, without waiting for it to serve."""
         where = "--listen", self.address, "--metrics", self.metrics_address
-        command = [
-            sys.executable,
-            "-m",
-            "ilstd_cli",
-            "serve",
-            *where,
-            "--data-dir",
-            str(self.data_dir),
-        ]
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [*self.wrapper, *command, *self.options], stderr=log, env=self._environment
-            )
+        self._log.write_bytes(b"")
+        self.process = self._spawn(
+            ["serve", *where, "--data-dir", str(self.data_dir), *self.options]
+        )
         return self.process
 
     def start(self) -> None:
@@ -96,6 +87,11 @@ class LocalServer:
         """The samples of one metric."""
         families = text_string_to_metric_families(self.scrape())
         return [sample for family in families for sample in family.samples if sample.name == name]
+
+    def _spawn(self, arguments: list[str]) -> "subprocess.Popen[bytes]":
+        command = [*self.wrapper, sys.executable, "-m", "ilstd_cli", *arguments]
+        with self._log.open("ab") as log:
+            return subprocess.Popen(command, stderr=log, env=self._environment)
 
     def _end(self, number: int) -> int | None:
         if not self.process:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd_lab.local_server import LocalServer
 from tests.core.release_1.record import CASES, HALF, HERE, ROWS, figures, replay, settings_of
+from tests.support.servers import WatchedServer
 
 ANSWERS = dict(np.load(HERE / "answers.npz"))
 
@@ -37,7 +37,7 @@ def test_a_checkpoint_opens_exactly_and_goes_on_the_same(case):
 
 
 def test_a_killed_server_s_journal_is_replayed_to_the_same_weights(tmp_path):
-    server = LocalServer(tmp_path)
+    server = WatchedServer(tmp_path)
     with tarfile.open(HERE / "killed.tar.gz") as archive:
         archive.extractall(server.data_dir.parent, filter="data")
     with server, ilstd.connect(server.address) as client:

@@ -17,10 +17,10 @@ import numpy as np
 import ilstd
 from ilstd.client import list_shard
 from ilstd_core.sharding import shard_of
-from ilstd_lab.local_server import LocalServer
 from tests.deploy import chart
 from tests.deploy.loopback import name_server, running
 from tests.support.programs import ilstd_command
+from tests.support.servers import WatchedServer
 from tests.support.streams import random_stream
 
 SETTINGS = {"features": 30, "gamma": 0.9, "lam": 0.6}
@@ -60,7 +60,7 @@ class Cluster(contextlib.ExitStack):
             assert self.shards.pop().stop() == 0
         for index in range(len(self.shards), count):
             place = self.directory / f"shard-{index}"
-            self.shards.append(LocalServer(place, environment=self._environment))
+            self.shards.append(WatchedServer(place, environment=self._environment))
             self.callback(self.shards[-1].kill)
             self._names.add(f"ilstd-{index}.ilstd-shards.lab.svc.cluster.local")
 

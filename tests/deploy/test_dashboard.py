@@ -12,9 +12,9 @@ import yaml
 
 import ilstd
 from ilstd.simulators import MountainCar
-from ilstd_lab.local_server import LocalServer
 from tests.deploy.chart import CHART, DEPLOY
 from tests.deploy.loopback import eventually, get, running
+from tests.support.servers import WatchedServer
 
 DASHBOARD = json.loads((CHART / "files" / "dashboard.json").read_text())
 
@@ -40,7 +40,7 @@ def ask(tmp_path_factory):
     """Calls Prometheus's HTTP API."""
     directory, stop = tmp_path_factory.mktemp("prometheus"), threading.Event()
     config, log = directory / "prometheus.yml", directory / "prometheus.log"
-    with LocalServer(directory, "--checkpoint-interval", "0.3") as server:
+    with WatchedServer(directory, "--checkpoint-interval", "0.3") as server:
         settings = yaml.safe_load((DEPLOY / "compose" / "prometheus.yml").read_text())
         settings["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
         (job,) = settings["scrape_configs"]

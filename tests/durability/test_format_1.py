@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd_lab.local_server import LocalServer
 from ilstd_proto.v1 import evaluator_pb2, evaluator_pb2_grpc
+from tests.support.servers import WatchedServer
 
 STORED = Path(__file__).parent / "format_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -29,7 +29,7 @@ TILED = {
 
 @pytest.fixture(scope="module")
 def old_server(tmp_path_factory):
-    server = LocalServer(tmp_path_factory.mktemp("format-1"))
+    server = WatchedServer(tmp_path_factory.mktemp("format-1"))
     shutil.copytree(STORED / "data", server.data_dir)
     with server:
         yield server

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import ilstd
 from ilstd_lab.local_server import LocalServer
+from tests.support.forking import Forked, can_fork
 from tests.support.streams import learnt_bits
 
 SOAK = bool(os.environ.get("ILSTD_SOAK"))
@@ -40,6 +41,11 @@ class WatchedServer(LocalServer):
     def checkpoints(self, session):
         """A session's checkpoint files, oldest first."""
         return sorted((self.data_dir / "sessions" / session.info.uid).glob("*.npz"))
+
+    def _spawn(self, arguments):
+        if self.wrapper or not can_fork(self._environment):
+            return super()._spawn(arguments)
+        return Forked(list(map(str, arguments)), self._environment, os.devnull, self._log)
 
     def _check_log(self):
         assert not self.process or "Traceback" not in self.log, self.log

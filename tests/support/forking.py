@@ -1,0 +1,120 @@
+"""Starting `ilstd` commands quickly, as forks of a process that has loaded everything.
+
+Importing numba and loading the kernels takes more than a second, and the tests start hundreds of
+commands. A fork is still a process of its own, which takes signals and exits as any other does.
+Under ILSTD_SOAK, and whenever a test changes the environment, commands start from nothing.
+"""
+
+import atexit
+import ctypes
+import functools
+import gc
+import importlib
+import json
+import os
+import runpy
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+COMMAND = [sys.executable, "-m", "ilstd_cli"]
+_PR_SET_CHILD_SUBREAPER = 36
+_ORIGINAL, _one_at_a_time = dict(os.environ), threading.Lock()
+
+
+def can_fork(environment):
+    """Whether `environment` differs from the template's only in what is read after the imports."""
+    changed = {name for name, _ in environment.items() ^ _ORIGINAL.items()}
+    late = all(name.startswith(("ILSTD_", "PYTEST_")) for name in changed)
+    return late and sys.platform == "linux" and not os.environ.get("ILSTD_SOAK")
+
+
+class Forked:
+    """The command `ilstd *arguments`, writing to two paths, with the usual parts of a `Popen`."""
+
+    def __init__(self, arguments, environment, stdout, stderr, cwd="."):
+        self.args, self.returncode = [*COMMAND, *arguments], None
+        paths = [os.path.abspath(path) for path in (cwd, stdout, stderr)]  # noqa: PTH100
+        with _one_at_a_time:
+            template, prctl = _template(), ctypes.CDLL(None).prctl
+            prctl(_PR_SET_CHILD_SUBREAPER, 1)  # The fork is orphaned at once, and so becomes ours.
+            try:
+                print(json.dumps([arguments, dict(environment), *paths]), file=template.stdin)
+                self.pid = int(template.stdout.readline())
+            finally:
+                prctl(_PR_SET_CHILD_SUBREAPER, 0)
+
+    def poll(self):
+        if self.returncode is None:
+            ended, status = os.waitpid(self.pid, os.WNOHANG)
+            self.returncode = os.waitstatus_to_exitcode(status) if ended else None
+        return self.returncode
+
+    def wait(self, timeout=240):
+        deadline = time.monotonic() + timeout
+        while self.poll() is None:
+            if time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired(self.args, timeout)
+            time.sleep(0.003)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+@functools.cache
+def _template():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    template = subprocess.Popen([sys.executable, "-P", __file__], env=_ORIGINAL, **pipes)
+    atexit.register(template.communicate)
+    return template
+
+
+def _load():
+    for name in importlib.import_module("ilstd_cli.main").COMMANDS:
+        importlib.import_module(f"ilstd_cli.{name}")
+    importlib.import_module("ilstd_server.server")
+    importlib.import_module("ilstd_core.warmup").warm_up()
+    gc.freeze()  # Or each fork's collector would touch, and so copy, every page.
+
+
+def _next_fork():
+    """Fork once for each request. Only the forks return, each with its request."""
+    for line in sys.stdin:
+        reading, writing = os.pipe()
+        if not (parent := os.fork()):
+            if child := os.fork():
+                os.write(writing, b"%d\n" % child)
+                os._exit(0)
+            os.close(reading)
+            os.close(writing)
+            return json.loads(line)
+        os.close(writing)
+        os.waitpid(parent, 0)
+        os.write(1, os.read(reading, 32))
+        os.close(reading)
+    os._exit(0)
+
+
+def _become(arguments, environment, cwd, *outputs):
+    os.dup2(empty := os.open(os.devnull, os.O_RDONLY), 0)
+    os.close(empty)
+    for number, path in enumerate(outputs, 1):
+        os.dup2(opened := os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), number)
+        os.close(opened)
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv[1:] = arguments
+    runpy.run_module("ilstd_cli", run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    _load()
+    _become(*_next_fork())
