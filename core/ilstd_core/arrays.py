@@ -17,6 +17,14 @@ SCALARS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int3
 _NUMBERS = (numbers.Real, np.bool_, decimal.Decimal)
 
 
+def if_imported(module: str, name: str) -> Any:
+    """A name from a library, or None: whoever has that library's objects has imported it.
+
+    The name is also missing while another thread is part of the way through the import.
+    """
+    return getattr(sys.modules.get(module), name, None)
+
+
 def numeric_array(name: str, given: object) -> NDArray[Any]:
     """`given` as booleans, integers or floats, with NaN where a cell is missing or masked.
 
@@ -62,8 +70,7 @@ def as_number(cell: Any) -> float | None:
             return float(cell)
         except OverflowError:
             return math.inf
-    pandas = sys.modules.get("pandas")  # Whoever has its missing values has imported it.
-    missing = (None, np.ma.masked, *((pandas.NA, pandas.NaT) if pandas else ()))
+    missing = (None, np.ma.masked, if_imported("pandas", "NA"), if_imported("pandas", "NaT"))
     return math.nan if any(cell is marker for marker in missing) else None
 
 

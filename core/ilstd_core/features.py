@@ -2,14 +2,13 @@
 
 import math
 import struct
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ilstd_core.arrays import any_array, numeric_array
+from ilstd_core.arrays import any_array, if_imported, numeric_array
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, Limits
 
@@ -227,8 +226,7 @@ def as_rows(name: str, given: Features, width: int, *, single: bool = False) -> 
         if not single:
             raise InvalidInput(f"{name} must be a batch: give sparse() 2-D arrays, or a list")
         return stack([given])
-    scipy_sparse = sys.modules.get("scipy.sparse")  # Whoever has such a matrix has imported it.
-    if scipy_sparse and scipy_sparse.issparse(given):
+    if (is_sparse := if_imported("scipy.sparse", "issparse")) and is_sparse(given):
         matrix = (given.reshape(1, -1) if single and given.ndim == 1 else given).tocsr()
         _check_shape(name, matrix.shape, width)
         values = numeric_array(name, matrix.data).astype(np.float64)

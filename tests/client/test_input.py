@@ -1,6 +1,8 @@
 """Embedded or served, all accepted forms of input mean the same, and bad input changes nothing."""
 
 import math
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -153,3 +155,14 @@ def test_td_says_that_it_cannot_be_solved_and_how_to_recover(make):
         target.ask().weights()
     with pytest.raises(ilstd.InvalidInput, match="TD keeps no A"):
         target.ask().solve()
+
+
+def test_rows_are_taken_while_another_thread_is_importing_a_library(client, name, monkeypatch):
+    session = client.create_session(name, features=2, gamma=0.5)
+    for library in ("scipy.sparse", "pandas"):
+        monkeypatch.setitem(sys.modules, library, types.ModuleType(library))
+    with session.writer() as writer:
+        writer.add_batch([ilstd.sparse([0])], [1.0], [ilstd.sparse([1])])
+        with pytest.raises(ilstd.InvalidInput, match="reward"):
+            writer.add_batch([[1, 0], [0, 1]], [1.0, None], [[0, 1], [1, 0]])
+    assert session.stats().steps == 1
