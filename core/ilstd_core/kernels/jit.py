@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import re
-import time
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -87,16 +87,17 @@ def bits(_context: Any, _value: Any) -> Any:
 
 @_intrinsic
 def nanoseconds(_context: Any) -> Any:
-    """The monotonic clock."""
+    """`time.perf_counter_ns`, through the function of CPython's that needs no GIL."""
 
     def build(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
-        word, integer = ir.IntType(64), ir.IntType(32)
-        timespec = cgutils.alloca_once(builder, ir.LiteralStructType([word, word]))
-        shape = ir.FunctionType(integer, [integer, timespec.type])
-        clock = cgutils.get_or_insert_function(builder.module, shape, "clock_gettime")
-        builder.call(clock, [integer(time.CLOCK_MONOTONIC), timespec])
-        seconds, rest = (builder.extract_value(builder.load(timespec), i) for i in (0, 1))
-        return builder.add(builder.mul(seconds, word(10**9)), rest)
+        word = ir.IntType(64)
+        if sys.version_info < (3, 13):
+            shape, name = ir.FunctionType(word, []), "_PyTime_GetPerfCounter"
+            return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), [])
+        now = cgutils.alloca_once(builder, word)
+        shape, name = ir.FunctionType(ir.IntType(32), [now.type]), "PyTime_PerfCounterRaw"
+        builder.call(cgutils.get_or_insert_function(builder.module, shape, name), [now])
+        return builder.load(now)
 
     return types.int64(), build
 
