@@ -6,26 +6,38 @@ GENERATOR := .tools/generator
 OLDEST := .tools/oldest
 PROTOS := $(wildcard proto/ilstd_proto/v1/*.proto)
 
-.PHONY: demo test test-oldest soak lint proto check-proto
+# One more worker than CI has cores, since many tests wait for disks and servers.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+
+.PHONY: demo kernels quick test test-oldest soak lint docs proto check-proto
 
 demo: $(VENV)/.plot ## Start a server, stream both simulators into it, restart it, and plot
 	$(BIN)/ilstd demo
 
-test: $(VENV)/.test ## Run the tests
+kernels: $(VENV)/.test ## Compile the kernels, with bounds checks and without
 	$(BIN)/python -m tests.compile
-	$(BIN)/pytest -n 2 --dist loadfile
+
+quick: $(VENV)/.test ## Run the tests that are not marked slow
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -c 'from ilstd_core.warmup import warm_up; warm_up()'
+	$(PYTEST) -m 'not slow'
+
+test: kernels ## Run the tests
+	$(PYTEST)
 
 test-oldest: $(OLDEST)/.ready ## Run the served tests on the oldest dependencies that are allowed
 	NUMBA_CACHE_DIR=$(OLDEST)/cache $(OLDEST)/bin/pytest -p no:cacheprovider tests/server/test_sessions.py
 
-soak: $(VENV)/.test ## Run the long failure tests
-	ILSTD_SOAK=1 $(BIN)/pytest -n 2 --timeout 7200 tests/durability
+soak: kernels ## Run the tests at their full sizes
+	ILSTD_SOAK=1 $(PYTEST) --timeout 7200
 
 lint: $(VENV)/.lint ## Check style, types and imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs ## Build the manual and the API reference into site/
+	$(BIN)/mkdocs build
 
 proto: $(GENERATOR)/.ready ## Generate the protocol's Python code
 	$(GENERATOR)/bin/python -W ignore -m grpc_tools.protoc -Iproto --python_out=proto --pyi_out=proto $(PROTOS)
@@ -38,9 +50,9 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ilstd needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.plot $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.plot $(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
-	touch $@
+	touch $@ $(if $(filter lint,$*),$(VENV)/.test $(VENV)/.docs) # That extra includes these.
 
 $(GENERATOR)/.ready:
 	$(PYTHON) -m venv $(GENERATOR)

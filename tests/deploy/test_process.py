@@ -47,11 +47,12 @@ def test_a_crowd_cannot_take_the_files_that_checkpoints_and_probes_need(tmp_path
         assert re.search(r"Max open files +400 +400", limits)
         assert "400 open files allows only 200 connections" in server.log
         session = client.create_session("steady", features=3, gamma=0.5)
+        writer = session.writer()
         host, port = server.address.split(":")
         for _ in range(450):
             last = crowd.enter_context(socket.create_connection((host, int(port)), 60))
         assert last.recv(1) == b""
-        with session.writer() as writer:
+        with writer:
             writer.add([1, 0, 0], 1.0, None, terminated=True)
         session.checkpoint()
         assert server.checkpoints(session)
