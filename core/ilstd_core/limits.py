@@ -23,7 +23,7 @@ class Limits:
     active_features: int = 4096
     """Non-zero features in one row."""
     updates: int = 10_000
-    """Coordinate updates a step: `ILSTD(updates=...)`."""
+    """Coordinate updates per step: `ILSTD(updates=...)`."""
     signals: int = 1024
     """Reward signals of a session."""
     lstd_features: int = 4096

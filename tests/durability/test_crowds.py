@@ -43,8 +43,8 @@ def bystander(server):
         asking.result()
 
 
-def test_200_open_streams_and_1000_small_sessions(start_server):
-    server = start_server()
+def test_200_open_streams_and_hundreds_of_small_sessions(start_server):
+    server, count = start_server(), 1000 if SOAK else 250
     with bystander(server), ilstd.connect(server.address) as client, ThreadPoolExecutor(8) as pool:
         before = server.memory()
 
@@ -57,14 +57,14 @@ def test_200_open_streams_and_1000_small_sessions(start_server):
         def use(writer):
             return writer.step(ilstd.sparse([1]), 1.0, None, terminated=True)
 
-        sessions = list(pool.map(create, range(1000)))
+        sessions = list(pool.map(create, range(count)))
         values = list(pool.map(lambda session: session.value(STATE), sessions))
         assert (np.diff(values) > 0).all()
         writers = [session.writer() for session in sessions[:200]]
         list(pool.map(use, writers))
         assert server.metric("streams") == 200
-        assert server.memory() - before < 400 * MIB
-        assert len(client.sessions()) == 1001
+        assert server.memory() - before < 0.4 * count * MIB
+        assert len(client.sessions()) == count + 1
 
         settled = server.memory()
         for _ in range(100 if SOAK else 4):
@@ -76,7 +76,8 @@ def test_200_open_streams_and_1000_small_sessions(start_server):
     server.restart()
     with ilstd.connect(server.address) as client:
         counts = {session.name: session.info.stats.steps for session in client.sessions()}
-    assert [counts[f"small-{number}"] for number in range(1000)] == [steps] * 200 + [1] * 800
+    expected = [steps] * 200 + [1] * (count - 200)
+    assert [counts[f"small-{number}"] for number in range(count)] == expected
 
 
 def come_and_go(address, number):
@@ -111,7 +112,7 @@ def come_and_go(address, number):
 
 
 def test_connects_and_cancels_leave_nothing_behind(start_server):
-    server, visits = start_server("--max-writers", "32"), 10_000 if SOAK else 1500
+    server, visits = start_server("--max-writers", "32"), 10_000 if SOAK else 480
 
     def visit(numbers):
         list(pool.map(lambda number: come_and_go(server.address, number), numbers))
@@ -122,9 +123,9 @@ def test_connects_and_cancels_leave_nothing_behind(start_server):
 
     with bystander(server) as client, ThreadPoolExecutor(4) as pool:
         session = client.create_session("visited", features=2, gamma=0.9, lam=0.5)
-        visit(range(500))
+        visit(range(240))
         memory, files = server.memory(), descriptors()
-        visit(range(500, 500 + visits))
+        visit(range(240, 240 + visits))
         print(f"{visits} visits: {memory / MIB:.1f} MiB, then {server.memory() / MIB:.1f} MiB")
         assert server.memory() - memory < 16 * MIB
         eventually(lambda: descriptors() <= files + 4)

@@ -37,7 +37,7 @@ class Oracle:
         alpha = schedule.alpha0 * (schedule.n0 + 1) / (schedule.n0 + episode**schedule.exponent)
         return alpha / {"episode": episode, "step": self.steps}.get(schedule.per, 1)
 
-    def stride(self, step, k, j):
+    def step_size(self, step, k, j):
         column = self.a[:, j] + self.ridge * np.eye(len(self.c))[j]
         if step == "auto":
             return self.mu[k, j] / (max(self.c[j], self.a[j, j]) + self.ridge) if self.c[j] else 0
@@ -57,7 +57,7 @@ def coordinate_steps(method):
         for k in range(len(oracle.theta)):
             for _ in range(method.updates):
                 j = oracle.best(method.selection, k)
-                oracle.theta[k, j] += oracle.stride(method.step, k, j)
+                oracle.theta[k, j] += oracle.step_size(method.step, k, j)
 
     return move
 

@@ -12,7 +12,7 @@ from ilstd_core.features import Floats, Rows
 
 @dataclass(frozen=True)
 class Trajectory:
-    """Consecutive transitions of one agent, one a row."""
+    """Consecutive transitions of one agent, one per row."""
 
     phi: Rows
     reward: Floats

@@ -101,7 +101,7 @@ class Tiles(Encoder):
 def _bounds(name: str, given: ArrayLike) -> tuple[float, ...]:
     bounds = np.atleast_1d(numeric_array(name, given)).astype(np.float64)
     if bounds.ndim != 1 or not bounds.size:
-        raise InvalidInput(f"{name} must hold one number a column, not shape {bounds.shape}")
+        raise InvalidInput(f"{name} must hold one number per column, not shape {bounds.shape}")
     for column in np.flatnonzero(~(np.abs(bounds) <= MAX_MAGNITUDE)):
         raise InvalidInput(
             f"{name} of column {column} is {bounds[column]:g}, so tiles would have no useful "
