@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ilstd.client import Client, connect
+from ilstd.estimating import compare
 from ilstd.session import Session
 from ilstd.writer import Writer
 from ilstd_core.encoders.auto import Auto
@@ -26,6 +27,7 @@ from ilstd_core.errors import (
     WriterLost,
     WrongShard,
 )
+from ilstd_core.estimates import Caveat, Estimate
 from ilstd_core.features import sparse
 from ilstd_core.limits import Limits
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule
@@ -44,11 +46,13 @@ __all__ = [
     "AlreadyExists",
     "Auto",
     "Boltzmann",
+    "Caveat",
     "Client",
     "Damaged",
     "Diverged",
     "EpsilonGreedy",
     "Error",
+    "Estimate",
     "Evaluator",
     "InvalidInput",
     "LimitExceeded",
@@ -66,6 +70,7 @@ __all__ = [
     "Writer",
     "WriterLost",
     "WrongShard",
+    "compare",
     "connect",
     "sparse",
 ]

@@ -5,9 +5,11 @@ import threading
 import warnings
 from typing import Any, Self
 
+from ilstd.estimating import Estimates
 from ilstd.interface import Answers, Feeds
 from ilstd_core.batch import Batch, Prediction
 from ilstd_core.encoders.base import Encoder
+from ilstd_core.estimates import Estimate
 from ilstd_core.features import Floats, Indices, Offsets, Rows
 from ilstd_core.learning import room
 from ilstd_core.learning.learner import Learner
@@ -20,7 +22,7 @@ from ilstd_core.stored import checkpoint, snapshot
 _WRITER = "evaluator"
 
 
-class Evaluator(Feeds, Answers):
+class Evaluator(Feeds, Answers, Estimates):
     """A session with no server. It gives the same bits as a served one, and is thread-safe.
 
     Takes the settings of `Client.create_session`. The server's default limits on input apply;
@@ -101,6 +103,14 @@ class Evaluator(Feeds, Answers):
     def _values(self, rows: Rows) -> Floats:
         with self._lock:
             return self._learner.value_function().values(rows)
+
+    def _estimates(self, rows: Rows, level: float) -> Estimate:
+        with self._lock:
+            return self._learner.intervals().estimates(rows, level)
+
+    def _policy_value(self, level: float) -> Estimate:
+        with self._lock:
+            return self._learner.policy_value(level)
 
     def _coverage(self, rows: Rows) -> Offsets:
         with self._lock:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from ilstd_core.estimates import Caveat
+
 BySignal: TypeAlias = float | tuple[float, ...] | None
 """A float, a tuple of them for a session of several signals, or None while nothing is known."""
 
@@ -58,6 +60,14 @@ class Stats:
     """The RMSE of the best constant against the same returns: the figure to beat."""
     start_value: BySignal = None
     """The mean predicted value of recent episodes' first states."""
+    policy_value: BySignal = None
+    """The value that `policy_value()` gives."""
+    policy_value_low: BySignal = None
+    """The lower end of its 95% interval, or None while that is infinite."""
+    policy_value_high: BySignal = None
+    """The upper end."""
+    warnings: tuple[Caveat, ...] = ()
+    """The reasons to distrust the session's answers."""
     backlog: int = 0
     """Transitions that the server has received and not yet learnt."""
     lag: float = 0.0

@@ -23,4 +23,6 @@ def warm_up() -> None:
         system.approximate(np.ones(system.b.shape), system.b, iterations, 0.0)
     learner.value_function().values(batch.phi)
     learner.value_function().coverage(batch.phi)
+    learner.intervals().estimates(batch.phi, 0.95)
+    learner.policy_value(0.95)
     snapshot.restore(snapshot.capture(learner), "a fresh snapshot").stats()

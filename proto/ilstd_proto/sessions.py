@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 
+from ilstd_core.estimates import Caveat
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
 from ilstd_core.stats import BySignal, Stats, by_signal, each_signal
@@ -30,6 +31,7 @@ class SessionInfo:
 def encode_session(info: SessionInfo) -> session_pb2.Session:
     """The message for `info`."""
     stats = {k: each_signal(v) if k in _BY_SIGNAL else v for k, v in vars(info.stats).items()}
+    stats["warnings"] = [vars(warning) for warning in info.stats.warnings]
     return session_pb2.Session(
         name=info.name,
         uid=info.uid,
@@ -45,6 +47,7 @@ def decode_session(message: session_pb2.Session) -> SessionInfo:
     """The description in `message`."""
     stats = {field.name: getattr(message.stats, field.name) for field in fields(Stats)}
     stats |= {name: by_signal(stats[name]) for name in _BY_SIGNAL}
+    stats["warnings"] = tuple(Caveat(each.code, each.message) for each in message.stats.warnings)
     return SessionInfo(
         name=message.name,
         uid=message.uid,

@@ -135,6 +135,10 @@ class Coder(ABC):
         """The batch over features, or None if only `pieces` can tell what they will be."""
         return None
 
+    def outside(self, inputs: Rows) -> NDArray[np.bool_] | None:
+        """Which states of a query lie beyond the encoder's range, if their features hide that."""
+        return None
+
     def frozen(self) -> Self:
         """A coder whose `features` and `encoder` stay as they are now, for queries."""
         return self

@@ -37,6 +37,10 @@ class TileCoder(Coder):
         """The tiles of each observation."""
         return self._tiled(inputs)[0]
 
+    def outside(self, inputs: Rows) -> Array:
+        """Which observations are clipped."""
+        return self._tiled(inputs)[1]
+
     def pieces(self, batch: "Batch", lanes: Indices) -> Iterator[Piece]:
         """The whole batch as one piece."""
         yield self._piece(batch)

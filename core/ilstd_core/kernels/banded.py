@@ -27,17 +27,18 @@ def bandwidths(a: Operator) -> tuple[int, int]:
 
 @kernel
 def fill(a: Operator, diagonal: Array, scale: Array, lower: int, band: Array, x: Array) -> None:
-    """Set up (A + diag(diagonal))x = x, scaled on both sides, to be solved in place.
+    """Set up (A + diag(diagonal))x = x, scaled on both sides, to be solved in place for each x.
 
     `band` is zeroed, of shape (n, 2·lower + upper + 1): swapping rows widens the upper part. An
     unknown whose scale is 0 comes out as 0.
     """
     top = band.shape[1] - lower - 1  # A[i, j] is band[j, top + i − j].
-    for j in range(x.size):
+    for j in range(len(band)):
         for at in range(a.offsets[j], a.offsets[j + 1]):
             band[j, top + a.rows[at] - j] = a.values[at] * scale[a.rows[at]] * scale[j]
         band[j, top] += diagonal[j] * scale[j] ** 2 if scale[j] else 1.0
-        x[j] *= scale[j]
+        for k in range(len(x)):
+            x[k, j] *= scale[j]
 
 
 @kernel
@@ -45,7 +46,7 @@ def eliminate(lower: int, band: Array, x: Array, first: int, stop: int) -> bool:
     """Clear the columns from `first` up to `stop` under the diagonal. False if A is singular."""
     regular, top = True, band.shape[1] - lower - 1
     for j in range(first, stop):
-        regular = regular and _clear_under(band, top, j, min(lower, x.size - 1 - j), x)
+        regular = regular and _clear_under(band, top, j, min(lower, len(band) - 1 - j), x)
     return regular
 
 
@@ -53,11 +54,12 @@ def eliminate(lower: int, band: Array, x: Array, first: int, stop: int) -> bool:
 def substitute(scale: Array, lower: int, band: Array, x: Array) -> None:
     """Solve the triangle that elimination has left, and undo the scaling."""
     top = band.shape[1] - lower - 1
-    for j in range(x.size - 1, -1, -1):
-        x[j] /= band[j, top]
+    for j in range(len(band) - 1, -1, -1):
         above = min(top, j)
-        add_dense(x[j - above :], band[j, top - above :], -x[j], above)
-        x[j] *= scale[j]
+        for k in range(len(x)):
+            x[k, j] /= band[j, top]
+            add_dense(x[k, j - above :], band[j, top - above :], -x[k, j], above)
+            x[k, j] *= scale[j]
 
 
 @primitive
@@ -69,9 +71,10 @@ def _clear_under(band: Array, top: int, j: int, depth: int, x: Array) -> bool:
     column[0], column[best] = column[best], column[0]
     if not abs(column[0]) > _MIN_PIVOT:
         return False
-    for offset in range(1, min(top, x.size - 1 - j) + 1):
+    for offset in range(1, min(top, len(band) - 1 - j) + 1):
         _reduce(band[j + offset, top - offset :], column, best, depth)
-    _reduce(x[j:], column, best, depth)
+    for k in range(len(x)):
+        _reduce(x[k, j:], column, best, depth)
     return True
 
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ilstd_core.kernels.index import intern
-from ilstd_core.kernels.jit import bits, primitive
+from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.state import Array, State, Vector
-from ilstd_core.kernels.vectors import GOLDEN, head
+from ilstd_core.kernels.stepping import Sketch, sketched
+from ilstd_core.kernels.vectors import head
 
 _ONE = np.uint64(1)
 
@@ -20,13 +21,13 @@ class Row(NamedTuple):
 
     length: int
     fits: bool  # Whether there was room for it and its new features.
-    fingerprint: Any
+    sketch: Sketch
 
 
 @primitive
 def read_row(state: State, rows: Any, t: int, into: Vector) -> Row:
     """Put row `t` in `into`, without its zeros."""
-    count, fingerprint = np.uint64(0), np.uint64(0)
+    count, sketch = np.uint64(0), Sketch(0.0, 0.0)
     first, last = np.uint64(rows.offsets[t]), np.uint64(rows.offsets[t + 1])
     fits = last - first <= np.uint64(into.slots.size)
     for at in range(first, last if fits else first):
@@ -36,9 +37,8 @@ def read_row(state: State, rows: Any, t: int, into: Vector) -> Row:
             fits &= slot >= 0
             into.slots[count], into.values[count] = slot, value
             count += _ONE
-            word = (np.uint64(feature) + np.uint64(bits(value))) * GOLDEN
-            fingerprint += word ^ (word >> np.uint64(29))
-    return Row(int(np.int64(count)) if fits else 0, bool(fits), fingerprint)
+            sketch = sketched(sketch, feature, value)
+    return Row(int(np.int64(count)) if fits else 0, bool(fits), sketch)
 
 
 @primitive

@@ -4,27 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from ilstd_core.kernels import guard, loading, methods, traces
-from ilstd_core.kernels.jit import kernel, nanoseconds, primitive
+from ilstd_core.kernels import folds, loading, methods, stepping, traces
+from ilstd_core.kernels.jit import kernel, primitive
 from ilstd_core.kernels.matrix import HANDED_OUT, cells_needed
-from ilstd_core.kernels.scoring import score
-from ilstd_core.kernels.state import Array, Kind, Params, State, Step, StepRule, Stop, Transitions
+from ilstd_core.kernels.state import (
+    Array,
+    Kind,
+    Params,
+    Scalars,
+    State,
+    Step,
+    StepRule,
+    Stop,
+    Transitions,
+)
 from ilstd_core.kernels.step_sizes import episode_rate
 from ilstd_core.kernels.vectors import dot, head
 
-_TERMINATED = 1
-# One step in this many is timed: fewer would cost more clock reads, and more would blur the
-# histogram. It is prime, so that it does not keep meeting the guard's check or one lane.
-TIMED_EVERY = 31
-# `timings` counts the steps that took up to each bound, then those that took longer, then holds
-# the sum of their nanoseconds.
-BUCKET_NANOSECONDS = tuple(
-    mantissa * 10**exponent for exponent in range(1, 7) for mantissa in (10, 15, 22, 33, 47, 68)
-)
-_BUCKETS = np.array(BUCKET_NANOSECONDS)
-# The kernel returns after this long, so that its caller can let other work in. Shorter slices
-# spend more on re-entry. The clock is read on timed steps, and on every step while they are slow.
-_SLICE_NANOSECONDS, _SLOW_NANOSECONDS = 3_000_000, 50_000
 # A TD error this many times the largest reward means that the method has diverged. Lower notices
 # sooner, but would condemn sound values on a long horizon.
 _DIVERGED_TD_ERROR = 1e10
@@ -42,15 +38,12 @@ def run(
     """
     counters, scratch = state.counters[0], state.scratch
     rate, located = episode_rate(params, counters), -1
-    last = loading.Row(0, False, np.uint64(0))
+    last, clock = loading.Row(0, False, stepping.Sketch(0.0, 0.0)), stepping.start_clock()
     scratch.score_bound[:] = np.inf
-    entered = now = nanoseconds()
-    slow = True
     for t in range(first, batch.flags.size):
-        began = nanoseconds() if counters.steps % TIMED_EVERY == 0 else 0
-        terminated = batch.flags[t] & _TERMINATED != 0
-        step, row, next_row = _load(params, state, batch, t, last)
-        last = loading.Row(next_row.length, not terminated, next_row.fingerprint)
+        began, scalars = stepping.start_timing(counters), stepping.scalars_of(params, batch, t)
+        step, row, next_row = _load(state, batch, t, scalars, last)
+        last = loading.Row(next_row.length, not scalars.terminated, next_row.sketch)
         lane = state.traces.lanes[step.lane]
         fits = next_row.fits and (not params.lam or lane.length + step.phi.slots.size <= lane.room)
         cells = _cells_needed(params, state, step, lane) if fits else 0
@@ -60,48 +53,32 @@ def run(
         if params.lam and located != step.lane:
             traces.locate(state.traces, lane, scratch.position)
             located = step.lane
-        counters.steps += 1
-        counters.sample_weight *= params.growth
+        stepping.begin(params, counters)
         alpha = rate / counters.steps if params.step_rule == StepRule.PER_STEP else rate
         stable = _predict(params, state, step)
-        stable &= _learn(params, state, step, alpha)
-
-        follows = not lane.running or lane.next_fingerprint == row.fingerprint
-        counters.discontinuities += params.lam > 0 and not follows
-        if stable and not counters.diverged:
-            score(state, step, not lane.running, follows, terminated)
-        for k in range(predictions.shape[1]):
-            predictions[t, k] = scratch.value[k]
-        lane.running, lane.next_fingerprint = batch.flags[t] == 0, next_row.fingerprint
-        if not lane.running:
-            lane.length = 0
-            counters.episodes += 1
+        stepping.report(state, predictions, t)
+        stable &= _learn(params, state, step, folds.account(params, state, scalars), alpha)
+        follows = stepping.follows_last(lane, row.sketch, next_row.sketch)
+        stable = stepping.finish(params, state, scalars, follows, stable)
+        if scalars.ends:
             rate = episode_rate(params, counters)
-            if params.guarded and guard.episode_end_needs_solve(counters):
-                counters.refine_at = counters.due_at = counters.steps
 
-        if stable and params.guarded and counters.steps > counters.paused_until:
-            stable = guard.residual_is_stable(state)
-        if began or slow:
-            before, now = began or now, nanoseconds()
-            slow = now - before > _SLOW_NANOSECONDS
-        if began:
-            _record(state.timings, now - began)
-        if not stable or counters.steps >= counters.due_at:
-            return t + 1, Stop.DUE.value if stable else Stop.UNSTABLE.value, 0
-        if now - entered > _SLICE_NANOSECONDS:
-            return t + 1, Stop.DONE.value, 0
+        clock = stepping.tick(state, clock, began)
+        stop = stepping.reason_to_stop(counters, clock, stable)
+        if stop >= 0:
+            return t + 1, stop, 0
     return batch.flags.size, Stop.DONE.value, 0
 
 
 @primitive
-def _learn(params: Params, state: State, step: Step, alpha: float) -> bool:
+def _learn(params: Params, state: State, step: Step, shares: folds.Shares, alpha: float) -> bool:
     counters = state.counters[0]
     methods.update_moments(state, step.phi, counters.sample_weight * step.ratio)
     if params.lam:
         z, scale = traces.advance(params, state, step), counters.sample_weight
     else:
         z, scale = step.phi, counters.sample_weight * step.ratio
+    folds.add_vectors(state, shares, step, z, scale)
     if params.kind != Kind.TD:
         methods.accumulate(state, step, z, scale)
     if counters.diverged or counters.steps <= counters.paused_until or not counters.seen:
@@ -139,19 +116,16 @@ def _predict(params: Params, state: State, step: Step) -> bool:
 
 @primitive
 def _load(
-    params: Params, state: State, batch: Transitions, t: int, last: loading.Row
+    state: State, batch: Transitions, t: int, scalars: Scalars, last: loading.Row
 ) -> tuple[Step, loading.Row, loading.Row]:
     """Row `t` as a step, and its φ and φ′ as read. `last` is the previous φ′, if that `fits`."""
-    scratch, terminated = state.scratch, batch.flags[t] & _TERMINATED != 0
-    discount = 0.0 if terminated else batch.discounts[t] if batch.discounts.size else params.gamma
-    ratio = batch.ratios[t] if batch.ratios.size else 1.0
-    lane = np.int64(batch.lanes[t]) if batch.lanes.size else batch.lane
+    scratch, (rewards, discount, ratio, lane, terminated, _) = state.scratch, scalars
     row = last
     if not (last.fits and loading.repeats(batch.phi, t, batch.next_phi)):
         row = loading.read_row(state, batch.phi, t, scratch.incoming)
     base = np.uint64((state.counters[0].steps + 1) * scratch.phi.slots.size)  # Above all old marks.
     phi = loading.distinct(head(scratch.incoming, row.length), scratch.marks, base, scratch.phi)
-    next_row = loading.Row(0, row.fits, np.uint64(0))
+    next_row = loading.Row(0, row.fits, stepping.Sketch(0.0, 0.0))
     if row.fits and not terminated:
         next_row = loading.read_row(state, batch.next_phi, t, scratch.incoming)
     next_phi = head(scratch.incoming, next_row.length)
@@ -159,7 +133,7 @@ def _load(
         phi, next_phi, discount, scratch.marks, base, scratch.difference
     )
     return (
-        Step(phi, next_phi, difference, batch.rewards[t], discount, ratio, int(lane)),
+        Step(phi, next_phi, difference, rewards, discount, ratio, lane),
         row,
         next_row,
     )
@@ -170,12 +144,3 @@ def _cells_needed(params: Params, state: State, step: Step, lane: Any) -> int:
     if state.matrix.is_dense or params.kind == Kind.TD:
         return 0
     return cells_needed(state.matrix, step.difference.slots, lane.length + step.phi.slots.size)
-
-
-@primitive
-def _record(timings: Array, elapsed: int) -> None:
-    bucket = 0
-    for bound in _BUCKETS:
-        bucket += elapsed > bound
-    timings[bucket] += 1
-    timings[-1] += elapsed

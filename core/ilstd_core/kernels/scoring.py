@@ -8,7 +8,7 @@ newest has seen nearly all of its return. Then the old is scored, and the young 
 from typing import Any
 
 from ilstd_core.kernels.jit import primitive
-from ilstd_core.kernels.state import Array, State, Step
+from ilstd_core.kernels.state import Array, Scalars, State
 
 _YOUNG, _OLD = 0, 1
 # A return is complete when this share of it is left. The estimate stands in for that remainder.
@@ -22,7 +22,7 @@ _RECENT_ERRORS = 4096
 
 
 @primitive
-def score(state: State, step: Step, begins: bool, follows: bool, terminated: bool) -> None:
+def score(state: State, step: Scalars, begins: bool, follows: bool) -> None:
     """Account for this step's predictions and TD errors, which are in `scratch`."""
     counters = state.counters[0]
     counters.starts += begins
@@ -42,7 +42,7 @@ def score(state: State, step: Step, begins: bool, follows: bool, terminated: boo
             _clear(cohorts[_OLD])
         if step.ratio == 1:
             scored = _advance_cohorts(
-                signal, cohorts, value, delta, step.rewards[k], step.discount, terminated
+                signal, cohorts, value, delta, step.rewards[k], step.discount, step.terminated
             )
             counters.scored += scored if k == 0 else 0
 

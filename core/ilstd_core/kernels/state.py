@@ -12,6 +12,12 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+# Each fold costs a number per slot and signal. With 16, Student's t widens an interval by 9%.
+FOLDS = 16
+# The history has between half and all of this many periods. More would notice a drift sooner, and
+# be fooled by slower cycles.
+PERIODS = 32
+
 
 class Kind(IntEnum):
     """The learning method."""
@@ -60,6 +66,7 @@ class Params(NamedTuple):
     cutoff: float
     relative_cutoff: bool
     growth: float  # Of a sample's weight with each step: above 1 when forgetting.
+    half_life: float  # Infinite without forgetting.
     guarded: bool = False
     updates: int = 0
     selection: int = Selection.SCALED.value
@@ -102,8 +109,9 @@ COUNTERS = _record(
     refinements="i8",
     recoveries="i8",
 )
-# Of one feature. `mass` is C; the others are neither faded nor weighted by ratios.
-MOMENTS = _record(count="f8", total="f8", square="f8", mass="f8")
+# Of one feature. `mass` is C; the others are neither faded nor weighted by ratios. `total` and
+# `square` leave out the first `dropped` visits, and `marked` is the count at the last rescaling.
+MOMENTS = _record(count="f8", total="f8", square="f8", mass="f8", dropped="f8", marked="f8")
 # Of one reward signal.
 SIGNAL = _record(
     td_square="f8",
@@ -125,13 +133,57 @@ LANE = _record(
     length="i8",
     discount="f8",
     running="i8",  # Whether an episode is under way.
-    next_fingerprint="u8",  # Of the last φ′, which the next φ should repeat.
+    next_projection="f8",  # This and the next sketch the last φ′, which the next φ should repeat.
+    next_norm="f8",
+    fold="i8",  # Of the current block. For this and the rest, see `folds`.
+    block_began="i8",
+    block_horizons="f8",
+    episode_fold="i8",
+    episode_weight="f8",  # The sample weight when the episode began, or 0 if that is not known.
+    importance="f8",  # The product of the episode's discounts and ratios so far.
+    follow_on="f8",  # The sum of such products from every earlier state.
 )
 # Sums over predictions that await their return G. e is G so far less the prediction, and w the
 # discount that the next reward gets.
 COHORT = _record(
     count="f8", newest="f8", w="f8", ww="f8", ee="f8", ew="f8", g="f8", gg="f8", gw="f8"
 )
+PROGRESS = _record(
+    steps="i8",  # Those that the TD errors' sums cover.
+    exposure="f8",  # Their sum of squared ramps.
+    dealt="i8",  # Episodes begun.
+    ended="i8",  # Episodes terminated.
+    periods="i8",  # Those of the history that are complete.
+    period_horizons="f8",  # How long each is.
+)
+# Sums over one fold, each term times its sample weight, or its square if the name ends in "_2".
+FOLD = _record(
+    steps="f8",
+    steps_2="f8",
+    ramp="f8",
+    ramp_2="f8",  # Of the squared ramp.
+    ratios="f8",
+    ratio_squares="f8",
+    horizons="f8",  # Of 1 − g.
+    blocks="f8",
+    blocks_2="f8",
+    starts="f8",
+    starts_2="f8",
+    finished="f8",
+    finished_2="f8",
+    realised="f8",  # Of the share of each episode's return that has been seen.
+    stream_realised="f8",
+    stream_estimated="f8",  # Of the share for which V stood in, off-policy.
+)
+FOLD_SIGNAL = _record(
+    rewards="f8",  # Times their importance.
+    returns="f8",  # Of finished episodes.
+    returns_2="f8",
+    return_squares_2="f8",
+    stream="f8",
+)
+# Sums over one period of the history, for one signal. Each term is multiplied by its ratio.
+PERIOD = _record(steps="f8", horizons="f8", rewards="f8", td_errors="f8")
 COLUMN = _record(start="i8", room="i4", count="i4")
 CELL = _record(row="u4", value="f8")
 
@@ -182,6 +234,20 @@ class Traces(NamedTuple):
     values: Array
     cutoffs: Array  # The magnitude under which each entry is dropped.
     cohorts: Array  # By lane, signal and age.
+    returns: Array  # Of the episode so far, by lane and signal.
+
+
+class Folds(NamedTuple):
+    """The sums behind error bars: see `folds`."""
+
+    progress: Array
+    totals: Array  # By fold.
+    by_signal: Array  # By fold and signal.
+    history: Array  # By period and signal.
+    errors: Array  # Σ ramp·z·δ, by signal, fold and slot. It has no signals without A.
+    tails: Array  # By fold and slot: times θ, what V adds to the episodes' rewards.
+    starts: Array  # Σφ over the episodes' first states.
+    exposure: Array  # Σ ramp² over each slot's visits.
 
 
 class Scratch(NamedTuple):
@@ -210,9 +276,10 @@ class State(NamedTuple):
     matrix: Matrix
     inverse: Array  # LSTD's (A + ωI)⁻¹, by column.
     traces: Traces
+    folds: Folds
     scratch: Scratch
     levels: Array  # Where each level of `bounds` starts, from the leaves up.
-    timings: Array  # See `run`.
+    timings: Array  # See `stepping`.
 
 
 class Transitions(NamedTuple):
@@ -226,6 +293,17 @@ class Transitions(NamedTuple):
     lanes: Array
     discounts: Array
     ratios: Array
+
+
+class Scalars(NamedTuple):
+    """One transition, without its features."""
+
+    rewards: Array
+    discount: float
+    ratio: float
+    lane: int
+    terminated: bool
+    ends: bool  # Whether it is terminated or truncated.
 
 
 class Step(NamedTuple):

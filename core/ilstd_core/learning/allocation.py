@@ -6,7 +6,6 @@ from ilstd_core.kernels.arrays import resized, total_bytes, zeros
 from ilstd_core.kernels.index import fill_table
 from ilstd_core.kernels.methods import MIN_MASS
 from ilstd_core.kernels.ranking import unknown_bounds
-from ilstd_core.kernels.run import BUCKET_NANOSECONDS
 from ilstd_core.kernels.state import (
     COUNTERS,
     MOMENTS,
@@ -19,8 +18,9 @@ from ilstd_core.kernels.state import (
     Vector,
     Weights,
 )
+from ilstd_core.kernels.stepping import BUCKET_NANOSECONDS
 from ilstd_core.kernels.vectors import BLOCK
-from ilstd_core.learning import lanes
+from ilstd_core.learning import folding, lanes
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
 
@@ -47,6 +47,7 @@ def empty_state(settings: Settings) -> State:
         matrix=storage.no_matrix(),
         inverse=zeros((0, 0)),
         traces=lanes.no_traces(settings.signals),
+        folds=folding.no_folds(settings),
         scratch=new_scratch(0, 0, settings.signals),
         levels=zeros((0,), np.int64),
         timings=zeros((len(BUCKET_NANOSECONDS) + 2,), np.int64),
@@ -79,6 +80,7 @@ def with_capacity(state: State, settings: Settings, capacity: int) -> State:
         seen=Index(table, features, moments, inverse_mass),
         weights=weights._replace(bounds=np.tile(bounds, (settings.signals, 1))),
         inverse=inverse,
+        folds=folding.with_capacity(state.folds, capacity),
         levels=levels,
     )
 

@@ -1,6 +1,6 @@
 """Which trace belongs to which (writer, lane), and room for the traces."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -74,20 +74,24 @@ class Lanes:
 
 def no_traces(signals: int) -> Traces:
     """The traces of a learner without lanes."""
-    cohorts = zeros((0, signals, 2), COHORT)
-    return Traces(zeros((0,), LANE), zeros((0,), np.uint32), zeros((0,)), zeros((0,)), cohorts)
+    entries = zeros((0,), np.uint32), zeros((0,)), zeros((0,))
+    return Traces(zeros((0,), LANE), *entries, zeros((0, signals, 2), COHORT), zeros((0, signals)))
 
 
 def with_lanes(traces: Traces, count: int) -> Traces:
     """`traces` with `count` lanes."""
-    cohorts = resized(traces.cohorts, count, *traces.cohorts.shape[1:])
-    return traces._replace(lanes=resized(traces.lanes, count), cohorts=cohorts)
+    return _by_lane(traces, lambda array: resized(array, count, *array.shape[1:]))
 
 
 def only(traces: Traces, kept: Array) -> Traces:
     """The traces of the lanes that are `kept`."""
-    lanes, cohorts = traces.lanes[: kept.size][kept], traces.cohorts[: kept.size][kept]
-    return repacked(traces._replace(lanes=lanes, cohorts=cohorts), 0)
+    return repacked(_by_lane(traces, lambda array: array[: kept.size][kept]), 0)
+
+
+def _by_lane(traces: Traces, change: Callable[[Array], Array]) -> Traces:
+    return traces._replace(
+        lanes=change(traces.lanes), cohorts=change(traces.cohorts), returns=change(traces.returns)
+    )
 
 
 def repacked(traces: Traces, extra: int) -> Traces:
@@ -111,6 +115,5 @@ def repacked(traces: Traces, extra: int) -> Traces:
         new[target] = old[source]
         return new
 
-    return Traces(
-        lanes, moved(traces.slots), moved(traces.values), moved(traces.cutoffs), traces.cohorts
-    )
+    slots, values, cutoffs = map(moved, (traces.slots, traces.values, traces.cutoffs))
+    return traces._replace(lanes=lanes, slots=slots, values=values, cutoffs=cutoffs)

@@ -9,13 +9,15 @@ import numpy as np
 from ilstd_core import checks, stats
 from ilstd_core.batch import Batch, Prediction
 from ilstd_core.errors import InvalidInput
+from ilstd_core.estimates import Estimate
 from ilstd_core.features import NO_FLOATS, NO_INDICES, Floats, Indices
 from ilstd_core.kernels.arrays import read_only, read_only_rows
 from ilstd_core.kernels.index import list_unseen
 from ilstd_core.kernels.ranking import reset_bounds
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import Array, Stop, Transitions
-from ilstd_core.learning import allocation, lanes, maintenance, reporting
+from ilstd_core.learning import allocation, folding, lanes, maintenance, reporting
+from ilstd_core.learning.intervals import Intervals, intervals_of
 from ilstd_core.learning.parameters import params_of
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_core.limits import MAX_MAGNITUDE
@@ -44,6 +46,7 @@ class Learner:
 
     def reset(self) -> None:
         """Forget everything but the settings."""
+        self._intervals: Intervals | None = None
         self.coder = self.settings.encoding.start()
         self.lanes = lanes.Lanes()
         self.state = allocation.empty_state(self.settings)
@@ -70,6 +73,7 @@ class Learner:
         Raises `Diverged`, once the batch is learnt, if values are asked for and mean nothing.
         """
         batch = self.coder.take(batch)
+        self._intervals = None
         values = np.zeros(batch.rewards.shape) if prediction else NO_FLOATS
         numbers = self._lane_numbers(batch, writer) if len(batch) else NO_INDICES
         start, next_phis = 0, []
@@ -135,8 +139,11 @@ class Learner:
         if self.settings.half_life:  # A forgotten feature has no equation, and keeps its weight.
             theta = np.where(system.live, theta, self.state.weights.theta[:, : system.size])
         refinement.adopt(self.state, system, theta)
-        if self.settings.method.keeps_inverse and counters["diverged"]:
-            self.invert(system)
+        self._intervals = None
+        if counters["diverged"]:
+            folding.forget_errors(self.state.folds)
+            if self.settings.method.keeps_inverse:
+                self.invert(system)
         guard.move(counters, guard.Event.SOLUTION_ADOPTED)
 
     def invert(self, system: System) -> None:
@@ -146,7 +153,7 @@ class Learner:
         self.state.inverse[:n, :n] = np.linalg.pinv(system.dense() + ridge * np.eye(n), 1e-16).T
 
     def drain_timings(self) -> tuple[Array, list[float]]:
-        """The step histogram (see `kernels.run`) and the refinements' seconds since last asked."""
+        """The histogram of `kernels.stepping`, and the refinements' seconds, since last asked."""
         steps, refinements = self.state.timings.copy(), list(self._maintenance_seconds)
         self.state.timings[:] = 0
         self._maintenance_seconds.clear()
@@ -162,6 +169,18 @@ class Learner:
             self.settings.method.divergence_advice() if self.state.counters["diverged"][0] else ""
         )
         return ValueFunction(coder, index, theta, counts, self.seen, advice)
+
+    def intervals(self) -> Intervals:
+        """The value function with its uncertainty. It is solved for once after each change."""
+        if self._intervals is None:
+            function = self.value_function(lasting=True)
+            self._intervals = intervals_of(self.state, self.settings, function)
+        return self._intervals
+
+    def policy_value(self, level: float) -> Estimate:
+        """The policy's value, in arrays with one entry per signal."""
+        self.value_function().check()
+        return reporting.policy_estimate(self.state, self.settings, level)
 
     def stats(self) -> stats.Stats:
         """The counters and quality figures."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ilstd_core.kernels.state import State
+from ilstd_core.learning import folding
 from ilstd_core.learning.allocation import NEVER, update_inverse_mass
 from ilstd_core.settings import Settings
 from ilstd_core.solving import guard, refinement, storage
@@ -11,6 +12,10 @@ from ilstd_core.solving.system import System
 # Forgetting drops what has faded under this, relative to the features' mean squares. Larger frees
 # memory sooner, and perturbs the equations of rare features more.
 _NEGLIGIBLE = 1e-10
+# A feature's mean square starts afresh when at least this many visits in one half-life show it to
+# be this many times too large. Lower values would restart it on ordinary swings; higher ones would
+# let an outlier distort the damping for longer.
+_RECENT_VISITS, _STALE_SCALE = 10, 1e3
 
 
 def schedule(state: State, settings: Settings) -> None:
@@ -49,8 +54,23 @@ def run_due_maintenance(state: State, settings: Settings, *, unstable: bool) -> 
     return state
 
 
+def _drop_forgotten_outliers(state: State) -> None:
+    """Restart the mean and mean square of features whose huge values C has forgotten."""
+    moments = state.seen.moments[: state.counters["seen"][0]]
+    count, mass = moments["count"], moments["mass"]
+    recent, unit = (
+        count - moments["marked"],
+        moments["square"] / np.maximum(count - moments["dropped"], 1),
+    )
+    stale = (recent >= _RECENT_VISITS) & (mass > 0) & (_STALE_SCALE * mass < unit * recent)
+    moments["dropped"][stale], moments["total"][stale] = count[stale] - 1, 0.0
+    moments["square"][stale] = mass[stale] / recent[stale]
+    moments["marked"] = count
+
+
 def _rescaled(state: State, settings: Settings) -> State:
     """Bring the newest sample's weight back to 1, and drop what has faded away. θ stays."""
+    _drop_forgotten_outliers(state)
     counters, system = state.counters[0], System(state)
     fade, counters["sample_weight"] = 1 / counters["sample_weight"], 1.0
     mass = system.moments["mass"]
@@ -59,6 +79,7 @@ def _rescaled(state: State, settings: Settings) -> State:
     update_inverse_mass(state)
     system.b[:] *= np.where(mass > 0, fade, 0.0)
     state.weights.mu[:] *= fade
+    folding.fade(state, fade)
     if not settings.method.given_ridge:  # A ridge that the user gave does not fade.
         state.weights.ridge[:] *= fade
         state.weights.prior_rhs[:] *= fade

@@ -7,7 +7,7 @@ import numpy as np
 
 from ilstd_core.errors import InvalidInput
 from ilstd_core.kernels.state import MOMENTS, Array, State
-from ilstd_core.learning import allocation, maintenance
+from ilstd_core.learning import allocation, folding, maintenance
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.solving import storage
@@ -34,10 +34,12 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
     merged.coder.merge([source.coder for source in sources])
     state = allocation.with_features(merged.state, settings, features)
     total: Any = scipy.sparse.csc_array((features.size, features.size))
+    steps = sum(int(source.state.counters["steps"][0]) for source in sources)
     for source in sources:
         slots = features.searchsorted(source.state.seen.features[: source.seen]).astype(np.int32)
         fade = 1 / source.state.counters["sample_weight"][0]
         _add_vectors(state, source.state, slots, fade)
+        folding.add(state, source.state, settings, slots, steps)
         a = storage.to_columns(source.state.matrix, source.seen)
         places = slots[a.rows], slots[a.column_numbers()]
         total += scipy.sparse.csc_array((a.values * fade, places), shape=total.shape)

@@ -1,5 +1,7 @@
 """Settings, translated for the kernels."""
 
+import math
+
 from ilstd_core.kernels.state import Kind, Params, Selection, StepRule
 from ilstd_core.settings import Settings
 
@@ -16,5 +18,6 @@ def params_of(settings: Settings) -> Params:
         lam=settings.lam,
         cutoff=settings.trace_cutoff,
         growth=2 ** (1 / settings.half_life) if settings.half_life else 1.0,
+        half_life=settings.half_life or math.inf,
         **given,
     )

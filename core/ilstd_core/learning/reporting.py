@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from ilstd_core import stats
+from ilstd_core import estimates, stats
+from ilstd_core.estimates import Estimate
 from ilstd_core.kernels.guard import relative_residual
 from ilstd_core.kernels.state import Array, State
+from ilstd_core.learning import diagnosis
+from ilstd_core.learning.policy_value import policy_value
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
 from ilstd_core.solving.system import System
@@ -22,6 +25,8 @@ def stats_of(state: State, settings: Settings, memory: int) -> stats.Stats:
     def figure(values: Array, known: object) -> stats.BySignal:
         return stats.by_signal(values.tolist()) if known and not counters["diverged"] else None
 
+    policy = policy_estimate(state, settings, estimates.DEFAULT_LEVEL)
+    bounded = np.isfinite(policy.standard_error).all()
     activity = stats.PAUSED if steps < counters["paused_until"] else stats.LEARNING
     return stats.Stats(
         state=stats.DIVERGED if counters["diverged"] else activity,
@@ -41,7 +46,21 @@ def stats_of(state: State, settings: Settings, memory: int) -> stats.Stats:
         prediction_error=figure(np.sqrt(error), counters["scored"]),
         constant_error=figure(np.sqrt(np.maximum(square - mean**2, 0)), counters["scored"]),
         start_value=figure(signals["start_value"], counters["starts"]),
+        policy_value=figure(policy.value, state.folds.totals["horizons"].any()),
+        policy_value_low=figure(policy.low, bounded),
+        policy_value_high=figure(policy.high, bounded),
+        warnings=policy.warnings,
     )
+
+
+def policy_estimate(state: State, settings: Settings, level: float) -> Estimate:
+    """The policy's value, in arrays with one entry per signal."""
+    (value, error, freedom), codes = policy_value(state), diagnosis.codes(state, settings)
+    if estimates.NO_EPISODE_ENDED in codes:
+        error[:] = np.inf
+    elif np.isinf(error).any():
+        codes = (*codes, estimates.LITTLE_DATA)
+    return Estimate.of(value, error, freedom, level, estimates.caveats(*codes))
 
 
 def _residual(state: State, settings: Settings) -> float:

@@ -20,7 +20,7 @@ from ilstd_core.solving import storage
 # Upper bounds, spare capacity included. Too low would let a batch pass the memory limit, and too
 # high would refuse one that fits.
 _BYTES_PER_ENTRY = 40
-_BYTES_PER_SLOT, _BYTES_PER_WEIGHT, _BYTES_PER_TRACE_ENTRY = 170, 48, 40
+_BYTES_PER_SLOT, _BYTES_PER_WEIGHT, _BYTES_PER_TRACE_ENTRY = 330, 176, 40
 # A trial checks its size after about this many updates to A: overshoot against Python's overhead.
 _TRIAL_UPDATES = 2**22
 
@@ -121,7 +121,7 @@ def growth(learner: Learner, demand: Demand) -> int:
     size = demand.encoder_bytes + (capacity - old) * (
         _BYTES_PER_SLOT + _BYTES_PER_WEIGHT * settings.signals
     )
-    size += demand.lanes * (LANE.itemsize + 2 * COHORT.itemsize * settings.signals)
+    size += demand.lanes * (LANE.itemsize + (2 * COHORT.itemsize + 8) * settings.signals)
     size += (
         min(demand.traced, (learner.lanes.count + demand.lanes) * capacity) * _BYTES_PER_TRACE_ENTRY
     )

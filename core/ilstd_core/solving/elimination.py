@@ -19,7 +19,7 @@ _WORTH_REORDERING = 16
 
 
 def solve(a: Operator, diagonal: Array, scale: Array, rhs: Array, budget: float) -> Array | None:
-    """Like GMRES, but exact. None if A is singular, or a signal would take over `budget` work."""
+    """Like GMRES, but exact. None if A is singular, or a diagonal would take over `budget` work."""
     order = np.arange(a.offsets.size - 1)
     if not _affordable(a, budget):
         if a.rows.size > _WORTH_REORDERING * order.size:
@@ -29,14 +29,15 @@ def solve(a: Operator, diagonal: Array, scale: Array, rhs: Array, budget: float)
             return None
     lower, upper = bandwidths(a)
     solution = np.empty(rhs.shape)
-    for k in range(len(rhs)):
-        band, x = np.zeros((order.size, 2 * lower + upper + 1)), rhs[k][order]
+    for k in range(len(diagonal)):
+        rows = slice(k, k + 1) if len(diagonal) > 1 else slice(None)
+        band, x = np.zeros((order.size, 2 * lower + upper + 1)), rhs[rows].take(order, axis=1)
         fill(a, diagonal[k][order], scale[k][order], lower, band, x)
-        for first, stop in slices(order.size, lower * (lower + upper)):
+        for first, stop in slices(order.size, lower * (lower + upper + len(x))):
             if not eliminate(lower, band, x, first, stop):
                 return None
         substitute(scale[k][order], lower, band, x)
-        solution[k, order] = x
+        solution[rows, order] = x
     return solution
 
 

@@ -44,7 +44,10 @@ class System:
         self.moments = state.seen.moments[:n]
         self.live = state.seen.inverse_mass[:n] > 0
         """Which features have an equation: those seen in a φ, and not forgotten."""
-        self.unit = self.moments["square"] / np.maximum(self.moments["count"], 1)
+        visits = np.maximum(self.moments["count"] - self.moments["dropped"], 1)
+        self.mean = self.moments["total"] / visits
+        """Each feature's mean when it is active."""
+        self.unit = self.moments["square"] / visits
         """Each feature's mean square when it is active."""
         mass = self.moments["mass"]
         self.current = mass > _FADED * self.unit
@@ -73,9 +76,10 @@ class System:
         return result
 
     def approximate(self, diagonal: Array, rhs: Array, iterations: int, tolerance: float) -> Array:
-        """An x with about (A + diag(diagonal))x = rhs, for each signal.
+        """An x with about (A + diag(diagonal))x = rhs, for each row of `rhs`.
 
-        It is exact if elimination costs no more than so many iterations.
+        A `diagonal` of one row serves them all. The result is exact if elimination costs no more
+        than so many iterations.
         """
         scale = 1 / np.sqrt(np.where(self.live, self.moments["mass"] + diagonal, np.inf))
         n, depth = self.size, min(iterations, self.size)
@@ -84,6 +88,7 @@ class System:
             solution := elimination.solve(self._operator, diagonal, scale, rhs, budget)
         ) is not None:
             return solution
+        diagonal, scale = (np.broadcast_to(each, rhs.shape) for each in (diagonal, scale))
         solution, depth = (
             np.zeros(rhs.shape),
             min(depth, max(_MIN_DEPTH, _MAX_BASIS_BYTES // (8 * n + 1))),

@@ -32,7 +32,6 @@ def _from_1(_header: Header, arrays: Arrays) -> None:
             "strength": "ridge_strength",
             "fresh_value": "prior_value",
         },
-        "lanes": {"expected": "next_fingerprint"},
     }.items():
         dtype = arrays[name].dtype
         fields = [(renames.get(field, field), dtype[field]) for field in dtype.names or ()]

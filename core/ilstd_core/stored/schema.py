@@ -39,6 +39,10 @@ class Member(NamedTuple):
         return tuple(int(axis) if axis.isdigit() else sizes[axis] for axis in self.axes.split())
 
 
+def _zeroed(names: str, dtype: str = "f8") -> tuple[Field, ...]:
+    return tuple(Field(name, dtype, default=0) for name in names.split())
+
+
 COUNTERS = (
     Field("steps", "i8"),
     Field("episodes", "i8"),
@@ -64,7 +68,13 @@ COUNTERS = (
     Field("refinements", "i8"),
     Field("recoveries", "i8"),
 )
-MOMENTS = (Field("count"), Field("total"), Field("square"), Field("mass"))
+MOMENTS = (
+    Field("count"),
+    Field("total"),
+    Field("square"),
+    Field("mass"),
+    *_zeroed("dropped marked"),
+)
 SIGNAL = (
     Field("td_square"),
     Field("td_absolute"),
@@ -84,9 +94,19 @@ LANE = (
     Field("length", "i8"),
     Field("discount"),
     Field("running", "i8"),
-    Field("next_fingerprint", "u8"),
+    Field("next_projection", default=0),
+    Field("next_norm", default=1e200),  # So any state counts as following a φ′ that is not known.
+    *_zeroed("fold block_began episode_fold", "i8"),
+    *_zeroed("block_horizons episode_weight importance follow_on"),
 )
 COHORT = tuple(map(Field, ("count", "newest", "w", "ww", "ee", "ew", "g", "gg", "gw")))
+PROGRESS = (*_zeroed("steps dealt ended periods", "i8"), *_zeroed("exposure period_horizons"))
+FOLD = _zeroed(
+    "steps steps_2 ramp ramp_2 ratios ratio_squares horizons blocks blocks_2 starts starts_2 "
+    "finished finished_2 realised stream_realised stream_estimated"
+)
+FOLD_SIGNAL = _zeroed("rewards returns returns_2 return_squares_2 stream")
+PERIOD = _zeroed("steps horizons rewards td_errors")
 
 MEMBERS = {
     "counters": Member(COUNTERS, "1", "counters"),
@@ -110,6 +130,15 @@ MEMBERS = {
     "trace_values": Member("f8", "traced", "traces.values"),
     "trace_cutoffs": Member("f8", "traced", "traces.cutoffs"),
     "cohorts": Member(COHORT, "lanes signals 2", "traces.cohorts"),
+    "lane_returns": Member("f8", "lanes signals", "traces.returns", default=0),
+    "fold_progress": Member(PROGRESS, "1", "folds.progress", default=0),
+    "fold_totals": Member(FOLD, "16", "folds.totals", default=0),
+    "fold_signals": Member(FOLD_SIGNAL, "16 signals", "folds.by_signal", default=0),
+    "history": Member(PERIOD, "32 signals", "folds.history", default=0),
+    "fold_errors": Member("f8", "solved 16 slots", "folds.errors", default=0),
+    "fold_tails": Member("f8", "16 slots", "folds.tails", default=0),
+    "start_sums": Member("f8", "slots", "folds.starts", default=0),
+    "exposure": Member("f8", "slots", "folds.exposure", default=0),
 }
 
 
@@ -117,29 +146,26 @@ def to_stored(member: Member, array: NDArray[Any]) -> NDArray[Any]:
     """A copy of one of the learner's arrays, in its stored type."""
     if isinstance(member.dtype, str):
         return array.astype(member.dtype, order="C")
-    stored = np.empty(array.shape, [(field.name, field.dtype) for field in member.dtype])
+    stored = np.empty(array.shape, _dtype(member))
     for field in member.dtype:
         stored[field.name] = array[field.runtime or field.name]
     return stored
 
 
 def from_stored(member: Member, stored: NDArray[Any], array: NDArray[Any]) -> None:
-    """Copy a checked array into the learner's. Fields that it lacks get their defaults."""
+    """Copy a checked array into the learner's."""
     if isinstance(member.dtype, str):
         array[...] = stored
         return
     for field in member.dtype:
-        present = field.name in (stored.dtype.names or ())
-        array[field.runtime or field.name] = stored[field.name] if present else field.default
+        array[field.runtime or field.name] = stored[field.name]
 
 
 def checked(name: str, arrays: Mapping[str, Any], sizes: Mapping[str, int]) -> NDArray[Any]:
-    """The array `name` or its default. Raises unless it is finite, and of its type and shape."""
+    """The array `name`, with any defaults. Raises unless it is finite and fits the schema."""
     member = MEMBERS[name]
     if name not in arrays and member.default is not None:
-        dtype = member.dtype
-        plain = dtype if isinstance(dtype, str) else [(f.name, f.dtype) for f in dtype]
-        return np.full(member.shape(sizes), member.default, plain)
+        return np.full(member.shape(sizes), member.default, _dtype(member))
     array: NDArray[Any] = arrays[name]
     if isinstance(member.dtype, str):
         typed, columns = array.dtype == member.dtype, [array]
@@ -152,7 +178,17 @@ def checked(name: str, arrays: Mapping[str, Any], sizes: Mapping[str, int]) -> N
     for column in columns:
         if column.dtype.kind == "f" and column.size:
             require(column.min() > -_LARGEST and column.max() < _LARGEST, name)
-    return array
+    if isinstance(member.dtype, str) or len(columns) == len(member.dtype):
+        return array
+    complete = np.empty(array.shape, _dtype(member))
+    for field in member.dtype:
+        complete[field.name] = array[field.name] if field.name in names else field.default
+    return complete
+
+
+def _dtype(member: Member) -> np.dtype[Any]:
+    fields = member.dtype
+    return np.dtype(fields if isinstance(fields, str) else [(f.name, f.dtype) for f in fields])
 
 
 def require(holds: object, what: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ilstd_core import checks
 from ilstd_core.kernels.arrays import zeros
 from ilstd_core.kernels.methods import MAX_WEIGHT
-from ilstd_core.kernels.state import Array, State
+from ilstd_core.kernels.state import FOLDS, PERIODS, Array, State
 from ilstd_core.learning import allocation, lanes
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
@@ -87,6 +87,7 @@ def _sizes(settings: Settings, slots: int, lane_count: int, traced: int) -> dict
         "slots": slots,
         "offsets": slots + 1,
         "inverted": slots if settings.method.keeps_inverse else 0,
+        "solved": settings.signals * settings.method.keeps_matrix,
         "lanes": lane_count,
         "traced": traced,
     }
@@ -145,6 +146,7 @@ def _check_values(arrays: dict[str, Array], settings: Settings, writers: list[st
     require(len(set(writers)) == len(writers), "writers")
     _require_distinct(arrays["lane_writers"], arrays["lane_labels"], "lane_labels")
 
+    _check_folds(arrays)
     refines = settings.method.refines
     timers = {
         "due_at": refines or settings.half_life,
@@ -157,6 +159,20 @@ def _check_values(arrays: dict[str, Array], settings: Settings, writers: list[st
         elif field not in ("random", "reward_peak"):
             require(0 <= counters[field] < 2**62, field)
     require(counters["seen"] == n and 1 <= counters["sample_weight"] <= 4, "counters")
+
+
+def _check_folds(arrays: dict[str, Array]) -> None:
+    held, progress, totals = arrays["lanes"], arrays["fold_progress"][0], arrays["fold_totals"]
+    for name in ("fold", "episode_fold"):
+        require(((held[name] >= 0) & (held[name] < FOLDS)).all(), "lanes")
+    for name in ("episode_weight", "importance", "follow_on"):
+        require(((held[name] >= 0) & (held[name] < 2.0**64)).all(), "lanes")
+    require(all(0 <= progress[name] < 2**62 for name in ("steps", "dealt", "ended")), "folds")
+    require(0 <= progress["periods"] < PERIODS and progress["exposure"] >= 0, "folds")
+    require(
+        all(totals[n].min() >= 0 for n in totals.dtype.names or () if n != "stream_estimated"),
+        "folds",
+    )
 
 
 def _require_partition(offsets: Array, total: int, longest: int, what: str) -> None:

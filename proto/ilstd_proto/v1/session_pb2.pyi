@@ -149,7 +149,7 @@ class Auto(_message.Message):
     def __init__(self, width: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., category_positions: _Optional[_Iterable[int]] = ..., category_names: _Optional[_Iterable[str]] = ..., history: bool = ..., size: _Optional[int] = ..., fitted: _Optional[bytes] = ...) -> None: ...
 
 class Stats(_message.Message):
-    __slots__ = ["state", "steps", "episodes", "seen_features", "entries", "memory", "lanes", "residual", "refinements", "recoveries", "discontinuities", "clipped", "scored", "missing", "td_error", "prediction_error", "constant_error", "start_value", "backlog", "lag"]
+    __slots__ = ["state", "steps", "episodes", "seen_features", "entries", "memory", "lanes", "residual", "refinements", "recoveries", "discontinuities", "clipped", "scored", "missing", "td_error", "prediction_error", "constant_error", "start_value", "policy_value", "policy_value_low", "policy_value_high", "warnings", "backlog", "lag"]
     STATE_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
@@ -168,6 +168,10 @@ class Stats(_message.Message):
     PREDICTION_ERROR_FIELD_NUMBER: _ClassVar[int]
     CONSTANT_ERROR_FIELD_NUMBER: _ClassVar[int]
     START_VALUE_FIELD_NUMBER: _ClassVar[int]
+    POLICY_VALUE_FIELD_NUMBER: _ClassVar[int]
+    POLICY_VALUE_LOW_FIELD_NUMBER: _ClassVar[int]
+    POLICY_VALUE_HIGH_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     BACKLOG_FIELD_NUMBER: _ClassVar[int]
     LAG_FIELD_NUMBER: _ClassVar[int]
     state: str
@@ -188,9 +192,21 @@ class Stats(_message.Message):
     prediction_error: _containers.RepeatedScalarFieldContainer[float]
     constant_error: _containers.RepeatedScalarFieldContainer[float]
     start_value: _containers.RepeatedScalarFieldContainer[float]
+    policy_value: _containers.RepeatedScalarFieldContainer[float]
+    policy_value_low: _containers.RepeatedScalarFieldContainer[float]
+    policy_value_high: _containers.RepeatedScalarFieldContainer[float]
+    warnings: _containers.RepeatedCompositeFieldContainer[Caveat]
     backlog: int
     lag: float
-    def __init__(self, state: _Optional[str] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., seen_features: _Optional[int] = ..., entries: _Optional[int] = ..., memory: _Optional[int] = ..., lanes: _Optional[int] = ..., residual: _Optional[float] = ..., refinements: _Optional[int] = ..., recoveries: _Optional[int] = ..., discontinuities: _Optional[int] = ..., clipped: _Optional[int] = ..., scored: _Optional[int] = ..., missing: _Optional[int] = ..., td_error: _Optional[_Iterable[float]] = ..., prediction_error: _Optional[_Iterable[float]] = ..., constant_error: _Optional[_Iterable[float]] = ..., start_value: _Optional[_Iterable[float]] = ..., backlog: _Optional[int] = ..., lag: _Optional[float] = ...) -> None: ...
+    def __init__(self, state: _Optional[str] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., seen_features: _Optional[int] = ..., entries: _Optional[int] = ..., memory: _Optional[int] = ..., lanes: _Optional[int] = ..., residual: _Optional[float] = ..., refinements: _Optional[int] = ..., recoveries: _Optional[int] = ..., discontinuities: _Optional[int] = ..., clipped: _Optional[int] = ..., scored: _Optional[int] = ..., missing: _Optional[int] = ..., td_error: _Optional[_Iterable[float]] = ..., prediction_error: _Optional[_Iterable[float]] = ..., constant_error: _Optional[_Iterable[float]] = ..., start_value: _Optional[_Iterable[float]] = ..., policy_value: _Optional[_Iterable[float]] = ..., policy_value_low: _Optional[_Iterable[float]] = ..., policy_value_high: _Optional[_Iterable[float]] = ..., warnings: _Optional[_Iterable[_Union[Caveat, _Mapping]]] = ..., backlog: _Optional[int] = ..., lag: _Optional[float] = ...) -> None: ...
+
+class Caveat(_message.Message):
+    __slots__ = ["code", "message"]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    message: str
+    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ["writers", "lanes", "batch_rows", "active_features", "updates", "signals", "lstd_features", "magnitude", "session_memory"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ilstd_core.kernels.run import BUCKET_NANOSECONDS
+from ilstd_core.kernels.stepping import BUCKET_NANOSECONDS
 
 _SECONDS = tuple(float(f"{m}e{e}") for e in range(-5, 2) for m in (1, 2.5, 5))
 

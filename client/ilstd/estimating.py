@@ -1,0 +1,73 @@
+"""The queries that come with error bars, and the comparison of two policies."""
+
+from abc import abstractmethod
+
+from ilstd.converting import Converts
+from ilstd_core.errors import InvalidInput
+from ilstd_core.estimates import DEFAULT_LEVEL, Estimate, checked_level, difference
+from ilstd_core.features import Features, Rows
+
+
+class Estimates(Converts):
+    """Answers with confidence intervals. Asking changes nothing that is learnt."""
+
+    def estimate(
+        self, phi: Features, level: float = DEFAULT_LEVEL, *, history: Features = None
+    ) -> Estimate:
+        """A state's value, with an interval for sampling noise but not for what features miss.
+
+        Args:
+            phi: The state's features, or its observation if the session has an encoder.
+            level: How often such intervals should cover, between 0 and 1.
+            history: As for `value`.
+        """
+        estimate = self._estimates(self._row(phi, history), checked_level(level))
+        return estimate[0] if self.settings.signals > 1 else estimate[0, 0]
+
+    def estimates(self, phis: Features, level: float = DEFAULT_LEVEL) -> Estimate:
+        """Like `estimate` for a batch of states. The result holds arrays, one row per state."""
+        estimate = self._estimates(self._rows(phis), checked_level(level))
+        return estimate if self.settings.signals > 1 else estimate[:, 0]
+
+    def policy_value(self, level: float = DEFAULT_LEVEL) -> Estimate:
+        """The mean return from where episodes start, or over the states of an endless stream.
+
+        The interval is for the true value, so it allows for what the features miss.
+        """
+        estimate = self._policy_value(checked_level(level))
+        return estimate if self.settings.signals > 1 else estimate[0]
+
+    @abstractmethod
+    def _estimates(self, rows: Rows, level: float) -> Estimate:
+        """In arrays of shape (rows, signals)."""
+
+    @abstractmethod
+    def _policy_value(self, level: float) -> Estimate:
+        """In arrays of shape (signals,)."""
+
+
+def compare(
+    a: Estimates | Estimate, b: Estimates | Estimate, level: float = DEFAULT_LEVEL
+) -> Estimate:
+    """The policy value of `a` less that of `b`. If the interval excludes 0, they differ.
+
+    Each is an evaluator, a session or an `Estimate`, and they must come from separate data.
+    Decide beforehand when to compare: looking until they differ finds false differences.
+    """
+    level = checked_level(level)
+    for name, side in (("a", a), ("b", b)):
+        if not isinstance(side, Estimates | Estimate):
+            kind = type(side).__name__
+            raise InvalidInput(f"{name} must be an Evaluator, a Session or an Estimate, not {kind}")
+    if a is b:
+        raise InvalidInput("cannot compare something with itself: the two need separate data")
+    if isinstance(a, Estimates) and isinstance(b, Estimates):
+        for setting in ("gamma", "signals"):
+            ours, theirs = getattr(a.settings, setting), getattr(b.settings, setting)
+            if ours != theirs:
+                raise InvalidInput(
+                    f"cannot compare values with {setting} {ours} and {theirs}: "
+                    f"give both the same {setting}"
+                )
+    first, second = (side if isinstance(side, Estimate) else side.policy_value() for side in (a, b))
+    return difference(first, second, level)

@@ -1,0 +1,210 @@
+"""The sums behind error bars, kept as each transition is learnt. docs/error-bars.md derives them.
+
+Experience is cut into blocks that are nearly independent, and the blocks are dealt in turn into
+`FOLDS` folds. How the folds' sums differ shows the sampling noise.
+
+A step calls `account`, which updates the scalars and returns `Shares`, and then adds its vectors
+with those shares. It must do so once V(φ) and δ are in `scratch`, and before `stepping.finish`.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from ilstd_core.kernels.jit import primitive
+from ilstd_core.kernels.state import FOLDS, PERIODS, Params, Scalars, State, Step, Vector
+from ilstd_core.kernels.vectors import add_scaled
+
+# A block ends with its episode, or once it spans this many horizons and this share of the steps so
+# far. Shorter blocks give an interval sooner, but depend on each other and make it too narrow.
+_BLOCK_HORIZONS, _BLOCK_SHARE = 4.0, 1 / 32
+# With forgetting, the ramp and the history's reach stop growing at this many half-lives. Older data
+# has all but left the estimate, and fewer would make blocks shorter than they need be.
+RAMP_HALF_LIVES = 4.0
+# An episode's return is followed until this share of it is left: time per step against how much
+# the estimate must stand in for.
+_NEGLIGIBLE = 1e-4
+# A product of importance ratios is capped at the root of the sample size (Ionides, "Truncated
+# Importance Sampling"), but no lower than this. Lower leaves more to θ; higher is noisier.
+_MIN_CAP = 10.0
+
+
+class Shares(NamedTuple):
+    """Where a step's vectors go, and with what factors."""
+
+    fold: int
+    ramp: float  # errors[k, fold] += ramp · δₖ · z, with z as in A; exposure += ramp² where φ ≠ 0.
+    episode_fold: int
+    start: float  # starts += start · φ, and tails[episode_fold] += start · φ.
+    tail: float  # tails[episode_fold] −= tail · (φ − gφ′).
+
+
+@primitive
+def account(params: Params, state: State, row: Scalars) -> Shares:
+    """Add the step to every sum that is not indexed by slot."""
+    counters, lane = state.counters[0], state.traces.lanes[row.lane]
+    start = 0.0 if lane.running else _begin_episode(state, row.lane)
+    # Later TD errors weigh more, because early ones mostly show how wrong θ was at the time.
+    ramp = min(float(counters.steps), RAMP_HALF_LIVES * params.half_life)
+    fold = lane.fold
+    _add_to_block(state, row, ramp)
+    if not counters.episodes:
+        _add_to_stream(params, state, row, fold)
+    _add_to_history(params, state, row)
+    tail = _add_to_episode(state, row) if lane.importance else 0.0
+    if row.ends and lane.episode_weight:
+        _finish_episode(state, row)
+    return Shares(fold, ramp, lane.episode_fold, start, tail)
+
+
+@primitive
+def add_vectors(state: State, shares: Shares, step: Step, z: Vector, scale: float) -> None:
+    """Add a sparse step's vectors. `z` and `scale` are those that went into A."""
+    folds = state.folds
+    for k in range(len(folds.errors)):
+        add_scaled(folds.errors[k, shares.fold], z, scale * shares.ramp * state.scratch.delta[k])
+    for slot in step.phi.slots:
+        folds.exposure[slot] += shares.ramp * shares.ramp
+    if shares.start:
+        add_scaled(folds.starts, step.phi, shares.start)
+        add_scaled(folds.tails[shares.episode_fold], step.phi, shares.start)
+    if shares.tail:
+        add_scaled(folds.tails[shares.episode_fold], step.difference, -shares.tail)
+
+
+@primitive
+def _begin_episode(state: State, number: int) -> float:
+    progress, lane = state.folds.progress[0], state.traces.lanes[number]
+    weight: float = state.counters[0].sample_weight
+    lane.fold = lane.episode_fold = progress.dealt % FOLDS
+    progress.dealt += 1
+    lane.block_began, lane.block_horizons = state.counters[0].steps, 0.0
+    lane.importance, lane.episode_weight, lane.follow_on = 1.0, weight, 0.0
+    state.traces.returns[number, :] = 0.0
+    totals = state.folds.totals[lane.fold]
+    totals.starts += weight
+    totals.starts_2 += weight * weight
+    return weight
+
+
+@primitive
+def _add_to_block(state: State, row: Scalars, ramp: float) -> None:
+    counters, lane = state.counters[0], state.traces.lanes[row.lane]
+    progress, totals = state.folds.progress[0], state.folds.totals[lane.fold]
+    weight = counters.sample_weight
+    progress.steps += 1
+    progress.ended += row.terminated
+    progress.exposure += ramp * ramp
+    totals.steps += weight
+    totals.steps_2 += weight * weight
+    totals.ramp += weight * ramp
+    totals.ramp_2 += weight * weight * ramp * ramp
+    totals.ratios += weight * row.ratio
+    totals.ratio_squares += weight * row.ratio * row.ratio
+    totals.horizons += weight * (1 - row.discount)
+    lane.block_horizons += 1 - row.discount
+    long = counters.steps - lane.block_began >= _BLOCK_SHARE * ramp
+    if row.ends or (long and lane.block_horizons >= _BLOCK_HORIZONS):
+        totals.blocks += weight
+        totals.blocks_2 += weight * weight
+        lane.fold = (lane.fold + 1) % FOLDS
+        lane.block_began, lane.block_horizons = counters.steps, 0.0
+
+
+@primitive
+def _add_to_episode(state: State, row: Scalars) -> float:
+    """Add ρ₀…ρₜγᵗ·r to the return. With the vectors that makes V(start) + Σ ρ₀…ρₜγᵗ·δ for any θ."""
+    lane, returns = state.traces.lanes[row.lane], state.traces.returns[row.lane]
+    before = importance = lane.importance
+    if row.ratio != 1:
+        cap = max(_MIN_CAP, math.sqrt(state.folds.progress[0].dealt))
+        importance = min(before * row.ratio, cap)
+    weight: float = lane.episode_weight * importance
+    state.folds.totals[lane.episode_fold].realised += weight * (1 - row.discount)
+    for k in range(returns.size):
+        state.folds.by_signal[lane.episode_fold, k].rewards += weight * row.rewards[k]
+        returns[k] += importance * row.rewards[k] + (before - importance) * state.scratch.value[k]
+    importance *= row.discount
+    lane.importance = importance if importance > _NEGLIGIBLE else 0.0
+    return weight
+
+
+@primitive
+def _finish_episode(state: State, row: Scalars) -> None:
+    """Record the return, with the estimate of the moment for any tail that was cut."""
+    lane, scratch = state.traces.lanes[row.lane], state.scratch
+    weight, totals = lane.episode_weight, state.folds.totals[lane.episode_fold]
+    totals.finished += weight
+    totals.finished_2 += weight * weight
+    for k in range(state.signals.size):
+        total, sums = state.traces.returns[row.lane, k], state.folds.by_signal[lane.episode_fold, k]
+        if lane.importance:  # δ + V(φ) − r is gV(φ′), and `importance` has g in it already.
+            following = scratch.delta[k] + scratch.value[k] - row.rewards[k]
+            total += lane.importance * following / max(row.discount, _NEGLIGIBLE)
+        sums.returns += weight * total
+        sums.returns_2 += weight * weight * total
+        sums.return_squares_2 += weight * weight * total * total
+
+
+@primitive
+def _add_to_stream(params: Params, state: State, row: Scalars, fold: int) -> None:
+    """Take every state as a start. The follow-on trace sums the weights of all their returns."""
+    lane, totals = state.traces.lanes[row.lane], state.folds.totals[fold]
+    weight = state.counters[0].sample_weight
+    before = importance = lane.follow_on + 1
+    if row.ratio != 1:
+        horizon = 1 / max(1 - params.gamma, _NEGLIGIBLE)
+        cap = max(_MIN_CAP * horizon, math.sqrt(state.counters[0].steps * horizon), before)
+        importance = min(before * row.ratio, cap)
+    lane.follow_on = importance * row.discount
+    totals.stream_realised += weight * importance * (1 - row.discount)
+    totals.stream_estimated += weight * (before - importance)
+    for k in range(state.signals.size):
+        worth = importance * row.rewards[k] + (before - importance) * state.scratch.value[k]
+        state.folds.by_signal[fold, k].stream += weight * worth
+
+
+@primitive
+def _add_to_history(params: Params, state: State, row: Scalars) -> None:
+    """Keep the rewards and TD errors of consecutive periods, in which a drift would show."""
+    counters, progress = state.counters[0], state.folds.progress[0]
+    period = state.folds.history[progress.periods]
+    for k in range(period.size):
+        sums = period[k]
+        sums.steps += row.ratio
+        sums.horizons += row.ratio * (1 - row.discount)
+        sums.rewards += row.ratio * row.rewards[k]
+        sums.td_errors += row.ratio * abs(state.scratch.delta[k])
+    running = max(1, counters.starts - counters.episodes)
+    if period[0].horizons >= max(progress.period_horizons, _BLOCK_HORIZONS * running):
+        progress.periods += 1
+        if progress.periods == PERIODS:
+            _make_room_in_history(params, state)
+
+
+@primitive
+def _make_room_in_history(params: Params, state: State) -> None:
+    """Drop the oldest period if it has been forgotten, or else join the periods in pairs."""
+    progress, history = state.folds.progress[0], state.folds.history
+    steps = horizons = 0.0
+    for at in range(PERIODS):
+        steps, horizons = steps + history[at, 0].steps, horizons + history[at, 0].horizons
+    slides = steps > RAMP_HALF_LIVES * params.half_life
+    progress.periods = PERIODS - 1 if slides else PERIODS // 2
+    if not slides:
+        progress.period_horizons = horizons / progress.periods
+    for k in range(history.shape[1]):
+        for at in range(PERIODS):
+            if at >= progress.periods:
+                _set_sum(history[at, k], history[at, k], history[at, k], 0.0)
+            elif slides:
+                history[at, k] = history[at + 1, k]
+            else:
+                _set_sum(history[at, k], history[2 * at, k], history[2 * at + 1, k], 1.0)
+
+
+@primitive
+def _set_sum(into: Any, left: Any, right: Any, factor: float) -> None:
+    into.steps = factor * (left.steps + right.steps)
+    into.horizons = factor * (left.horizons + right.horizons)
+    into.rewards = factor * (left.rewards + right.rewards)
+    into.td_errors = factor * (left.td_errors + right.td_errors)

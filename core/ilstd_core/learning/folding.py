@@ -1,0 +1,103 @@
+"""The fold sums outside the kernel: making, fading and merging them."""
+
+import numpy as np
+
+from ilstd_core.kernels.arrays import resized, zeros
+from ilstd_core.kernels.folds import RAMP_HALF_LIVES
+from ilstd_core.kernels.state import (
+    FOLD,
+    FOLD_SIGNAL,
+    FOLDS,
+    PERIOD,
+    PERIODS,
+    PROGRESS,
+    Array,
+    Folds,
+    State,
+)
+from ilstd_core.settings import Settings
+
+
+def no_folds(settings: Settings) -> Folds:
+    """The sums before any transition, with no slots yet."""
+    return Folds(
+        progress=zeros((1,), PROGRESS),
+        totals=zeros((FOLDS,), FOLD),
+        by_signal=zeros((FOLDS, settings.signals), FOLD_SIGNAL),
+        history=zeros((PERIODS, settings.signals), PERIOD),
+        errors=zeros((settings.signals * settings.method.keeps_matrix, FOLDS, 0)),
+        tails=zeros((FOLDS, 0)),
+        starts=zeros((0,)),
+        exposure=zeros((0,)),
+    )
+
+
+def with_capacity(folds: Folds, capacity: int) -> Folds:
+    """`folds` with `capacity` slots."""
+    grown = {name: getattr(folds, name) for name in ("errors", "tails", "starts", "exposure")}
+    return folds._replace(**{n: resized(a, *a.shape[:-1], capacity) for n, a in grown.items()})
+
+
+def fade(state: State, factor: float) -> None:
+    """Multiply the weight of every sample so far by `factor`."""
+    folds = state.folds
+    for records in (folds.totals, folds.by_signal):
+        records[:] = _faded(records, factor)
+    for array in (folds.errors, folds.tails, folds.starts, state.traces.lanes["episode_weight"]):
+        array *= factor
+
+
+def forget_errors(folds: Folds) -> None:
+    """Drop the TD errors so far, which came from a θ that had diverged."""
+    folds.errors[:] = folds.exposure[:] = 0.0
+    folds.progress["steps"] = folds.progress["exposure"] = 0
+    for name in ("steps_2", "ramp", "ramp_2", "blocks", "blocks_2"):
+        folds.totals[name] = 0.0
+
+
+def error_scale(state: State, settings: Settings) -> float:
+    """The factor that gives `errors` the variance of an unramped sum over all the steps.
+
+    That includes steps from before the sums began, as in a session stored by release 1.
+    """
+    counters, totals = state.counters[0], state.folds.totals
+    tracked = int(state.folds.progress["steps"][0])
+    earlier = float(max(int(counters["steps"]) - tracked, 0))
+    if settings.half_life:
+        decay = -2 * np.log(2) / settings.half_life
+        earlier = np.exp(decay * tracked) * np.expm1(decay * earlier) / np.expm1(decay)
+    ramped = totals["ramp_2"].sum()
+    whole = totals["steps_2"].sum() + earlier * counters["sample_weight"] ** 2
+    return float(np.sqrt(whole / ramped)) if ramped else 0.0
+
+
+def add(total: State, source: State, settings: Settings, slots: Array, steps: int) -> None:
+    """Merge in a source's sums, as if its ramp had stood at that of a session of `steps` steps."""
+    ours, theirs, n = total.folds, source.folds, slots.size
+    factor, progress = 1 / source.counters["sample_weight"][0], theirs.progress[0]
+    ramp = min(steps, RAMP_HALF_LIVES * (settings.half_life or np.inf))
+    stretch = (
+        ramp / np.sqrt(progress["exposure"] / progress["steps"]) if progress["exposure"] else 0
+    )
+    # Each source goes on dealing where the last left off, so that short ones fill different folds.
+    turn = (np.arange(FOLDS) - ours.progress["dealt"][0]) % FOLDS
+    totals = _faded(theirs.totals, factor)
+    totals["ramp"] *= stretch
+    totals["ramp_2"] *= stretch**2
+    for sums, added in ((ours.totals, totals), (ours.by_signal, _faded(theirs.by_signal, factor))):
+        for name in sums.dtype.names or ():
+            sums[name] += added[name][turn]
+    ours.errors[..., slots] += theirs.errors[:, turn, :n] * (factor * stretch)
+    ours.tails[:, slots] += theirs.tails[turn, :n] * factor
+    ours.starts[slots] += theirs.starts[:n] * factor
+    ours.exposure[slots] += theirs.exposure[:n] * stretch**2
+    for name in ("dealt", "steps", "ended"):
+        ours.progress[name] += progress[name]
+    ours.progress["exposure"] += progress["exposure"] * stretch**2
+
+
+def _faded(records: Array, factor: float) -> Array:
+    result = records.copy()
+    for name in records.dtype.names or ():
+        result[name] *= factor**2 if name.endswith("_2") else factor
+    return result
