@@ -143,9 +143,10 @@ class Connection:
             if seconds is not None and patience:  # Whoever waits for a start waits for a name too.
                 patience = math.inf
             outage = outage or Outage(self.retry_for if seconds is None else seconds)
-            if threads.is_abandoned() or (pause := outage.next_pause(error, patience)) is None:
+            if (pause := outage.next_pause(error, patience)) is None:
                 raise error
             time.sleep(pause)
+            threads.stop_if_abandoned()
 
     def diagnose(self, failure: Any) -> tuple[Error, float]:
         """The error for a failed call, and for how many seconds another attempt may help.

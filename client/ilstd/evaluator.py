@@ -1,121 +1,129 @@
 """The learner, in this process."""
 
+import io
 import os
-import threading
-import warnings
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from ilstd.estimating import Estimates
+from ilstd.host import WRITER, Host
 from ilstd.interface import Answers, Feeds
 from ilstd_core.batch import Batch, Prediction
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.estimates import Estimate
 from ilstd_core.features import Floats, Indices, Offsets, Rows
-from ilstd_core.learning import room
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
-from ilstd_core.stats import DISCONTINUITY_WARNING, Stats
+from ilstd_core.stats import Stats
 from ilstd_core.stored import checkpoint, snapshot
-
-_WRITER = "evaluator"
 
 
 class Evaluator(Feeds, Answers, Estimates):
     """A session with no server. It gives the same bits as a served one, and is thread-safe.
 
     Takes the settings of `Client.create_session`. The server's default limits on input apply;
-    those on memory and lanes only if you pass `limits`.
+    those on memory and lanes only if you pass `limits`. After an interrupt it holds an exact prefix
+    of its stream, of length `stats().steps`. A copy or a pickle goes on by itself.
     """
 
     def __init__(self, *, limits: Limits | None = None, **settings: Any) -> None:
         self._start(Learner(Settings.of(settings)), limits)
 
+    def __getstate__(self) -> tuple[bytes, Limits | None]:
+        file = io.BytesIO()
+        checkpoint.write(self._host.read(snapshot.capture), file)
+        return file.getvalue(), self._given_limits
+
+    def __setstate__(self, state: tuple[bytes, Limits | None]) -> None:
+        self._start(_restored(io.BytesIO(state[0]), "the pickled Evaluator"), state[1])
+
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, limits: Limits | None = None) -> Self:
         """Open a file from `Evaluator.save` or `Session.save`, or a server's checkpoint."""
-        with checkpoint.open_file(path) as file:
-            learner = snapshot.restore(checkpoint.read(file, str(path)), str(path))
-        for writer in set(learner.lanes.writers) - {_WRITER}:
-            learner.drop_writer(writer)
         evaluator = cls.__new__(cls)
-        evaluator._start(learner, limits)
+        with checkpoint.open_file(path) as file:
+            evaluator._start(_restored(file, str(path)), limits)
         return evaluator
 
     @property
     def settings(self) -> Settings:
         """What the evaluator was created with."""
-        return self._learner.settings
+        return self._host.learner.settings
 
     @property
     def encoder(self) -> Encoder:
         """The encoder as fitted so far, frozen."""
-        with self._lock:
-            return self._learner.coder.encoder
+        return self._host.read(lambda learner: learner.coder.encoder)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, atomically."""
-        with self._lock:
-            captured = snapshot.capture(self._learner)
+        captured = self._host.read(snapshot.capture)
         with checkpoint.replacing(path) as file:
             checkpoint.write(captured, file)
 
     def solve(self, ridge: float | None = None) -> None:
         """Set θ once to the solution of (A + ridge·I)θ = b. Learning goes on from there."""
-        with self._lock:
-            self._learner.adopt(self._learner.solution(ridge))
+        self._host.change(lambda learner: learner.adopt(learner.solution(ridge)))
 
     def reset(self) -> None:
         """Forget everything but the settings."""
-        with self._lock:
-            self._learner.reset()
+        self._host.change(Learner.reset)
 
     def stats(self) -> Stats:
         """The counters, and how good the estimate is."""
-        with self._lock:
-            return self._learner.stats()
+        return self._host.read(Learner.stats)
+
+    @property
+    def _learner(self) -> Learner:
+        return self._host.read(lambda learner: learner)
 
     @property
     def _schema(self) -> Schema:
-        return self._learner.coder.schema
+        return self._host.learner.coder.schema  # No row that is held back adds to it.
 
     def _extend_schema(self, batch: Batch) -> None:
         """The learner does so itself, once it takes the batch."""
 
     def _start(self, learner: Learner, limits: Limits | None) -> None:
-        self._learner, self._lock, self._warned = learner, threading.Lock(), False
+        settings, self._given_limits = learner.settings, limits
         self._limits = limits or Limits(lanes=2**63 - 1, session_memory=2**63 - 1)
-        self._checks_room = limits is not None or self.settings.method.keeps_inverse
-        self.settings.check_within(self._limits)
+        settings.check_within(self._limits)
+        may_outgrow = limits is not None or (
+            settings.method.keeps_inverse and settings.features > self._limits.lstd_features
+        )
+        self._host = Host(learner, self._limits if may_outgrow else None)
+
+    def _hold(self, fields: tuple[Any, ...], size: int) -> None:
+        host = self._host
+        pending = host.pending
+        if pending.size < host.capacity or host.make_room():
+            pending.fields += fields
+            pending.size += size
+        else:
+            super()._hold(fields, size)
 
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats:
-        learner = self._learner
-        with self._lock:
-            if self._checks_room:
-                room.admit(learner, batch, _WRITER, self._limits)
-            values = learner.learn(batch, _WRITER, prediction)
-        if not self._warned and learner.discontinuities:
-            self._warned = True
-            warnings.warn(DISCONTINUITY_WARNING, stacklevel=3)
-        return values
+        return self._host.learn(batch, prediction)
 
     def _values(self, rows: Rows) -> Floats:
-        with self._lock:
-            return self._learner.value_function().values(rows)
+        return self._host.read(lambda learner: learner.value_function().values(rows))
 
     def _estimates(self, rows: Rows, level: float) -> Estimate:
-        with self._lock:
-            return self._learner.intervals().estimates(rows, level)
+        return self._host.change(lambda learner: learner.intervals().estimates(rows, level))
 
     def _policy_value(self, level: float) -> Estimate:
-        with self._lock:
-            return self._learner.policy_value(level)
+        return self._host.read(lambda learner: learner.policy_value(level))
 
     def _coverage(self, rows: Rows) -> Offsets:
-        with self._lock:
-            return self._learner.value_function().coverage(rows)
+        return self._host.read(lambda learner: learner.value_function().coverage(rows))
 
     def _weights(self) -> tuple[Indices, Floats]:
-        with self._lock:
-            return self._learner.value_function().weights()
+        return self._host.read(lambda learner: learner.value_function().weights())
+
+
+def _restored(file: IO[bytes], name: str) -> Learner:
+    learner = snapshot.restore(checkpoint.read(file, name), name)
+    for writer in set(learner.lanes.writers) - {WRITER}:
+        learner.drop_writer(writer)
+    return learner

@@ -20,10 +20,11 @@ class Pending:
     either done or not begun.
     """
 
-    __slots__ = ("_settings", "fields", "size")
+    __slots__ = ("_joins", "_settings", "fields", "size")
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, *, joins: bool = True) -> None:
+        """Unless it `joins`, each row and batch stays apart, so timing changes no batch."""
+        self._settings, self._joins = settings, joins
         self.fields: list[Any] = []
         """Rows end to end, as `single_rows` lays them out. Add one with `+=`."""
         self.size = 0
@@ -40,6 +41,10 @@ class Pending:
         count = len(self.fields)
         fields = self.fields[:count]
         del self.fields[:count]
+
+        if not self._joins:
+            rows = (fields[at : at + FIELDS] for at in range(0, count, FIELDS))
+            return [row[1] if row[0] is _ENTRY else gather(row, self._settings) for row in rows]
 
         entries: list[Any] = []
         start = 0

@@ -59,8 +59,9 @@ class Session(Answers):
 
         Args:
             resume: A name under which the server remembers the writer until `close` is called or
-                its block ends without an error. A later run that repeats the same calls of `step`
-                or `replay` under that name skips those that were learnt, and gets NaN for them.
+                its block ends without an error. A later run under that name must repeat the same
+                calls. Those that were learnt are skipped, and give NaN for their values. Each call
+                is sent on its own, so prefer `add_batch` or `replay` to `add`.
         """
         return Writer(*self._writer_arguments(resume))
 

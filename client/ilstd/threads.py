@@ -59,7 +59,7 @@ class Job(Generic[Result]):
         self._work, self._notify = work, notify
         self._error: BaseException | None = None
         self.abandoned = False
-        """Set when the caller no longer waits. Long work asks `is_abandoned`, and stops."""
+        """Set when the caller no longer waits. Long work calls `stop_if_abandoned`."""
 
     def __call__(self) -> Callable[[], object]:
         """Do the work, and return the function that wakes the caller."""
@@ -87,15 +87,17 @@ def start(work: Callable[[], object]) -> None:
         inbox = _idle.pop()
     except IndexError:
         inbox = queue.SimpleQueue()
-        _thread.start_new_thread(_serve, (inbox,))
+        try:
+            _thread.start_new_thread(_serve, (inbox,))
+        except RuntimeError:  # Python 3.12 starts no thread for an exit handler.
+            if callable(then := work()):
+                then()
+            return
     inbox.put(work)
 
 
-def shielded(work: Callable[[], Result], *, grace: float = 0.0) -> Result:
-    """Call `work` where no signal handler can interrupt it, and wait for its outcome.
-
-    If the wait is interrupted, the work is told so and gets `grace` seconds to stop.
-    """
+def shielded(work: Callable[[], Result]) -> Result:
+    """Call `work` where no signal handler can interrupt it, and wait for its outcome."""
     if _thread.get_ident() != threading.main_thread().ident or sys.is_finalizing():
         return work()
     done = Latch()
@@ -105,15 +107,15 @@ def shielded(work: Callable[[], Result], *, grace: float = 0.0) -> Result:
         done.wait()
     except BaseException:
         job.abandoned = True
-        done.wait(grace)
         raise
     return job.result()
 
 
-def is_abandoned() -> bool:
-    """Whether the caller has stopped waiting for the job that this thread runs."""
+def stop_if_abandoned() -> None:
+    """Raise if the caller has stopped waiting for the job that this thread runs."""
     job = getattr(_current, "job", None)
-    return bool(job and job.abandoned)
+    if job and job.abandoned:
+        raise InterruptedError
 
 
 def _serve(inbox: queue.SimpleQueue[Callable[[], object]]) -> None:

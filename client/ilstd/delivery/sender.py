@@ -78,7 +78,9 @@ class Sender:
     ) -> None:
         self.connection, self.name = connection, name
         opening = pb.OpenWriter(name=name, uid=uid, writer_id=resume or uuid.uuid4().hex)
-        self.pending, self.outbox = Pending(settings), Outbox(opening, settings, limits)
+        # A later run skips by the batch's number, so its batches must be cut as these were.
+        self.pending = Pending(settings, joins=resume is None)
+        self.outbox = Outbox(opening, settings, limits)
         self.state = State.NEW
         self.failure: Error | None = None
         self.opened = self.finished = False

@@ -45,8 +45,8 @@ def _curve(scope: Scope, problem: Problem, method: Any, seed: int) -> list[tuple
     random, points, seconds, done = np.random.default_rng(seed), [], 0.0, 0
     while done < scope.size(_EPISODES) and seconds < _SECONDS:
         episodes = problem.episodes(count := max(2, done // 2), random)
-        began = time.thread_time()
+        began = time.process_time()
         episodes.feed(evaluator)
-        seconds, done = seconds + time.thread_time() - began, done + count
+        seconds, done = seconds + time.process_time() - began, done + count
         points.append((seconds, problem.rmse(evaluator)))
     return points

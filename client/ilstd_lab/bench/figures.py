@@ -47,7 +47,7 @@ class Figure:
 def best_seconds(
     runs: Mapping[str, Callable[[], object]],
     repeats: int,
-    clock: Callable[[], float] = time.thread_time,
+    clock: Callable[[], float] = time.process_time,
 ) -> dict[str, float]:
     """Each run's least time. They take turns, so that a slow spell falls on all alike."""
     best = dict.fromkeys(runs, float("inf"))

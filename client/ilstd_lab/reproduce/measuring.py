@@ -73,9 +73,9 @@ class Run:
         lengths, seconds = [length for length in self.scale.timed_lengths if length <= most], []
         # The first length is run twice, to keep cold caches out of the time.
         for stop in trajectory.episode_ends()[np.array([lengths[0], *lengths]) - 1]:
-            evaluator, began = self._evaluator(trial), time.thread_time()
+            evaluator, began = self._evaluator(trial), time.process_time()
             _learn(evaluator, trial, trajectory, 0, stop)
-            seconds.append(time.thread_time() - began)
+            seconds.append(time.process_time() - began)
         stats = evaluator.stats()
         if stats.state == DIVERGED:  # It has stopped stepping, so its time means nothing.
             return None
