@@ -5,7 +5,7 @@ from typing import Any
 
 from ilstd_core.errors import Error
 
-_EXTRAS = {"matplotlib": "plot", "duckdb": "files", "gymnasium": "gym"}
+_EXTRAS = {"matplotlib": "plot", "duckdb": "files", "gymnasium": "gym", "fsspec": "backup"}
 
 
 class MissingExtra(Error, ImportError):
