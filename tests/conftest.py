@@ -23,6 +23,33 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# Folders and files whose tests are all slow. They start first, in this order, so that no worker is
+# left with a long one at the end.
+SLOW = (
+    "lab/",
+    "deploy/",
+    "durability/",
+    "backup/",
+    "test_docs.py",
+    "server/test_fuzz.py",
+    "core/test_default_method.py",
+    "client/test_gym.py",
+)
+
+
+def pytest_itemcollected(item):
+    if _rank(item) < len(SLOW):
+        item.add_marker("slow")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=_rank)
+
+
+def _rank(item):
+    listed = (rank for rank, path in enumerate(SLOW) if item.nodeid.startswith(f"tests/{path}"))
+    return next(listed, len(SLOW))
+
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):

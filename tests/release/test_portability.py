@@ -41,7 +41,7 @@ def refuse_linux_files(event, arguments):
 
 sys.addaudithook(refuse_linux_files)
 
-import importlib, pkgutil
+import importlib, pickle, pkgutil
 import numpy as np
 
 for package in map(importlib.import_module, ("ilstd", "ilstd_core", "ilstd_proto")):
@@ -56,7 +56,7 @@ rows = states[:-1], states[:-1, 0], states[1:]
 evaluator = ilstd.Evaluator(gamma=0.5)
 evaluator.add_batch(*rows)
 evaluator.save("embedded.npz")
-copies = [ilstd.Evaluator.load("embedded.npz")]
+copies = [ilstd.Evaluator.load("embedded.npz"), pickle.loads(pickle.dumps(evaluator))]
 with ilstd.connect(address) as client:
     session = client.create_session(name, gamma=0.5)
     with session.writer() as writer:

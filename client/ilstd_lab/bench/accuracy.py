@@ -41,8 +41,9 @@ def measure(scope: Scope) -> Iterator[Figure]:
         runs = [workloads.baird(_STEPS, seed) for seed in seeds]
         detail = f"of values of 100; LSTD {min(lstd_errors(runs, lam).values()):.2g}"
         yield Figure(f"Baird, λ = {lam:g}", default_error(runs, lam), "RMSE", detail, at_most=0.01)
-    runs = [workloads.wide(scope.size(1_000_000), seed) for seed in seeds]
-    yield _compared("Wide, λ = 0", default_error(runs, 0), lstd_errors(runs, 0, _WIDE_RIDGES), 1.5)
+    runs = [workloads.wide(5000 if scope.quick else 1_000_000, seed) for seed in seeds]
+    exact = lstd_errors(runs, 0, _WIDE_RIDGES[-1:] if scope.quick else _WIDE_RIDGES)
+    yield _compared("Wide, λ = 0", default_error(runs, 0), exact, 1.5)
 
 
 def default_error(runs: Sequence[Workload], lam: float) -> float:
