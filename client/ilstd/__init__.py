@@ -80,6 +80,6 @@ def __getattr__(name: str) -> Any:
     # Loaded on first use, so that an agent that only streams needs neither numba nor Gymnasium.
     if name == "Evaluator":
         return importlib.import_module("ilstd.evaluator").Evaluator
-    if name in ("gym", "simulators"):
+    if name in ("aio", "gym", "logs", "simulators"):
         return importlib.import_module(f"ilstd.{name}")
     raise AttributeError(f"module 'ilstd' has no attribute {name!r}")

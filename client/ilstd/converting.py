@@ -35,6 +35,9 @@ class Converts(ABC):
     _known_schema: Schema | None = None
     _packer: CellPacker | None = None
 
+    def __getstate__(self) -> Any:
+        return {name: value for name, value in vars(self).items() if name != "_packer"}
+
     @property
     @abstractmethod
     def settings(self) -> Settings:

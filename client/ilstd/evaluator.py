@@ -7,6 +7,7 @@ from typing import IO, Any, Self
 from ilstd.estimating import Estimates
 from ilstd.host import WRITER, Host
 from ilstd.interface import Answers, Feeds
+from ilstd.single_rows import Row
 from ilstd_core.batch import Batch, Prediction
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.estimates import Estimate
@@ -94,14 +95,14 @@ class Evaluator(Feeds, Answers, Estimates):
         )
         self._host = Host(learner, self._limits if may_outgrow else None)
 
-    def _hold(self, fields: tuple[Any, ...], size: int) -> None:
+    def _hold(self, row: Row) -> None:
         host = self._host
         pending = host.pending
         if pending.size < host.capacity or host.make_room():
-            pending.fields += fields
-            pending.size += size
+            pending.fields += row
+            pending.size += row[-1]
         else:
-            super()._hold(fields, size)
+            super()._hold(row)
 
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats:
         return self._host.learn(batch, prediction)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilstd.converting import Converts
-from ilstd.single_rows import ROW_SIZE, gather, suffice_for
+from ilstd.single_rows import ROW_SIZE, Row, gather, suffice_for
 from ilstd_core.arrays import numeric_array
 from ilstd_core.batch import COLUMNS, Batch, Prediction, make_batch
 from ilstd_core.errors import LimitExceeded
@@ -64,36 +64,9 @@ class Feeds(Converts):
             discount: This step's discount, in place of the session's γ.
             ratio: The importance ratio ρ, to evaluate a policy other than the one that acted.
         """
-        width, most, peak = self._quick_bounds
-        # Plainly good input takes this quick way. All else is for the general check to judge.
-        now: Any = phi
-        then: Any = next_phi
-        if type(now) not in _CONVERTED:
-            now = self._quick_state(phi)
-        if type(then) not in _CONVERTED:
-            then = self._terminal_state() if then is None else self._quick_state(then, "next_phi")
-        states: Any = None
-        if type(now) is Sparse is type(then):
-            size = now.size + then.size
-            if size <= most and now.top < width > then.top and now.peak <= peak >= then.peak:
-                states = now.index_bytes, now.value_bytes, then.index_bytes, then.value_bytes
-        elif type(now) is Cells is type(then) and most >= 0:
-            size = len(now.data) // 4
-            if now.schema is then.schema is self._schema:
-                states = now.data, now.schema, then.data, then.schema
-        if (
-            states
-            and type(reward) in _REAL
-            and -peak <= reward <= peak
-            and (terminated is False or type(terminated) in _TRUTH)
-            and (truncated is False or type(truncated) in _TRUTH)
-            and (next_phi is not None or terminated)
-            and (lane is _LANE or (type(lane) in _WHOLE and 0 <= lane <= MAX_INDEX))
-            and (discount is None or (type(discount) in _REAL and 0 <= discount <= 1))
-            and (ratio is _RATIO or (type(ratio) in _REAL and 0.0 <= ratio <= peak))
-        ):
-            fields = states + (terminated, truncated, reward, lane, discount, ratio)  # noqa: RUF005
-            self._hold(fields, size + ROW_SIZE)
+        row = self._quick_row(phi, reward, next_phi, terminated, truncated, lane, discount, ratio)
+        if row:
+            self._hold(row)
         else:
             self._learn(self._batch(locals(), single=True), Prediction.NONE)
 
@@ -120,14 +93,18 @@ class Feeds(Converts):
         *,
         terminated: ArrayLike = False,
         truncated: ArrayLike = False,
-        lane: ArrayLike = 0,
+        lane: ArrayLike = _LANE,
         discount: ArrayLike | None = None,
-        ratio: ArrayLike = 1.0,
+        ratio: ArrayLike = _RATIO,
     ) -> Any:
         """Add a transition or a batch, then return V(next_phi), which is 0 where terminated."""
-        width, signals = self.settings.width, self.settings.signals
-        several = not width and numeric_array("reward", reward).size > signals
-        single = not several and is_one_state(phi, width, self._schema)
+        single = type(phi) is Sparse or self._is_one_transition(phi, reward)
+        if single and (
+            row := self._quick_row(
+                phi, reward, next_phi, terminated, truncated, lane, discount, ratio
+            )
+        ):
+            return self._step(row)
         return self._predict(self._batch(locals(), single=single), Prediction.NEXT, single=single)
 
     def replay(
@@ -151,15 +128,71 @@ class Feeds(Converts):
         most = self._limits.active_features if suffice_for(self.settings) else -1
         return self.settings.width or -1, most, self._limits.magnitude
 
+    def _is_one_transition(self, phi: Features, reward: ArrayLike) -> bool:
+        settings, schema = self.settings, self._schema
+        if type(reward) in _REAL:
+            if type(phi) is np.ndarray and schema.width and phi.shape == (schema.width,):
+                return True
+        elif not settings.width and numeric_array("reward", reward).size > settings.signals:
+            return False
+        return is_one_state(phi, settings.width, schema)
+
+    def _quick_row(
+        self,
+        phi: Features,
+        reward: Any,
+        next_phi: Features,
+        terminated: Any,
+        truncated: Any,
+        lane: Any,
+        discount: Any,
+        ratio: Any,
+    ) -> Row | None:
+        """A plainly good transition as a row, or None to leave it for the general check."""
+        width, most, peak = self._quick_bounds
+        now: Any = phi
+        then: Any = next_phi
+        if type(now) not in _CONVERTED:
+            now = self._quick_state(phi)
+        if type(then) not in _CONVERTED:
+            then = self._terminal_state() if then is None else self._quick_state(then, "next_phi")
+        states: Row = ()
+        if type(now) is Sparse is type(then):
+            size = now.size + then.size
+            if size <= most and now.top < width > then.top and now.peak <= peak >= then.peak:
+                states = now.index_bytes, now.value_bytes, then.index_bytes, then.value_bytes
+        elif type(now) is Cells is type(then) and most >= 0:
+            size = len(now.data) // 4
+            if now.schema is then.schema is self._schema:
+                states = now.data, now.schema, then.data, then.schema
+        if (
+            states
+            and type(reward) in _REAL
+            and -peak <= reward <= peak
+            and (terminated is False or type(terminated) in _TRUTH)
+            and (truncated is False or type(truncated) in _TRUTH)
+            and (next_phi is not None or terminated)
+            and (lane is _LANE or (type(lane) in _WHOLE and 0 <= lane <= MAX_INDEX))
+            and (discount is None or (type(discount) in _REAL and 0 <= discount <= 1))
+            and (ratio is _RATIO or (type(ratio) in _REAL and 0.0 <= ratio <= peak))
+        ):
+            size += ROW_SIZE
+            return states + (terminated, truncated, reward, lane, discount, ratio, size)  # noqa: RUF005
+        return None
+
     def _checked_reward(self, given: object) -> Floats:
         """A checked copy of one transition's reward."""
         reward: Floats = COLUMNS["rewards"].convert(given, 1, self.settings)
         COLUMNS["rewards"].check(reward, self._limits)
         return reward if reward.size > 1 else reward[0, 0]
 
-    def _hold(self, fields: tuple[Any, ...], size: int) -> None:
-        """Take one checked row of about `size` numbers. `single_rows.gather` reads its fields."""
-        self._learn(gather(list(fields), self.settings), Prediction.NONE)
+    def _hold(self, row: Row) -> None:
+        """Take one checked row."""
+        self._learn(gather(list(row), self.settings), Prediction.NONE)
+
+    def _step(self, row: Row) -> Any:
+        """Take one checked row, and return the value of its next state."""
+        return self._predict(gather(list(row), self.settings), Prediction.NEXT, single=True)
 
     def _batch(self, arguments: dict[str, Any], *, single: bool) -> Batch:
         """The checked batch for the `locals()` of one of the methods above."""

@@ -6,7 +6,7 @@ The list is flat because one object per row doubles the time of `add` in garbage
 import math
 import struct
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,10 +19,12 @@ from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_core.tables import flatten, paths_to
 
-# A row is two fields for φ and two for φ′, then these arguments. The two are the index and value
-# bytes of a vector, or the bytes of an observation's cells and the schema that they follow.
+# A row is two fields for φ and two for φ′, then these arguments, then roughly how many numbers it
+# holds. The two are the index and value bytes of a vector, or the bytes of an observation's cells
+# and the schema that they follow.
 _KEYWORDS = ("terminated", "truncated", "reward", "lane", "discount", "ratio")
-FIELDS = 4 + len(_KEYWORDS)
+FIELDS = 4 + len(_KEYWORDS) + 1
+Row: TypeAlias = tuple[Any, ...]
 # What a row counts for beside its vectors, where waiting transitions are measured in numbers.
 ROW_SIZE = 8
 _LABELS = SCALARS | {str, np.str_}
@@ -105,7 +107,7 @@ def suffice_for(settings: Settings) -> bool:
 
 def gather(fields: list[Any], settings: Settings) -> Batch:
     """The batch of one or more rows, which `Feeds.add` has checked."""
-    lists, rows = [fields[at::FIELDS] for at in range(FIELDS)], len(fields) // FIELDS
+    lists, rows = [fields[at::FIELDS] for at in range(FIELDS - 1)], len(fields) // FIELDS
     given = dict(zip(_KEYWORDS, lists[4:], strict=True))
     columns: dict[str, Any] = {"flags": flags_of(given["terminated"], given["truncated"])}
     for name in COLUMNS.keys() - columns:

@@ -31,8 +31,7 @@ class Writer(Intake):
         opened = Latch()
         super().__init__(connection, name, uid, settings, limits, resume, opened.set)
         opened.wait()
-        if not self._sender.opened:
-            self._fail()
+        self._check_opened()
 
     def __enter__(self) -> Self:
         return self

@@ -7,7 +7,7 @@ an interrupt or a cancellation finds them either all accepted or not at all.
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ilstd.delivery.outbox import Request, Until
 from ilstd.delivery.sender import Sender
 from ilstd.interface import Feeds
 from ilstd.pending import FULL, size_of
+from ilstd.single_rows import Row
 from ilstd_core.batch import Batch, Prediction, concatenate
 from ilstd_core.errors import Diverged
 from ilstd_core.features import NO_FLOATS, Floats
@@ -60,12 +61,12 @@ class Intake(Feeds):
         """How many of this writer's transitions, from the first, have been acknowledged."""
         return self._sender.outbox.durable
 
-    def _hold(self, fields: tuple[Any, ...], size: int) -> None:
+    def _hold(self, row: Row) -> None:
         pending = self._pending
         if pending.size >= self._sender.capacity:
             self._make_room()
-        pending.fields += fields
-        pending.size += size
+        pending.fields += row
+        pending.size += row[-1]
         if not self._sender.announced:
             self._announce()
 
@@ -118,6 +119,10 @@ class Intake(Feeds):
         if deliberate:
             self._sender.detach = False
         lifetime.request_close(self._sender, notify)
+
+    def _check_opened(self) -> None:
+        if not self._sender.opened:
+            self._fail()
 
     def _check_open(self) -> None:
         if self._sender.closing or self._sender.finished or self._sender.inherited:
