@@ -110,6 +110,11 @@ class _Method(ABC):
         return False
 
     @property
+    def blends(self) -> bool:
+        """Whether, on dense rows, it blends the solutions at several ridges."""
+        return False
+
+    @property
     def has_dead_band(self) -> bool:
         """Whether it skips the steps that are lost in the noise."""
         return False
@@ -184,6 +189,11 @@ class ILSTD(_Method):
     def chooses_ridge(self) -> bool:
         """Only with the automatic step, and no ridge given."""
         return self.refines and self.step == "auto" and self.ridge is None
+
+    @property
+    def blends(self) -> bool:
+        """Only if it chooses its ridge, and picks coordinates as by default."""
+        return self.chooses_ridge and self.selection == "scaled"
 
     @property
     def has_dead_band(self) -> bool:

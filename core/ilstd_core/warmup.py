@@ -3,6 +3,7 @@
 import numpy as np
 
 from ilstd_core.batch import make_batch
+from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
@@ -12,9 +13,13 @@ from ilstd_core.stored import snapshot
 
 
 def warm_up() -> None:
-    """Run a tiny session through everything that is compiled."""
-    settings = Settings.of({"gamma": 0.5, "encoder": Tiles([0], [1])})
-    learner, points = Learner(settings), np.linspace(0, 1, 16)[:, None]
+    """Run tiny sessions through everything that is compiled."""
+    for encoder in (Tiles([0], [1]), Auto(size=2)):
+        _run(Settings.of({"gamma": 0.5, "encoder": encoder}))
+
+
+def _run(settings: Settings) -> None:
+    learner, points = Learner(settings), np.linspace(0, 1, 65)[:, None]
     given = (points, 1.0, points, False, False, 0, None, 1.0)
     batch = make_batch(settings, Limits(), *given, single=False)
     learner.learn(batch, "warm")

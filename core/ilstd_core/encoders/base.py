@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import Features, Indices, Rows
+from ilstd_core.features import Features, Floats, Indices, Rows
 from ilstd_core.limits import UNLIMITED, Limits
 from ilstd_core.schema import Schema
 from ilstd_core.states import as_states, is_one_state
@@ -88,6 +88,18 @@ class Extent(NamedTuple):
     """Growth of the coder's own state."""
 
 
+class Layout(NamedTuple):
+    """How dense features are made, so that the learner can try subsets. The first is constant."""
+
+    has_history: bool
+    nonlinear: NDArray[np.bool_]
+    """By feature."""
+    historical: NDArray[np.bool_]
+    """By feature: whether it depends on earlier observations."""
+    reward_weights: Floats
+    """By signal: weights on the first features that give the reward on arriving in a state."""
+
+
 class Coder(ABC):
     """Encodes checked inputs for one learner. The defaults suit a coder without state."""
 
@@ -107,6 +119,23 @@ class Coder(ABC):
     def memory(self) -> int:
         """The bytes of state."""
         return 0
+
+    @property
+    def last_refit(self) -> int:
+        """The learner keeps this many of the first transitions for `refitted`: a power of two."""
+        return 0
+
+    def refitted(self, kept: "Batch") -> "Coder | None":
+        """A new coder with better features for all the transitions so far, if one is due.
+
+        The learner asks whenever their number has doubled, and learns them again with the new
+        coder. In `kept`, no column is left empty and the lanes are numbered from 0.
+        """
+        return None
+
+    def layout(self) -> Layout | None:
+        """How the features are made, if they are dense. Only `refitted` changes it."""
+        return None
 
     def take(self, batch: "Batch") -> "Batch":
         """Note a batch's columns, and conform it for `pieces`. A refusal changes nothing."""

@@ -47,3 +47,22 @@ def total_bytes(tree: Any) -> int:
     if isinstance(tree, tuple):
         return sum(map(total_bytes, tree))
     return tree.nbytes if isinstance(tree, np.ndarray) else 0
+
+
+def checked_copy(
+    name: str,
+    stored: Array,
+    shape: tuple[int | None, ...],
+    low: float,
+    high: float,
+    dtype: DTypeLike = np.float64,
+) -> Array:
+    """A copy of a stored array. Raises ValueError unless it has this type, shape and range.
+
+    None in `shape` stands for any length.
+    """
+    lengths = zip(shape, stored.shape, strict=False)
+    shaped = stored.ndim == len(shape) and all(wanted in (None, got) for wanted, got in lengths)
+    if not (stored.dtype == dtype and shaped and ((stored >= low) & (stored <= high)).all()):
+        raise ValueError(f"{name} cannot be right")
+    return resized(stored, *stored.shape)

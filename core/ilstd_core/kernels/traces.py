@@ -8,7 +8,7 @@ from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.state import Array, Params, State, Step, Traces, Vector
 
 # A run of ratios above 1 multiplies a trace without bound, and A must stay finite.
-_MAX_ENTRY = 1e50
+MAX_ENTRY = 1e50
 
 
 @primitive
@@ -37,7 +37,7 @@ def advance(params: Params, state: State, step: Step) -> Vector:
         length += not present
     if step.ratio != 1:
         for i in range(length):
-            values[i] = min(max(values[i] * step.ratio, -_MAX_ENTRY), _MAX_ENTRY)
+            values[i] = min(max(values[i] * step.ratio, -MAX_ENTRY), MAX_ENTRY)
     lane.length, lane.discount = length if step.ratio else 0, step.discount
     return Vector(slots[: lane.length], values[: lane.length])
 

@@ -56,7 +56,7 @@ class Intervals:
         """The estimate of each input's value, in arrays of shape (rows, signals)."""
         function = self.function
         phi = function.coder.features(inputs)
-        values = function.of_features(phi)
+        values = function.of_features(phi, inputs)
         moments, summary = np.empty((*values.shape, 3)), np.empty((phi.size, 2))
         given = function.index.table, self.deviations, self.support, tuple(read_only_rows(phi))
         spread(*given, np.empty(self.deviations.shape[1]), moments, summary)  # type: ignore[arg-type]

@@ -8,22 +8,35 @@ import numpy as np
 
 from ilstd_core import checks, stats
 from ilstd_core.batch import Batch, Prediction
+from ilstd_core.encoders.base import Coder
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import Estimate
-from ilstd_core.features import NO_FLOATS, NO_INDICES, Floats, Indices
+from ilstd_core.features import NO_FLOATS, NO_INDICES, Floats, Indices, Rows
 from ilstd_core.kernels.arrays import read_only, read_only_rows
+from ilstd_core.kernels.candidates import Candidates
+from ilstd_core.kernels.dense import Held, new_held, run_dense
 from ilstd_core.kernels.index import list_unseen
 from ilstd_core.kernels.ranking import reset_bounds
 from ilstd_core.kernels.run import run
-from ilstd_core.kernels.state import Array, Stop, Transitions
-from ilstd_core.learning import allocation, folding, lanes, maintenance, reporting
+from ilstd_core.kernels.state import Array, State, Stop, Transitions
+from ilstd_core.learning import (
+    allocation,
+    dense_rows,
+    folding,
+    lanes,
+    maintenance,
+    refitting,
+    reporting,
+)
+from ilstd_core.learning.first_rows import FirstRows
 from ilstd_core.learning.intervals import Intervals, intervals_of
 from ilstd_core.learning.parameters import params_of
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_core.limits import MAX_MAGNITUDE
-from ilstd_core.pausing import pause
+from ilstd_core.pausing import borrowing, pause
 from ilstd_core.settings import Settings
 from ilstd_core.solving import guard, refinement, storage
+from ilstd_core.solving.blending import Blend
 from ilstd_core.solving.system import System
 
 # The ridge of `solve` when none is given, relative to each feature's mean square. A is often
@@ -32,6 +45,8 @@ _MINIMAL_RIDGE = 1e-6
 # A solve with a given ridge is refused if it leaves this share of b: less would refuse usable
 # answers on wide systems, and more would pass off a stalled one as the solution.
 _UNSOLVED = 0.02
+# A refit takes about this many times the learner's memory while it lasts.
+_REFIT_COPIES = 6
 _NO_PREDICTIONS = np.empty((0, 0))
 
 
@@ -48,9 +63,18 @@ class Learner:
         """Forget everything but the settings."""
         self._intervals: Intervals | None = None
         self.coder = self.settings.encoding.start()
+        self.first_rows = FirstRows(self.settings) if self.coder.last_refit else None
+        self.blend: Blend | None = None
+        """Only in a session of dense rows: see `dense_rows`."""
+        self._held: Held | None = None
         self.lanes = lanes.Lanes()
         self.state = allocation.empty_state(self.settings)
         maintenance.schedule(self.state, self.settings)
+
+    @property
+    def steps(self) -> int:
+        """How many transitions have been learnt."""
+        return int(self.state.counters["steps"][0])
 
     @property
     def seen(self) -> int:
@@ -65,7 +89,8 @@ class Learner:
     @property
     def memory(self) -> int:
         """The bytes of state."""
-        return allocation.held_bytes(self.state) + self.coder.memory
+        parts = (self.coder, self.first_rows, self.blend)
+        return allocation.held_bytes(self.state) + sum(part.memory for part in parts if part)
 
     def learn(self, batch: Batch, writer: str, prediction: Prediction = Prediction.NONE) -> Floats:
         """Encode and learn each row in turn, and return the values that `prediction` asks for.
@@ -76,24 +101,13 @@ class Learner:
         self._intervals = None
         values = np.zeros(batch.rewards.shape) if prediction else NO_FLOATS
         numbers = self._lane_numbers(batch, writer) if len(batch) else NO_INDICES
-        start, next_phis = 0, []
-        for piece, clipped in self.coder.pieces(batch, numbers) if len(batch) else ():
-            rows = slice(start, start := start + len(piece))
-            self.state.counters["clipped"] += clipped
-            self._learn_encoded(
-                piece,
-                numbers[rows] if batch.lanes.size else numbers,
-                values[rows] if prediction is Prediction.BEFORE_EACH else _NO_PREDICTIONS,
-            )
-            if prediction is Prediction.NEXT:
-                next_phis.append((rows, piece.next_phi))
+        next_phis = self._learn_batch(batch, numbers, prediction, values) if len(batch) else []
         if prediction:
             function = self.value_function()
             function.check()
-            for rows, next_phi in next_phis:
-                values[rows] = np.where(
-                    batch.terminated[rows, None], 0, function.of_features(next_phi)
-                )
+            if next_phis:
+                values = np.concatenate([function.of_features(each) for each in next_phis])
+                values[batch.terminated] = 0.0
         return values
 
     def unseen(self, batch: Batch) -> Indices:
@@ -110,13 +124,17 @@ class Learner:
         if writer in self.lanes.writers:
             self.lanes, kept = self.lanes.without(writer)
             self.state = self.state._replace(traces=lanes.only(self.state.traces, kept))
-            self.coder.keep_lanes(kept)
+            for part in (self.coder, self.first_rows, self.blend):
+                if part:
+                    part.keep_lanes(kept)
 
     def solution(self, ridge: float | None) -> Array:
         """The θ, by signal and slot, with (A + ridge·I)θ = b. Nothing changes until `adopt`."""
         method = self.settings.method
         if not method.keeps_matrix:
             raise InvalidInput("TD keeps no A and b to solve; use the method ILSTD or LSTD")
+        if ridge is None and self.blend and self.blend.layout:
+            return self.blend.solution(self.state).theta
         system = System(self.state)
         start = self.state.weights.theta[:, : system.size]
         if ridge is None:
@@ -168,7 +186,8 @@ class Learner:
         advice = (
             self.settings.method.divergence_advice() if self.state.counters["diverged"][0] else ""
         )
-        return ValueFunction(coder, index, theta, counts, self.seen, advice)
+        memoryless = self.blend.memoryless() if self.blend else None
+        return ValueFunction(coder, index, theta, counts, self.seen, advice, memoryless)
 
     def intervals(self) -> Intervals:
         """The value function with its uncertainty. It is solved for once after each change."""
@@ -190,35 +209,127 @@ class Learner:
     def _lane_numbers(self, batch: Batch, writer: str) -> Indices:
         numbers = self.lanes.numbers(writer, batch.lanes)
         if self.lanes.count > self.state.traces.lanes.size:
-            traces = lanes.with_lanes(self.state.traces, self.lanes.count)
-            self.state = self.state._replace(traces=traces)
+            self._add_lanes(self.lanes.count)
         return numbers
 
+    def _add_lanes(self, total: int) -> None:
+        self.state = self.state._replace(traces=lanes.with_lanes(self.state.traces, total))
+        if self.first_rows:
+            self.first_rows.add_lanes(total)
+
+    def _learn_batch(
+        self, batch: Batch, numbers: Indices, prediction: Prediction, values: Floats
+    ) -> list[Rows]:
+        """Learn, and refit the encoder when that is due. Returns each encoded φ′, for NEXT."""
+        if not self.steps and self.settings.method.blends and (layout := self.coder.layout()):
+            self.blend = Blend(self.settings, layout)
+        start = 0
+        next_phis: list[Rows] = []
+        while kept := self.first_rows:
+            rows = slice(start, start := min(start + kept.until_doubled, len(batch)))
+            if rows.start == start:
+                return next_phis
+            part, lane_numbers = batch.part(rows.start, start), _of_rows(numbers, rows)
+            due = len(part) == kept.until_doubled
+            kept.add(part, lane_numbers)
+            next_phis += self._feed(part, lane_numbers, prediction, values[rows])
+            with borrowing(_REFIT_COPIES * self.memory if due else 0):
+                if due and (coder := self.coder.refitted(kept.batch(self.coder.schema))):
+                    next_phis = self._relearn(coder, kept, start * (prediction is Prediction.NEXT))
+            if kept.count >= self.coder.last_refit:
+                self.first_rows = None
+        rows = slice(start, len(batch))
+        rest = batch.part(start, len(batch)) if start else batch
+        return next_phis + self._feed(rest, _of_rows(numbers, rows), prediction, values[rows])
+
+    def _relearn(self, coder: Coder, kept: FirstRows, recent: int) -> list[Rows]:
+        """Learn the kept rows again with `coder`. Returns the φ′ of the `recent` last ones.
+
+        That is done aside, so that this learner can be read until the moment it changes over.
+        """
+        aside, rows = Learner(self.settings), kept.batch(coder.schema)
+        aside.coder, aside.first_rows = coder, None
+        aside._add_lanes(kept.is_open.size)
+        if self.blend:  # Nothing is predicted, so only the error bars need solves on the way.
+            aside.blend = self.blend.for_relearning(coder.layout())
+            aside._params = self._params._replace(updates=0, guarded=False)
+        earlier, later = rows.part(0, len(rows) - recent), rows.part(len(rows) - recent, len(rows))
+        aside._feed(earlier, earlier.lanes, Prediction.NONE, NO_FLOATS)
+        next_phis = aside._feed(later, later.lanes, Prediction.NEXT, NO_FLOATS)
+        aside.state = refitting.carried_over(self.state, aside.state, kept.is_open)
+        coder.keep_lanes(kept.is_open)
+        if self.blend and aside.blend:
+            aside.blend.resume(self.blend)
+        if self.settings.method.refines:
+            aside.state.counters["refine_at"] = self.steps
+            aside._maintain(unstable=False)
+        self.coder, self.state, self.blend, self._held = coder, aside.state, aside.blend, None
+        return next_phis
+
+    def _feed(
+        self, batch: Batch, numbers: Indices, prediction: Prediction, values: Floats
+    ) -> list[Rows]:
+        """Encode and learn with the encoder as it is. Returns each encoded φ′, for NEXT."""
+        start, next_phis = 0, []
+        for piece, clipped in self.coder.pieces(batch, numbers) if len(batch) else ():
+            rows = slice(start, start := start + len(piece))
+            self.state.counters["clipped"] += clipped
+            before = values[rows] if prediction is Prediction.BEFORE_EACH else _NO_PREDICTIONS
+            self._learn_encoded(piece, _of_rows(numbers, rows), before)
+            if prediction is Prediction.NEXT:
+                next_phis.append(piece.next_phi)
+            if start < len(batch):
+                pause()
+        return next_phis
+
     def _learn_encoded(self, batch: Batch, numbers: Indices, predictions: Floats) -> None:
-        """Run the kernel over rows of features, doing between its calls what it cannot."""
+        """Run a kernel over rows of features, doing between its calls what it cannot."""
+        row = None if self.blend else dense_rows.first_dense(batch.phi, self.settings, self.steps)
+        if row:
+            self._learn_encoded(batch.part(0, row), numbers, predictions)
+        if row is not None:
+            traces = dense_rows.in_slot_order(self.state.traces, self.seen)
+            self.state, self.blend = self.state._replace(traces=traces), Blend(self.settings, None)
         transitions = Transitions(
             read_only_rows(batch.phi),
             read_only(batch.rewards),
             read_only_rows(batch.next_phi),
             read_only(batch.flags),
             int(numbers[0]),
-            numbers if batch.lanes.size else NO_INDICES,
+            read_only(numbers if batch.lanes.size else NO_INDICES),
             read_only(batch.discounts),
             read_only(batch.ratios),
         )
-        row = 0
+        row = row or 0
         while row < len(batch):
             if row:
                 pause()
-            row, stop, cells = run(self._params, self.state, transitions, row, predictions)
+            if self.blend:
+                given = self._dense_parts(self.blend)
+                row, stop, cells = run_dense(self._params, *given, transitions, row, predictions)
+            else:
+                row, stop, cells = run(self._params, self.state, transitions, row, predictions)
             if stop == Stop.NEEDS_ROOM:
                 self._make_room(batch.part(row, row + 1), numbers[row % numbers.size], cells)
             elif stop != Stop.DONE:
-                began = time.perf_counter()
-                self.state = maintenance.run_due_maintenance(
-                    self.state, self.settings, unstable=stop == Stop.UNSTABLE
-                )
-                self._maintenance_seconds.append(time.perf_counter() - began)
+                self._maintain(unstable=stop == Stop.UNSTABLE)
+
+    def _dense_parts(self, blend: Blend) -> tuple[State, Candidates, Held]:
+        """What `run_dense` works on, laid out for the slots and lanes that there are now."""
+        state, capacity = self.state, self.state.seen.features.size
+        if (matrix := storage.as_block(state.matrix, self.seen, capacity)) is not state.matrix:
+            self.state = state._replace(matrix=matrix)
+        if not self._held or self._held.directions.size != capacity:
+            self._held = new_held(self.settings.features, capacity)
+        blend.fit(state)
+        return self.state, blend.candidates, self._held
+
+    def _maintain(self, *, unstable: bool) -> None:
+        began = time.perf_counter()
+        self.state = maintenance.run_due_maintenance(
+            self.state, self.settings, self.blend, unstable=unstable
+        )
+        self._maintenance_seconds.append(time.perf_counter() - began)
 
     def _ridges(self, ridge: float) -> Array:
         return np.full(self.seen, ridge * self.state.counters["sample_weight"][0])
@@ -232,9 +343,13 @@ class Learner:
             capacity = allocation.capacity_for(needed, settings.features)
             state = allocation.with_capacity(state, settings, capacity)
         trace = state.traces.lanes[lane]
+        if self.blend:  # Its traces hold every slot.
+            active = needed - int(trace["length"])
         if settings.lam and trace["length"] + active > trace["room"]:
             state = state._replace(traces=lanes.repacked(state.traces, active))
-        if settings.method.keeps_matrix and (cells or capacity > state.scratch.dense.size):
+        if self.blend:
+            state = state._replace(matrix=storage.as_block(state.matrix, self.seen, capacity))
+        elif settings.method.keeps_matrix and (cells or capacity > state.scratch.dense.size):
             coming = int(trace["length"] + active) * max(active, next_active)
             matrix = storage.with_room(state.matrix, self.seen, capacity, cells, coming)
             state = state._replace(matrix=matrix)
@@ -243,3 +358,8 @@ class Learner:
         self.state = state._replace(
             scratch=allocation.new_scratch(capacity, length, settings.signals)
         )
+
+
+def _of_rows(numbers: Indices, rows: slice) -> Indices:
+    """The lanes' numbers for some rows. A single number stands for every row."""
+    return numbers[rows] if numbers.size > 1 else numbers

@@ -7,6 +7,7 @@ from ilstd_core.learning import folding
 from ilstd_core.learning.allocation import NEVER, update_inverse_mass
 from ilstd_core.settings import Settings
 from ilstd_core.solving import guard, refinement, storage
+from ilstd_core.solving.blending import Blend
 from ilstd_core.solving.system import System
 
 # Forgetting drops what has faded under this, relative to the features' mean squares. Larger frees
@@ -32,7 +33,9 @@ def schedule(state: State, settings: Settings) -> None:
     )
 
 
-def run_due_maintenance(state: State, settings: Settings, *, unstable: bool) -> State:
+def run_due_maintenance(
+    state: State, settings: Settings, blend: Blend | None, *, unstable: bool
+) -> State:
     """Do what is due after this step, or what the kernel's alarm calls for."""
     counters = state.counters[0]
     refines = settings.method.refines
@@ -49,7 +52,7 @@ def run_due_maintenance(state: State, settings: Settings, *, unstable: bool) -> 
             refinement.adopt(state, System(state), state.weights.theta[:, : counters["seen"]])
     if refines:
         with np.errstate(over="ignore", invalid="ignore"):  # Diverged weights are replaced here.
-            refinement.refine(state, settings)
+            refinement.refine(state, settings, blend)
     counters["due_at"] = min(counters["refine_at"], counters["rescale_at"])
     return state
 

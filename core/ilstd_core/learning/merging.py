@@ -10,7 +10,8 @@ from ilstd_core.kernels.state import MOMENTS, Array, State
 from ilstd_core.learning import allocation, folding, maintenance
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
-from ilstd_core.solving import storage
+from ilstd_core.solving import refinement, storage
+from ilstd_core.solving.blending import Blend
 from ilstd_core.solving.system import System
 
 _COUNTERS = ("steps", "episodes", "discontinuities", "clipped")
@@ -51,7 +52,14 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
     maintenance.schedule(merged.state, settings)
     if settings.method.keeps_inverse:
         merged.invert(System(merged.state))
-    merged.adopt(merged.solution(None))
+    blends, layout = [source.blend for source in sources if source.blend], merged.coder.layout()
+    if blends:
+        merged.blend = Blend(settings, layout)
+        for blend in blends:
+            merged.blend.add(blend)
+        refinement.adopt_blend(merged.state, System(merged.state), merged.blend)
+    if not (blends and layout):
+        merged.adopt(merged.solution(None))
     return merged
 
 

@@ -10,8 +10,10 @@ from ilstd_core.batch import Batch
 from ilstd_core.encoders.base import Extent
 from ilstd_core.errors import LimitExceeded
 from ilstd_core.features import Rows
+from ilstd_core.kernels.candidates import MOST, TRACE_LENGTH
 from ilstd_core.kernels.state import COHORT, LANE
 from ilstd_core.learning.allocation import capacity_for, held_bytes
+from ilstd_core.learning.dense_rows import first_dense
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits, exceeded, size_text
 from ilstd_core.methods import ILSTD
@@ -33,6 +35,8 @@ class Demand(NamedTuple):
     lanes: int = 0
     traced: int = 0
     encoder_bytes: int = 0
+    dense: int = 0
+    """How many of the batches may make the session one of dense rows."""
 
     def plus(self, other: "Demand", times: int = 1) -> "Demand":
         """This demand and `times` another."""
@@ -66,9 +70,11 @@ def _demand(learner: Learner, batch: Batch, writer: str, extent: Extent) -> Dema
             rows = min(rows, math.ceil(fade / math.log(rate)) + 1)
         trace = _longest_trace(learner) + active * rows
         traced = extent.phi + (learner.lanes.count + lanes) * active
-    return Demand(
-        features, trace * (extent.phi + extent.next_phi), lanes, traced, extent.state_bytes
-    )
+    entries, encoder_bytes = trace * (extent.phi + extent.next_phi), extent.state_bytes
+    if kept := learner.first_rows:
+        encoder_bytes += kept.growth(batch, learner.coder.last_refit)
+    dense = first_dense(batch.phi, settings, learner.steps) is not None or not settings.width
+    return Demand(features, entries, lanes, traced, encoder_bytes, dense)
 
 
 def measure(
@@ -129,6 +135,11 @@ def growth(learner: Learner, demand: Demand) -> int:
         size += 8 * (capacity**2 - old**2)
     if not settings.method.keeps_matrix:
         return size
+    if learner.blend or demand.dense:
+        lanes = learner.lanes.count + demand.lanes
+        size += 8 * settings.signals * (MOST * (capacity - old) + TRACE_LENGTH * demand.lanes)
+        size += max(0, lanes * capacity - state.traces.slots.size) * _BYTES_PER_TRACE_ENTRY
+        return size + max(0, 8 * capacity**2 - held_bytes(state.matrix))
     held, added = storage.stored_entries(state.matrix, learner.seen), demand.entries
     if old <= storage.ALWAYS_DENSE < capacity:  # A small block may be nearly empty, and be hashed.
         held, added = 0, added + int(np.count_nonzero(state.matrix.block))

@@ -11,6 +11,10 @@ from ilstd_core.features import Floats, Indices, Offsets, Rows
 from ilstd_core.kernels.arrays import read_only_rows
 from ilstd_core.kernels.index import evaluate, least_seen
 from ilstd_core.kernels.state import Array, Index
+from ilstd_core.observations import Observations
+
+# A query is encoded this many rows at a time. More take more memory, and fewer more calls.
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class ValueFunction:
     seen: int
     divergence: str
     """What to tell the user, if the method has diverged."""
+    memoryless: Array | None = None
+    """The θ for states that come without a history, if the encoder uses one."""
 
     def check(self) -> None:
         """Raise `Diverged` if θ means nothing."""
@@ -33,13 +39,20 @@ class ValueFunction:
 
     def values(self, inputs: Rows) -> Floats:
         """V of each input, of shape (rows, signals)."""
-        return self.of_features(self.coder.features(inputs))
+        if inputs.size <= _ROWS_AT_ONCE:
+            return self.of_features(self.coder.features(inputs), inputs)
+        starts = range(0, inputs.size, _ROWS_AT_ONCE)
+        parts = (inputs.part(at, min(at + _ROWS_AT_ONCE, inputs.size)) for at in starts)
+        return np.concatenate([self.values(part) for part in parts])
 
-    def of_features(self, phi: Rows) -> Floats:
-        """V of rows that are encoded already."""
+    def of_features(self, phi: Rows, asked: Rows | None = None) -> Floats:
+        """V of encoded rows: those of the query `asked`, or else of a lane, with its history."""
         self.check()
-        values = np.zeros((phi.size, len(self.theta)))
-        evaluate(self.index.table, self.theta, *read_only_rows(phi), values)
+        theta = self.theta
+        if self.memoryless is not None and isinstance(asked, Observations) and not asked.history:
+            theta = self.memoryless
+        values = np.zeros((phi.size, len(theta)))
+        evaluate(self.index.table, theta, *read_only_rows(phi), values)
         return values
 
     def next_values(self, batch: Batch) -> Floats:

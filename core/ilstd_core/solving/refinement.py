@@ -12,6 +12,7 @@ from ilstd_core.kernels.ranking import reset_bounds
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
 from ilstd_core.solving import guard
+from ilstd_core.solving.blending import Blend
 from ilstd_core.solving.correction import MIN_ITERATIONS, TOLERANCE, correct
 from ilstd_core.solving.system import System
 
@@ -32,7 +33,7 @@ _DEAD_BAND = 0.05
 _HARM = 2.0
 
 
-def refine(state: State, settings: Settings) -> None:
+def refine(state: State, settings: Settings, blend: Blend | None) -> None:
     """Solve if that is due, or if the guard's alarm proves right; and schedule the next solve."""
     counters, weights, system = state.counters[0], state.weights, System(state)
     n, steps = system.size, int(counters["steps"])
@@ -46,11 +47,18 @@ def refine(state: State, settings: Settings) -> None:
     doubtful = np.minimum(now, unstepped) > 1
     troubled = harmed
     if steps >= counters["refine_at"] or (harmed | doubtful).any():
-        theta = np.where(harmed[:, None], solved_theta, theta)
-        troubled = harmed | _solve(state, settings, system, theta, harmed, doubtful)
+        # TD errors from a time of trouble say nothing of the noise.
+        since = max(1, counters["steps"] - counters["solved_at"])
+        noise = state.signals["td_absolute"] / since * ~harmed
+        state.signals["dead_band"] = _DEAD_BAND * noise**2 * settings.method.has_dead_band
+        if blend:
+            adopt_blend(state, system, blend)
+        else:
+            theta = np.where(harmed[:, None], solved_theta, theta)
+            troubled = harmed | _solve(state, settings, system, theta, noise, doubtful)
         counters["recoveries" if troubled.any() else "refinements"] += 1
         event = guard.Event.RECOVERY if troubled.any() else guard.Event.REFINEMENT
-        _schedule(state, settings, system, event)
+        _schedule(state, settings, system, event, blend)
     state.signals["baseline"] = np.maximum(np.where(troubled, 0.0, now), _sizes(state, weights.mu))
 
 
@@ -62,13 +70,22 @@ def adopt(state: State, system: System, theta: Array) -> None:
     reset_bounds(state)
 
 
+def adopt_blend(state: State, system: System, blend: Blend) -> None:
+    """Take the blend as the weights, with the prior under which it is the exact solution."""
+    solution, weights, n = blend.solution(state), state.weights, system.size
+    blend.adopt(state, solution)
+    weights.ridge[:, :n] = solution.ridge
+    weights.prior_rhs[:, :n] = -system.residual(solution.theta, solution.ridge, np.zeros(1))
+    adopt(state, system, solution.theta)
+
+
 def _sizes(state: State, residuals: Array) -> Array:
     pairs, seen = zip(residuals, state.weights.b, strict=True), int(state.counters["seen"][0])
     return np.array([relative_residual(mu, b, state.seen.inverse_mass, seen) for mu, b in pairs])
 
 
 def _solve(
-    state: State, settings: Settings, system: System, theta: Array, harmed: Array, doubtful: Array
+    state: State, settings: Settings, system: System, theta: Array, noise: Array, doubtful: Array
 ) -> Array:
     """Solve from `theta`, and say which signals were better solved from zero.
 
@@ -77,10 +94,6 @@ def _solve(
     would lose what many solves have built. So both are tried, and a tie goes to the fresh start.
     """
     counters = state.counters[0]
-    # TD errors from a time of trouble say nothing of the noise, so they set no ridge or dead band.
-    noise = (
-        state.signals["td_absolute"] / max(1, counters["steps"] - counters["solved_at"]) * ~harmed
-    )
     chosen, restarts = correct(state, settings, system, theta, noise), doubtful
     if doubtful.any():
         cold = correct(state, settings, system, np.where(system.current, 0.0, theta), 0 * noise)
@@ -93,19 +106,24 @@ def _solve(
         prior.prior_rhs,
     )
     signals["ridge_strength"], signals["prior_value"] = prior.strength, prior.prior_value
-    signals["dead_band"] = _DEAD_BAND * noise**2 * ~restarts * settings.method.has_dead_band
+    signals["dead_band"] *= ~restarts
     counters["mean_active"] = system.moments["count"].sum() / max(counters["steps"], 1)
     adopt(state, system, chosen.theta)
     return restarts
 
 
-def _schedule(state: State, settings: Settings, system: System, event: guard.Event) -> None:
+def _schedule(
+    state: State, settings: Settings, system: System, event: guard.Event, blend: Blend | None
+) -> None:
     counters = state.counters[0]
     steps = int(counters["steps"])
     span = min(steps, (settings.half_life or math.inf) / _GROWTH)
-    interval = max(MIN_INTERVAL, int(span * _GROWTH))
+    interval = (
+        blend.interval(span, system.size) if blend else max(MIN_INTERVAL, int(span * _GROWTH))
+    )
     guard.move(counters, event, interval)
-    if steps < counters["paused_until"]:  # Solves stand in for steps, as often as can be afforded.
+    if steps < counters["paused_until"] and not blend:
+        # Solves stand in for steps, as often as can be afforded.
         work_per_step = counters["work"] / max(1, steps - counters["solved_at"]) + 1
         earned = MIN_ITERATIONS * system.product_cost / work_per_step
         interval = min(interval, int(max(MIN_INTERVAL, span * _PAUSED_GROWTH, earned)))

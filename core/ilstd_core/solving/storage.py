@@ -92,19 +92,27 @@ def with_room(matrix: Matrix, seen: int, capacity: int, cells: int, coming: int)
             return matrix
         small = capacity <= ALWAYS_DENSE
         if small or suits_dense(capacity, 2 * max(int(np.count_nonzero(matrix.block)), coming)):
-            return _dense(resized(matrix.block, capacity, capacity))
+            return as_block(matrix, seen, capacity)
         return from_columns(to_columns(matrix, min(seen, len(matrix.block))), capacity, cells)
     filled = int(matrix.usage[FILLED])
     if suits_dense(capacity, max(filled, coming)):
-        block = _dense(zeros((capacity, capacity)))
-        import_columns(block, *map(read_only, to_columns(matrix, seen)))
-        return block
+        return as_block(matrix, seen, capacity)
     used = int(matrix.usage[HANDED_OUT])
     if used + cells > matrix.cells.size:
         larger = _cells(used, cells)
         larger.view(np.uint8)[: used * CELL.itemsize] = matrix.cells[:used].view(np.uint8)
         matrix = matrix._replace(cells=larger)
     return matrix._replace(columns=resized(matrix.columns, capacity))
+
+
+def as_block(matrix: Matrix, seen: int, capacity: int) -> Matrix:
+    """A as a dense block of `capacity` slots."""
+    if matrix.is_dense:
+        fits = len(matrix.block) == capacity
+        return matrix if fits else _dense(resized(matrix.block, capacity, capacity))
+    block = _dense(zeros((capacity, capacity)))
+    import_columns(block, *map(read_only, to_columns(matrix, min(seen, matrix.columns.size))))
+    return block
 
 
 def unused_bytes(matrix: Matrix) -> int:

@@ -10,18 +10,19 @@ from ilstd_core import checks
 from ilstd_core.kernels.arrays import zeros
 from ilstd_core.kernels.methods import MAX_WEIGHT
 from ilstd_core.kernels.state import FOLDS, PERIODS, Array, State
-from ilstd_core.learning import allocation, lanes
+from ilstd_core.learning import allocation, dense_rows, lanes
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
+from ilstd_core.solving.blending import Blend
 from ilstd_core.stored import schema
 from ilstd_core.stored.checkpoint import Checkpoint, reading
 from ilstd_core.stored.schema import require
 from ilstd_core.stored.settings import from_plain, to_plain
 
-_ENCODER = "encoder."
+_ENCODER, _FIRST_ROWS, _BLEND = "encoder.", "first_rows.", "blend."
 
 
 def capture(learner: Learner) -> Checkpoint:
@@ -39,8 +40,13 @@ def capture(learner: Learner) -> Checkpoint:
     arrays |= {"lane_writers": owners, "lane_labels": labels}
     header = {"settings": to_plain(learner.settings), "writers": writers}
     header |= {"columns": learner.coder.schema.to_plain(), "missing": learner.coder.missing}
-    for name, part in learner.coder.capture().items():
-        (arrays if isinstance(part, np.ndarray) else header)[_ENCODER + name] = part
+    for prefix, parts in (
+        (_ENCODER, learner.coder.capture()),
+        (_FIRST_ROWS, learner.first_rows.capture() if learner.first_rows else {}),
+        (_BLEND, learner.blend.capture(learner.state) if learner.blend else {}),
+    ):
+        for name, part in parts.items():
+            (arrays if isinstance(part, np.ndarray) else header)[prefix + name] = part
     return Checkpoint(header, arrays)
 
 
@@ -63,11 +69,30 @@ def restore(checkpoint: Checkpoint, name: str, limits: Limits | None = None) -> 
             writers, arrays["lane_writers"], arrays["lane_labels"]
         )
         _restore_columns(learner, checkpoint.header)
-        parts = (checkpoint.header | given).items()
-        fitted = {key.removeprefix(_ENCODER): v for key, v in parts if key.startswith(_ENCODER)}
-        learner.coder.restore(fitted, learner.lanes.count)
+        _restore_parts(learner, checkpoint.header | given)
         require((arrays["features"] < learner.coder.encoder.feature_count).all(), "features")
         return learner
+
+
+def _restore_parts(learner: Learner, stored: dict[str, Any]) -> None:
+    """Restore the parts that store themselves, each under its prefix."""
+    fitted, first_rows, blend = (
+        {key.removeprefix(prefix): part for key, part in stored.items() if key.startswith(prefix)}
+        for prefix in (_ENCODER, _FIRST_ROWS, _BLEND)
+    )
+    coder, settings = learner.coder, learner.settings
+    coder.restore(fitted, learner.lanes.count)
+    if learner.first_rows and learner.steps < coder.last_refit:
+        learner.first_rows.restore(first_rows, coder.schema, learner.steps, learner.lanes.count)
+    else:
+        learner.first_rows = None
+    if blend:
+        layout = coder.layout()
+        most = layout.nonlinear.size if layout else min(settings.features, dense_rows.MAX_FEATURES)
+        require(settings.method.blends and (layout or settings.features == most), "the blend")
+        require((learner.state.seen.features[: learner.seen] < most).all(), "features")
+        learner.blend = Blend(settings, layout)
+        learner.blend.restore(blend, learner.state)
 
 
 def _restore_columns(learner: Learner, header: dict[str, Any]) -> None:

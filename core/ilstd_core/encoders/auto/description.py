@@ -18,6 +18,11 @@ from ilstd_core.schema import Schema
 
 # A is dense, so memory and the time of a step grow as the square of this.
 MAX_SIZE = 4096
+# Each of these adds features, and so time: the columns that are read, those of them that have
+# trends, and the combinations of labels. Past the first two, the most telling columns are taken.
+MAX_LINEAR, MAX_TRENDED, MAX_COMBINATIONS = 512, 32, 1024
+TREND_ROWS = (3, 12, 48)
+"""A trend is a column less its moving average over about this many rows."""
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -75,7 +80,8 @@ class Auto(Encoder):
     @property
     def feature_count(self) -> int:
         """How many features there may be."""
-        return 1 + MAX_COLUMNS + MAX_LABELS
+        trends = self.history * MAX_TRENDED * len(TREND_ROWS)
+        return 1 + MAX_LINEAR + trends + self.size + MAX_LABELS + MAX_COMBINATIONS
 
     @property
     def width(self) -> int:

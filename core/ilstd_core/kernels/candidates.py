@@ -1,0 +1,132 @@
+"""Scoring candidate value functions against returns, in constant time and memory per lane.
+
+A prediction's error e is the discounted sum of the TD errors that follow it. A candidate differs
+from the prediction by some d, so its error is e − d. The mean products of those errors therefore
+follow from the sums of dd, de and ee, and a trace of d per lane gives Σde as the TD errors come.
+Where a return is cut short or not yet complete, the estimate stands in for the rest of it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ilstd_core.kernels.jit import kernel, primitive
+from ilstd_core.kernels.products import add_product
+from ilstd_core.kernels.state import Array
+
+MOST = 16
+"""Candidates. Their predictions fill the vector registers of one row of a product."""
+# The rows of `Candidates.sums` after those of Σdd, and the entries of the last.
+CROSS, TOTALS, SUM_ROWS = MOST, MOST + 1, MOST + 2
+SQUARE, WEIGHT = 0, 1
+# The entries of a lane's trace after those of d: its weighted errors so far and their weights,
+# both discounted, and the value of its last next state.
+_ERROR, _WEIGHT, _NEXT_VALUE, TRACE_LENGTH = MOST, MOST + 1, MOST + 2, MOST + 3
+# A row counts for less once a candidate differs by this many times what is usual for it. Lower
+# recovers sooner from a wild stretch, and higher holds such stretches against the candidate.
+_USUAL = 1.5
+_ROUNDS, _CONVERGED = 400, 1e-6
+
+
+class Candidates(NamedTuple):
+    """Arrays with one row per signal, but for `traces`, which has one per lane and then signal."""
+
+    number: int  # How many are scored.
+    theta: Array  # By slot, then candidate.
+    unusual: Array  # One over each candidate's usual difference, or 0.
+    sums: Array
+    traces: Array
+
+
+def error_products(sums: Array, chosen: Array) -> Array:
+    """By signal, the mean product of the errors of each pair of the `chosen` candidates."""
+    cross, totals = sums[:, CROSS, chosen], sums[:, TOTALS, :, None, None]
+    whole = sums[:, chosen][:, :, chosen] - cross[:, None] - cross[:, :, None] + totals[:, SQUARE]
+    mean: Array = whole / np.maximum(totals[:, WEIGHT], 1e-300)
+    return np.nan_to_num(mean, posinf=0.0, neginf=0.0)
+
+
+def inverse_spreads(sums: Array, number: int) -> Array:
+    """By signal and candidate, one over how far it usually is from the prediction, or 0."""
+    each = np.arange(number)
+    best = np.maximum(error_products(sums, each)[:, each, each].min(axis=1, keepdims=True), 0.0)
+    square = sums[:, each, each] / np.maximum(sums[:, TOTALS, WEIGHT, None], 1e-300) + best
+    return np.asarray(1 / np.sqrt(np.where(square > 0, square, np.inf)))
+
+
+@primitive
+def score(
+    candidates: Candidates,
+    k: int,
+    lane: int,
+    phi: Array,
+    value: float,
+    weight: float,
+    follows: bool,
+    work: Array,
+) -> None:
+    """Note how the candidates differ from signal `k`'s `value` of `phi`, a matrix of one row."""
+    sums, trace, differences = candidates.sums[k], candidates.traces[lane, k], work[0]
+    if not follows:
+        trace[:] = 0.0
+    # θ has moved since the last TD error, and the errors must add up to a return.
+    _add_error(sums, trace, value - trace[_NEXT_VALUE])
+    differences[:] = 0.0
+    add_product(work, phi, candidates.theta[k, : phi.shape[1]])
+    worst = _USUAL
+    for i in range(candidates.number):
+        differences[i] -= value
+        worst = max(worst, abs(differences[i]) * candidates.unusual[k, i])
+    weight *= (_USUAL / worst) ** 2
+    for i in range(candidates.number):
+        share, row = weight * differences[i], sums[i]
+        trace[i] += share
+        for j in range(MOST):
+            row[j] += share * differences[j]
+    trace[_WEIGHT] += weight
+    sums[TOTALS, WEIGHT] += weight
+
+
+@primitive
+def follow(
+    candidates: Candidates, k: int, lane: int, delta: float, decay: float, next_value: float
+) -> None:
+    """Add a TD error to the errors of the lane's predictions so far."""
+    trace = candidates.traces[lane, k]
+    _add_error(candidates.sums[k], trace, delta)
+    for i in range(_WEIGHT):
+        trace[i] = decay * trace[i]
+    trace[_WEIGHT] *= decay * decay
+    trace[_NEXT_VALUE] = next_value
+
+
+@primitive
+def _add_error(sums: Array, trace: Array, delta: float) -> None:
+    for i in range(MOST):
+        sums[CROSS, i] += trace[i] * delta
+    sums[TOTALS, SQUARE] += delta * (2 * trace[_ERROR] + delta * trace[_WEIGHT])
+    trace[_ERROR] += delta * trace[_WEIGHT]
+
+
+@kernel
+def minimise_on_simplex(products: Array, shares: Array, gradient: Array) -> None:
+    """Set `shares`, which are not negative and sum to 1, to minimise shares·products·shares.
+
+    Each round moves the best amount from the worst share to the best. `gradient` is scratch.
+    """
+    shares[:] = 1 / shares.size
+    for _ in range(_ROUNDS):
+        best, worst = 0, -1
+        for i in range(shares.size):
+            gradient[i] = 0.0
+            for j in range(shares.size):
+                gradient[i] += products[i, j] * shares[j]
+            best = i if gradient[i] < gradient[best] else best
+            worst = i if shares[i] > 0 and (worst < 0 or gradient[i] > gradient[worst]) else worst
+        gain = gradient[worst] - gradient[best]
+        if not gain > _CONVERGED * abs(gradient[best]):
+            return
+        curvature = products[best, best] + products[worst, worst] - 2 * products[best, worst]
+        moved = min(shares[worst], gain / curvature) if curvature > 0 else shares[worst]
+        shares[best] += moved
+        shares[worst] -= moved

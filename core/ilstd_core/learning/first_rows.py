@@ -1,0 +1,101 @@
+"""The first transitions of a session, kept raw for an encoder that fits itself to them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ilstd_core.batch import COLUMNS, Batch
+from ilstd_core.features import Indices
+from ilstd_core.kernels.arrays import checked_copy, resized, total_bytes
+from ilstd_core.kernels.state import Array
+from ilstd_core.limits import UNLIMITED
+from ilstd_core.observations import Observations
+from ilstd_core.schema import Schema
+from ilstd_core.settings import Settings
+
+_SIDES = ("phi", "next_phi")
+
+
+class FirstRows:
+    """A lane keeps its number here after its writer has closed, while the learner reuses it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self.count = settings, 0
+        self._columns: dict[str, Array] = {}
+        self.is_open = np.zeros(0, np.bool_)
+        """By lane. The open ones are the learner's lanes, in order."""
+
+    @property
+    def memory(self) -> int:
+        """The bytes held."""
+        return total_bytes((*self._columns.values(), self.is_open))
+
+    @property
+    def until_doubled(self) -> int:
+        """How many more rows make their number the next power of two."""
+        return (1 << self.count.bit_length()) - self.count
+
+    def growth(self, batch: Batch, most: int) -> int:
+        """The bytes that keeping `batch` adds, if no more than `most` rows are kept."""
+        numbers = sum(getattr(batch, name).size for name in COLUMNS) + 2 * batch.phi.values.size
+        rows = min(1 << (self.count + len(batch) - 1).bit_length(), most)
+        return max(0, 8 * rows * (numbers // max(len(batch), 1) + len(COLUMNS)) - self.memory)
+
+    def add_lanes(self, total: int) -> None:
+        """Note that the learner now has `total` lanes."""
+        self.is_open = np.append(self.is_open, np.ones(total - self.is_open.sum(), np.bool_))
+
+    def keep_lanes(self, kept: NDArray[np.bool_]) -> None:
+        """Note which of the learner's lanes remain."""
+        self.is_open[self.is_open] = kept
+
+    def add(self, batch: Batch, lanes: Indices) -> None:
+        """Keep up to `until_doubled` rows. `lanes` are the learner's numbers for them."""
+        rows, given = len(batch), {}
+        for name in _SIDES:
+            given[name] = getattr(batch, name).cells
+        for name, column in COLUMNS.items():
+            given[name] = column.filled(getattr(batch, name), rows, self._settings)
+        given["lanes"] = np.flatnonzero(self.is_open)[lanes].astype(np.uint32)
+        room = self.count + self.until_doubled
+        for name, values in given.items():
+            held = self._columns.get(name, values[:0])
+            if len(held) < room:
+                held = self._columns[name] = resized(held, room, *held.shape[1:])
+            held[self.count : self.count + rows] = values
+        self.count += rows
+
+    def batch(self, schema: Schema) -> Batch:
+        """All the rows, sharing memory with these."""
+        parts: dict[str, Any] = {name: held[: self.count] for name, held in self._columns.items()}
+        for name in _SIDES:
+            parts[name] = Observations.of(parts[name], schema.names, schema.labels)
+        return Batch(**parts)
+
+    def capture(self) -> dict[str, Array]:
+        """A copy for a checkpoint."""
+        rows = {name: held[: self.count].copy() for name, held in self._columns.items()}
+        return rows | {"is_open": self.is_open.copy()}
+
+    def restore(self, stored: Mapping[str, Array], schema: Schema, rows: int, lanes: int) -> None:
+        """Reverse `capture`. Raises ValueError or KeyError if it cannot be right."""
+        self.is_open = checked_copy("is_open", stored["is_open"], (None,), 0, 1, np.bool_)
+        if self.is_open.sum() != lanes:
+            raise ValueError("the kept lanes cannot be right")
+        if not rows:
+            return
+        for name, column in COLUMNS.items():
+            shape = column.shape(rows, self._settings)
+            most = self.is_open.size - 1 if name == "lanes" else np.inf
+            self._columns[name] = checked_copy(
+                name, stored[name], shape, -np.inf, most, column.dtype
+            )
+        for name in _SIDES:
+            cells = np.array(stored[name], np.float64).reshape(rows, schema.width)
+            labels = np.nan_to_num(cells[:, sorted({column for column, _ in schema.labels})])
+            checked_copy(name, labels, (rows, None), 0, len(schema.labels) - 1)
+            self._columns[name] = cells
+        self.count = rows
+        self.batch(schema).check(self._settings, UNLIMITED)

@@ -1,0 +1,166 @@
+"""The default method's solve on dense rows: a blend of candidate solutions, chosen from the data.
+
+On dense features the best ridge differs a millionfold from task to task. So one A is solved at
+several ridges and for several subsets of the features, each candidate is scored on the rows that
+follow (see `kernels.candidates`), and θ is the mixture that has done best.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ilstd_core.encoders.base import Layout
+from ilstd_core.kernels import candidates as scoring
+from ilstd_core.kernels.arrays import checked_copy, resized, total_bytes, zeros
+from ilstd_core.kernels.candidates import MOST, SUM_ROWS, TRACE_LENGTH, Candidates
+from ilstd_core.kernels.folds import RAMP_HALF_LIVES
+from ilstd_core.kernels.methods import MAX_WEIGHT
+from ilstd_core.kernels.state import Array, State
+from ilstd_core.settings import Settings
+from ilstd_core.solving.candidates import Equations, menu
+
+# Added to the diagonal of the errors' products, as a share of the best candidate's squared error.
+# More spreads the blend over candidates that are about as good; less follows the scores' noise.
+_SPREAD = 0.02
+# Solves are this share of the data apart, or √(steps · features · the second number) if that is
+# more, as a solve costs as much as some steps per feature. Less follows the data more closely.
+_RAW_PACE, _PLAIN_PACE, _RELEARNING_PACE = (0.07, 0.1), (0.25, 1.0), (3.0, 1.0)
+_MEMORYLESS = MOST - 1  # The column of θ that holds the blend for queries without history.
+_LARGEST_SUM = 1e290
+
+
+class Solution(NamedTuple):
+    """Arrays with one row per signal."""
+
+    theta: Array
+    ridge: Array
+    """About the ridge that the blend amounts to."""
+    candidates: Array
+
+
+class Blend:
+    """The candidates and their scores."""
+
+    def __init__(self, settings: Settings, layout: Layout | None) -> None:
+        self._settings, self.layout, self._menu = settings, layout, menu(settings, layout)
+        signals = settings.signals
+        self.candidates = Candidates(
+            len(self._menu),
+            theta=zeros((signals, 0, MOST)),
+            unusual=zeros((signals, MOST)),
+            sums=zeros((signals, SUM_ROWS, MOST)),
+            traces=zeros((0, signals, TRACE_LENGTH)),
+        )
+        # Sums are dropped a generation at a time, so that huge early errors do leave.
+        self._earlier, self._generation_began = zeros((signals, SUM_ROWS, MOST)), 0
+
+    @property
+    def memory(self) -> int:
+        """The bytes of state."""
+        return total_bytes((self.candidates, self._earlier))
+
+    def fit(self, state: State) -> None:
+        """Grow to the slots and lanes of `state`."""
+        now, capacity, lanes = self.candidates, state.seen.features.size, state.traces.lanes.size
+        if now.theta.shape[1] != capacity:
+            now = now._replace(theta=resized(now.theta, len(now.theta), capacity, MOST))
+        if len(now.traces) != lanes:
+            now = now._replace(traces=resized(now.traces, lanes, *now.traces.shape[1:]))
+        self.candidates = now
+
+    def keep_lanes(self, kept: NDArray[np.bool_]) -> None:
+        """Forget the lanes that are not `kept`."""
+        traces = self.candidates.traces
+        self.candidates = self.candidates._replace(traces=traces[kept[: len(traces)]])
+
+    def memoryless(self) -> Array | None:
+        """The θ for a state that comes without its history, if features depend on that."""
+        if self.layout is None or not self.layout.has_history:
+            return None
+        return np.ascontiguousarray(self.candidates.theta[:, :, _MEMORYLESS])
+
+    def solution(self, state: State) -> Solution:
+        """Solve and blend. This changes nothing."""
+        equations, count = Equations(state, self.layout), len(self._menu)
+        shares = self._shares(np.ones(count, np.bool_))
+        thetas = np.zeros((len(shares), equations.size, MOST))
+        for at, candidate in enumerate(self._menu):
+            if self.candidates.number or shares[:, at].any():
+                thetas[:, :, at] = equations.solve(candidate, self._settings.gamma)
+        if self.memoryless() is not None:
+            own = self._shares(np.array([not each.historical for each in self._menu]))
+            thetas[:, :, _MEMORYLESS] = (thetas[:, :, :count] * own[:, None]).sum(axis=2)
+        logarithms = np.log([each.ridge for each in self._menu])
+        ridge = np.exp((shares * logarithms).sum(axis=1))[:, None] * equations.penalty
+        theta = (thetas[:, :, :count] * shares[:, None]).sum(axis=2)
+        return Solution(theta, ridge + equations.least_ridge, thetas)
+
+    def adopt(self, state: State, solution: Solution) -> None:
+        """Score these candidates from now on."""
+        self.fit(state)
+        now, steps = self.candidates, int(state.counters["steps"][0])
+        now.theta[:, : solution.theta.shape[1]] = solution.candidates
+        if not now.number:
+            return
+        now.unusual[:, : now.number] = scoring.inverse_spreads(now.sums + self._earlier, now.number)
+        reach = RAMP_HALF_LIVES * (self._settings.half_life or math.inf)
+        if steps - self._generation_began >= min(self._generation_began, reach):
+            self._earlier[:], self._generation_began = now.sums, steps
+            now.sums[:] = now.traces[:] = 0.0
+
+    def interval(self, span: float, features: int) -> int:
+        """The steps until the next solve, when the estimate rests on about `span` of them."""
+        pace = _RAW_PACE if self.layout else _PLAIN_PACE
+        growth, cost = pace if self.candidates.number else _RELEARNING_PACE
+        return max(1, int(max(growth * span, math.sqrt(cost * span * features))))
+
+    def for_relearning(self, layout: Layout | None) -> "Blend":
+        """A blend for new features, which keeps these scores and adds none until `resume`."""
+        successor = Blend(self._settings, layout)
+        successor.add(self)
+        successor.candidates = successor.candidates._replace(number=0)
+        return successor
+
+    def resume(self, predecessor: "Blend") -> None:
+        """Go on scoring where `predecessor` stopped."""
+        self.candidates = predecessor.candidates._replace(theta=self.candidates.theta)
+        self._earlier, self._generation_began = predecessor._earlier, predecessor._generation_began
+
+    def add(self, other: "Blend") -> None:
+        """Count the scores of `other` too."""
+        self._earlier += other._earlier + other.candidates.sums
+
+    def capture(self, state: State) -> dict[str, Any]:
+        """A copy for a checkpoint."""
+        self.fit(state)
+        now, seen = self.candidates, int(state.counters["seen"][0])
+        parts = now._asdict() | {"theta": now.theta[:, :seen], "earlier": self._earlier}
+        arrays = {name: part.copy() for name, part in parts.items() if name != "number"}
+        return arrays | {"generation_began": np.array([self._generation_began])}
+
+    def restore(self, stored: Mapping[str, Any], state: State) -> None:
+        """Reverse `capture` on a new blend. Raises ValueError or KeyError if it cannot be right."""
+        self.fit(state)
+        now, counters = self.candidates, state.counters[0]
+        parts = now._asdict() | {
+            "theta": now.theta[:, : counters["seen"]],
+            "earlier": self._earlier,
+        }
+        for name in parts.keys() - {"number"}:
+            most = MAX_WEIGHT if name == "theta" else _LARGEST_SUM
+            parts[name][:] = checked_copy(name, stored[name], parts[name].shape, -most, most)
+        began = checked_copy("began", stored["generation_began"], (1,), 0, 2**62, np.int64)
+        self._generation_began = int(began[0])
+
+    def _shares(self, allowed: NDArray[np.bool_]) -> Array:
+        """By signal, the mixture of the `allowed` candidates with the least squared error."""
+        sums, chosen = self.candidates.sums + self._earlier, np.flatnonzero(allowed)
+        shares, found = np.zeros((len(sums), allowed.size)), np.empty((2, chosen.size))
+        for k, products in enumerate(scoring.error_products(sums, chosen)):
+            best = max(products.diagonal().min(), 0.0)
+            scoring.minimise_on_simplex(products + _SPREAD * best * np.eye(chosen.size), *found)
+            shares[k, chosen] = found[0]
+        return shares

@@ -1,0 +1,88 @@
+"""The candidate solutions that a blend chooses among. They all come from one A and b."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ilstd_core.encoders.base import Layout
+from ilstd_core.kernels import algebra
+from ilstd_core.kernels.state import Array, State
+from ilstd_core.settings import Settings
+from ilstd_core.solving import storage
+from ilstd_core.solving.system import zero_if_diverged
+
+# In transitions, for a feature of variance 1. A finer grid costs solves, and a blend of two
+# neighbours does about as well as the ridge between them.
+_RIDGES = (0.01, 0.3, 5.0, 50.0, 500.0, 1e4)
+# Linear terms and labels get this share of the ridge. They are few, and seldom fit mere noise.
+_LINEAR_SHARE = 0.03
+# Of each feature's C. Less lets rounding errors through where A is singular; more biases values.
+_LEAST_RIDGE = 1e-10
+
+
+class Candidate(NamedTuple):
+    """A ridge, and the features that are solved for. Its place in `menu` is stored."""
+
+    ridge: float
+    linear: bool = True
+    nonlinear: bool = True
+    historical: bool = True
+    persists: bool = False
+    """Instead of solving, take every later reward to be the latest: "same as now"."""
+
+
+def menu(settings: Settings, layout: Layout | None) -> list[Candidate]:
+    """The candidates for a session."""
+    candidates = [Candidate(ridge) for ridge in _RIDGES]
+    if layout is None:
+        return candidates
+    candidates += [Candidate(1.0, nonlinear=False), Candidate(3e3, nonlinear=False)]
+    candidates += [Candidate(_RIDGES[-1], linear=False, nonlinear=False, historical=False)]
+    if settings.gamma < 1:
+        candidates += [Candidate(_RIDGES[-1], historical=False, persists=True)]
+    if layout.has_history:
+        candidates += [Candidate(ridge, historical=False) for ridge in (3.0, 300.0)]
+        candidates += [Candidate(1.0, nonlinear=False, historical=False)]
+    return candidates
+
+
+class Equations:
+    """A and b over the seen features, scaled so that C is 1."""
+
+    def __init__(self, state: State, layout: Layout | None) -> None:
+        counters = state.counters[0]
+        self.size = n = int(counters["seen"])
+        moments, self._features = state.seen.moments[:n], state.seen.features[:n]
+        self._layout, self._mass = layout, moments["mass"]
+        self._scale = np.sqrt(state.seen.inverse_mass[:n])
+        block = storage.as_block(state.matrix, n, state.seen.features.size).block
+        self._a = block[:n, :n].T * self._scale * self._scale[:, None]
+        self._b = state.weights.b[:, :n].T * self._scale[:, None]
+        visits = np.maximum(moments["count"] - moments["dropped"], 1)
+        activity = moments["count"] / max(counters["steps"], 1)
+        spread = moments["square"] / visits - (moments["total"] / visits) ** 2 * activity
+        self.penalty = np.maximum(spread, 0.0) * counters["sample_weight"]
+        """Each feature's variance, over the share of rows in which it is active. That leaves a
+        constant free, and makes units and offsets irrelevant."""
+        if layout:
+            self.penalty *= np.where(layout.nonlinear[self._features], 1.0, _LINEAR_SHARE)
+        # Until something is discounted or ends, the equations do not fix a constant's weight.
+        unfixed = np.abs(self._a.diagonal()) < _LEAST_RIDGE
+        self.least_ridge = np.where(unfixed, 1.0, _LEAST_RIDGE) * self._mass
+
+    def solve(self, candidate: Candidate, gamma: float) -> Array:
+        """The candidate's θ, by signal and slot."""
+        theta, used = np.zeros(self._b.shape), self._scale > 0
+        if layout := self._layout:
+            if candidate.persists and len(layout.reward_weights) == len(theta.T):
+                known = self._features < layout.reward_weights.shape[1]
+                theta[known] = layout.reward_weights.T[self._features[known]] / (1 - gamma)
+                return zero_if_diverged(theta.T)
+            nonlinear = layout.nonlinear[self._features]
+            used &= np.where(nonlinear, candidate.nonlinear, candidate.linear)
+            used &= candidate.historical | ~layout.historical[self._features]
+            used |= (self._features == 0) & (self._scale > 0)
+        a = self._a if used.all() else self._a[used][:, used]
+        ridge = (candidate.ridge * self.penalty + self.least_ridge) * self._scale**2
+        theta[used] = algebra.solve(a, ridge[used], self._b[used]) * self._scale[used, None]
+        return zero_if_diverged(theta.T)
