@@ -24,8 +24,9 @@ quick: $(VENV)/.test ## Run the tests that are not marked slow
 test: kernels ## Run the tests
 	$(PYTEST)
 
-test-oldest: $(OLDEST)/.ready ## Run the served tests on the oldest dependencies that are allowed
-	NUMBA_CACHE_DIR=$(OLDEST)/cache $(OLDEST)/bin/pytest -p no:cacheprovider tests/server/test_sessions.py
+test-oldest: $(OLDEST)/.ready ## Test serving and reading on the oldest dependencies and extras that are allowed
+	NUMBA_CACHE_DIR=$(OLDEST)/cache $(OLDEST)/bin/pytest -p no:cacheprovider tests/server/test_sessions.py \
+		tests/client/logs/test_files.py tests/client/logs/test_columns.py
 
 soak: kernels ## Run the tests at their full sizes
 	ILSTD_SOAK=1 $(PYTEST) --timeout 7200
@@ -62,5 +63,5 @@ $(GENERATOR)/.ready:
 $(OLDEST)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet --disable-pip-version-check --editable . hypothesis pytest pytest-timeout \
-		$$($(PYTHON) -c 'import tomllib; print(*(d.replace(">=", "==") for d in tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]))')
+		openpyxl 'pandas==2.2.*' $$($(PYTHON) tests/support/oldest.py)
 	touch $@

@@ -5,7 +5,13 @@ from typing import Any
 
 from ilstd_core.errors import Error
 
-_EXTRAS = {"matplotlib": "plot", "duckdb": "files", "gymnasium": "gym", "fsspec": "backup"}
+_EXTRAS = {
+    "matplotlib": "plot",
+    "pyarrow": "files",
+    "python_calamine": "files",
+    "gymnasium": "gym",
+    "fsspec": "backup",
+}
 
 
 class MissingExtra(Error, ImportError):

@@ -53,7 +53,11 @@ def _parameter(text):
     return name, default or None, text.endswith(" (keyword)")
 
 
-KEEPS = {"parameters": accepts_old_calls, "required": lambda old, new: old or not new}
+KEEPS = {
+    "parameters": accepts_old_calls,
+    "required": lambda old, new: old or not new,
+    "repeats": lambda old, new: new or not old,
+}
 
 
 def test_python_names_and_arguments_are_kept():
@@ -61,7 +65,9 @@ def test_python_names_and_arguments_are_kept():
 
 
 def test_commands_and_flags_are_kept():
-    assert broken("flags", surface.flags()) == []
+    # --encoding now takes any of Python's names, which the tests of logs try.
+    freed = {f"ilstd replay --encoding {name}": {} for name in ("latin-1", "utf-16", "utf-8")}
+    assert broken("flags", surface.flags() | freed) == []
 
 
 def test_calls_and_fields_of_the_protocol_are_kept():

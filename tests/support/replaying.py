@@ -40,7 +40,7 @@ def replay(log, options, *more):
     assert status == 0, notes
     with out.open() as file:
         rows = list(csv.DictReader(file))
-    assert [int(row["row"]) for row in rows] == list(range(1, len(rows) + 1))
+    assert sorted(int(row["row"]) for row in rows) == list(range(1, len(rows) + 1))
     columns = (
         np.array([float(row[name] or "nan") for row in rows]) for name in ("value", "return")
     )
@@ -56,6 +56,11 @@ def refusal(log, options, *more):
 def write_log(path, header, rows):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, lineterminator="\n").writerows([header, *rows])
+    return path
+
+
+def saved(path, content):
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
 
 

@@ -1,104 +1,165 @@
-"""From the names that a user typed to positions in the file."""
+"""The part that each column plays."""
 
-import unicodedata
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-from ilstd.logs.database import excerpt
-from ilstd.logs.request import Layout
-from ilstd.logs.tables import Table
-from ilstd_core.errors import InvalidInput
+from ilstd.logs.names import Names
+from ilstd.logs.options import Layout
+from ilstd.logs.survey import Kind, Profile
+from ilstd.logs.wording import excerpt, listing
+from ilstd_core.errors import InvalidInput, LimitExceeded
+from ilstd_core.limits import Limits
+from ilstd_core.observations import MAX_COLUMNS, MAX_LABELS
 
-_ELLIPSES = ("...", "…")
-_NAMES_SHOWN = 30
+# As in `next_state` or `next.done`. Observing these would show each row its own future.
+_OF_NEXT_STEP = re.compile(r"next(?![a-z])|Next(?![a-z])|NEXT(?![A-Z])|.*_next$")
 
 
 @dataclass(frozen=True)
-class Columns:
-    """Positions in the file, or None for a column that was not asked for."""
+class Expected:
+    """What the learner that will take the observations asks of them."""
 
-    observed: list[int]
-    reward: int
-    """The column of --reward or --predict."""
-    ratio: int | None
-    terminated: int | None
-    truncated: int | None
-    episode: int | None
-    groups: list[list[int]] | None
+    takes_labels: bool
+    takes_new_labels: bool
+    """Whether any column may hold them, as before the first transition."""
+    names: Sequence[str] = ()
+    """Its columns, if it exists and knows them."""
+    labelled: Sequence[int | str] = ()
+    """The places or names of its columns that hold labels."""
+
+
+@dataclass
+class Columns:
+    """The columns that are read. A role that was not asked for is None or empty."""
+
+    signals: list[Profile]
+    """Those of --predict or --reward."""
+    ratio: Profile | None
+    terminated: Profile | None
+    truncated: Profile | None
+    episode: Profile | None
+    time: list[Profile]
+    observed: dict[str, Profile] = field(default_factory=dict)
+    labelled: list[str] = field(default_factory=list)
+    """The names of the observed columns that hold labels."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why each column that has no role is not observed, if the choice was not the user's."""
+    groups: list[list[int]] | None = None
     """Positions in `observed`, as `Tiles` takes them."""
 
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """The least and greatest value of each observed column of numbers."""
+        return {
+            name: (profile.low, profile.high)
+            for name, profile in self.observed.items()
+            if profile.numbers and name not in self.labelled
+        }
 
-def find_columns(table: Table, layout: Layout) -> Columns:
-    """Match names exactly or else, where only one fits, in any case and without outer spaces."""
 
-    def optional(option: str, name: str | None) -> int | None:
-        return None if name is None else _find(table, option, name)
-
-    observed = [at for given in layout.observe for at in _find_list(table, "--observe", given)]
-    for at in observed:
-        if observed.count(at) > 1:
-            raise InvalidInput(f"--observe has {excerpt(table.names[at])} twice")
-    option = "--predict" if layout.predicts else "--reward"
-    return Columns(
-        observed=observed,
-        reward=_find(table, option, layout.predict or layout.reward or ""),
-        ratio=optional("--ratio", layout.ratio),
-        terminated=optional("--terminated", layout.terminated),
-        truncated=optional("--truncated", layout.truncated),
-        episode=optional("--episode", layout.episode),
-        groups=_groups(table, layout.groups, observed) if layout.groups else None,
+def choose_columns(names: Names, layout: Layout, expected: Expected) -> Columns:
+    """Find the columns that the options name and, without --observe, every other usable one."""
+    option = "--predict" if layout.predict else "--reward"
+    columns = Columns(
+        signals=names.several(option, layout.predict or layout.reward),
+        ratio=names.one("--ratio", layout.ratio),
+        terminated=names.one("--terminated", layout.terminated),
+        truncated=names.one("--truncated", layout.truncated),
+        episode=names.one("--episode", layout.episode),
+        time=names.several("--time", layout.time),
     )
+    labels = set(names.several("--labels", layout.labels))
+    ignored = set(names.several("--ignore", layout.ignore))
+    observed = [each for each in names.several("--observe", layout.observe) if each not in ignored]
+    for profile in (*observed, *columns.signals, *filter(None, [columns.ratio])):
+        _check_usable(profile, as_labels=profile in observed and expected.takes_labels)
 
-
-def _groups(table: Table, given: list[str], observed: list[int]) -> list[list[int]]:
-    groups = [_find_list(table, "--group", each) for each in given]
-    grouped = {at for group in groups for at in group}
-    for at in grouped - set(observed):
-        raise InvalidInput(f"--group has {excerpt(table.names[at])}, which --observe has not")
-    groups += [[at] for at in observed if at not in grouped]
-    return [[observed.index(at) for at in group] for group in groups]
-
-
-def _find_list(table: Table, option: str, given: str) -> list[int]:
-    """The columns of A,B,C or A,...,C. A name that holds a comma is given alone."""
-    names = [given] if _matches(table, given) else given.split(",")
-    found: list[int] = []
-    for at, name in enumerate(names):
-        if name.strip() in _ELLIPSES and 0 < at < len(names) - 1:
-            first, last = found[-1], _find(table, option, names[at + 1])
-            if last < first:
-                raise InvalidInput(
-                    f"{option}: {excerpt(table.names[last])} comes first in the file"
-                )
-            found += range(first + 1, last)
-        else:
-            found.append(_find(table, option, name))
-    return found
-
-
-def _find(table: Table, option: str, name: str) -> int:
-    matches = _matches(table, name)
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
-        raise InvalidInput(
-            f"{option}: {excerpt(name)} could be column {matches[0] + 1} or {matches[1] + 1} of "
-            f"{table.source.path}: rename one"
+    if expected.names:
+        known = names.several("the saved columns", expected.names)
+        if layout.observe and set(observed) != set(known):
+            raise InvalidInput(f"what was saved observes {listing(expected.names)}: drop --observe")
+        columns.observed = dict(zip(expected.names, known, strict=True))
+    else:
+        if not layout.observe:
+            observed = _usable(names, layout, columns, ignored, labels, expected.takes_labels)
+        columns.observed = {names.unique(profile): profile for profile in observed}
+        if len(columns.observed) < len(observed):
+            raise InvalidInput("a column has the name of another's part: rename or --ignore it")
+    for at, (name, profile) in enumerate(columns.observed.items()):
+        seems = profile in labels or profile.kind in (Kind.LABELS, Kind.FREE_TEXT)
+        if {at, name} & {*expected.labelled} or (seems and expected.takes_new_labels):
+            columns.labelled.append(name)
+    if labels and not expected.takes_labels:
+        raise InvalidInput("--labels does not go with tiles, which take only numbers")
+    if not columns.observed:
+        reasons = "; ".join(f"{excerpt(name)}: {why}" for name, why in columns.left_out.items())
+        raise InvalidInput(f"no column is left to observe ({reasons or 'none'}): pass --observe")
+    if len(columns.observed) > MAX_COLUMNS:
+        raise LimitExceeded(
+            f"{len(columns.observed):,} observed columns are over the limit of {MAX_COLUMNS:,}: "
+            "choose fewer with --observe or --ignore"
         )
-    shown = ", ".join(map(excerpt, table.names[:_NAMES_SHOWN])) or "none"
-    if len(table.names) > _NAMES_SHOWN:
-        shown += f" and {len(table.names) - _NAMES_SHOWN:,} more"
-    raise InvalidInput(
-        f"{option}: {table.source.path} has no column {excerpt(name)}; it has {shown}. "
-        f"{table.advice}"
-    )
+    if layout.group:
+        columns.groups = _groups(names, layout.group, list(columns.observed.values()))
+    return columns
 
 
-def _matches(table: Table, name: str) -> list[int]:
-    if not name:  # A stray comma must not pick an unnamed column, such as an index.
-        return []
-    exact = [at for at, each in enumerate(table.names) if each == name]
-    return exact or [at for at, each in enumerate(table.names) if _plain(each) == _plain(name)]
+def _check_usable(profile: Profile, *, as_labels: bool) -> None:
+    """Refuse a named column that no mending of a cell would make usable."""
+    name, kind = excerpt(profile.key.name), profile.kind
+    if kind is Kind.EMPTY:
+        raise InvalidInput(f"{name} is empty in every row")
+    if kind in (Kind.TIMES, Kind.OPAQUE, Kind.MIXED):
+        raise InvalidInput(f"{name} holds {kind}, where numbers are needed")
+    if as_labels and kind is Kind.FREE_TEXT and len(profile.labels) > MAX_LABELS:
+        raise LimitExceeded(f"{name} has more labels than the limit of {MAX_LABELS:,}")
 
 
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).strip().casefold()
+def _usable(
+    names: Names,
+    layout: Layout,
+    columns: Columns,
+    ignored: set[Profile],
+    labels: set[Profile],
+    takes_labels: bool,
+) -> list[Profile]:
+    predicted = set(columns.signals if layout.predict else ())
+    taken = {*_with_roles(columns), *ignored} - (predicted - ignored)
+    reasons: dict[Profile, str] = {}
+    free = [profile for profile in names.profiles if profile not in taken]
+    room = MAX_LABELS
+    for profile in sorted(free, key=lambda each: len(each.labels)):
+        kind = profile.kind
+        if profile in predicted or profile in labels:
+            continue
+        if _OF_NEXT_STEP.match(profile.key.name):
+            reasons[profile] = "of the next step"
+        elif kind is Kind.LABELS:
+            if not takes_labels:
+                reasons[profile] = "labels, which tiles do not take"
+            elif (room := room - len(profile.labels)) < 0:
+                reasons[profile] = f"labels past the limit of {MAX_LABELS:,} in all"
+        elif kind is not Kind.NUMBERS:
+            reasons[profile] = kind.value
+        elif profile.numbers and profile.whole and profile.low > Limits().magnitude:
+            reasons[profile] = Kind.FREE_TEXT.value
+    for at, profile in enumerate(names.profiles, 1):
+        if profile in reasons and (profile.key.name or profile.kind is not Kind.EMPTY):
+            columns.left_out[names.unique(profile) or f"column {at}"] = reasons[profile]
+    return [profile for profile in free if profile not in reasons]
+
+
+def _with_roles(columns: Columns) -> Iterator[Profile]:
+    yield from (*columns.signals, *columns.time)
+    yield from filter(None, (columns.ratio, columns.terminated, columns.truncated, columns.episode))
+
+
+def _groups(names: Names, given: Sequence[str], observed: list[Profile]) -> list[list[int]]:
+    places = {profile: at for at, profile in enumerate(observed)}
+    groups = [names.several("--group", [each]) for each in given]
+    grouped = {profile for group in groups for profile in group}
+    for profile in grouped - places.keys():
+        raise InvalidInput(f"--group has {excerpt(profile.key.name)}, which --observe has not")
+    groups += [[profile] for profile in observed if profile not in grouped]
+    return [[places[profile] for profile in group] for group in groups]

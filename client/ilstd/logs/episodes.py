@@ -1,10 +1,14 @@
 """The forward pass that gives each row its lane, and its place in its episode."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ilstd.logs.reading import Piece
-from ilstd.logs.spool import Chunk
+import numpy as np
+
+from ilstd.logs.options import Layout
+from ilstd.logs.reading.sorting import scratch_database
+from ilstd.logs.spool import Spool
 
 
 @dataclass(slots=True)
@@ -13,51 +17,60 @@ class _Stream:
 
     lane: int
     age: int = -1
+    time: float = math.nan
     terminated: bool = False
     truncated: bool = False
     rewarded: bool = False
 
-
-class Episodes:
-    """Remembers only the streams that have rows to come, and lends their lanes again."""
-
-    def __init__(self, *, arriving: bool) -> None:
-        self._arriving = arriving
-        self._open: dict[str | None, _Stream] = {}
-        self._free: list[int] = []
-
-    @property
-    def lanes(self) -> int:
-        """The most streams that have been open at once."""
-        return len(self._open) + len(self._free)
-
-    def mark(self, piece: Piece) -> Chunk:
-        """Set `lane`, and `age`: how many rows of the same episode came before.
-
-        A final observation after a flagged step takes over the flags, so that an episode's last
-        row always has them.
-        """
-        rows, marks = piece.rows, []
-        cells = rows[["signal", "terminated", "truncated"]].tolist()
-        for key, last, row in zip(piece.episodes, piece.last, cells, strict=True):
-            stream = self._open.get(key) or self._begin(key)
-            self._advance(stream, *row)
-            marks.append((stream.lane, stream.age, stream.terminated, stream.truncated))
-            if last:
-                self._free.append(self._open.pop(key).lane)
-        rows[["lane", "age", "terminated", "truncated"]] = marks
-        return rows
-
-    def _begin(self, key: str | None) -> _Stream:
-        stream = self._open[key] = _Stream(self._free.pop() if self._free else len(self._open))
-        return stream
-
-    def _advance(self, stream: _Stream, reward: float, terminated: bool, truncated: bool) -> None:
-        rewarded = not math.isnan(reward)
-        flagged = stream.terminated or stream.truncated
-        if flagged and stream.rewarded and not rewarded and not self._arriving:
-            terminated, truncated = terminated or stream.terminated, truncated or stream.truncated
+    def advance(self, rewarded: bool, terminated: bool, truncated: bool, arriving: bool) -> None:
+        """Move on to a row. A final observation takes over the flags of the step before it."""
+        flagged = self.terminated or self.truncated
+        if flagged and self.rewarded and not rewarded and not arriving:
+            terminated, truncated = terminated or self.terminated, truncated or self.truncated
         elif flagged:
-            stream.age = -1
-        stream.age += 1
-        stream.terminated, stream.truncated, stream.rewarded = terminated, truncated, rewarded
+            self.age, self.time = -1, math.nan
+        self.age += 1
+        self.terminated, self.truncated, self.rewarded = terminated, truncated, rewarded
+
+
+def mark_episodes(spool: Spool, layout: Layout) -> int:
+    """Set each row's `place`, `lane`, `age` and `elapsed`, and flag each episode's last row.
+
+    `age` counts the earlier rows of the episode, and `elapsed` is the time since the last of them.
+    Only streams that have rows to come are remembered, and their lanes are lent again. Returns the
+    most that were open at once.
+    """
+    streams: dict[int, _Stream] = {}
+    free: list[int] = []
+    last_rows = _last_rows(spool) if layout.episode else iter(())
+    upcoming, place, arriving = next(last_rows, None), 0, layout.arriving
+    for chunk in spool.chunks("Finding episodes", edit=True):
+        chunk["place"] = place + np.arange(len(chunk))
+        marks, rewarded = [], (~np.isnan(chunk["signal"]).all(axis=1)).tolist()
+        cells = chunk[["episode", "time", "ends_for_good", "ends_early"]].tolist()
+        for (key, time, terminated, truncated), has_reward in zip(cells, rewarded, strict=True):
+            if not (stream := streams.get(key)):
+                stream = streams[key] = _Stream(free.pop() if free else len(streams))
+            stream.advance(has_reward, terminated, truncated, arriving)
+            elapsed, stream.time = time - stream.time, time
+            marks.append((stream.lane, stream.age, elapsed, stream.terminated, stream.truncated))
+            if place == upcoming:
+                free.append(streams.pop(key).lane)
+                upcoming = next(last_rows, None)
+            place += 1
+        chunk[["lane", "age", "elapsed", "terminated", "truncated"]] = marks
+    return len(streams) + len(free)
+
+
+def _last_rows(spool: Spool) -> Iterator[int]:
+    """The place of each stream's last row, in order."""
+    with scratch_database() as database:
+        database.execute("CREATE TABLE ends (episode, place)")
+        stop = 0
+        for chunk in spool.chunks("Finding streams"):
+            stop += len(chunk)
+            episodes, from_end = np.unique(chunk["episode"][::-1], return_index=True)
+            ends = zip(episodes.tolist(), (stop - 1 - from_end).tolist(), strict=True)
+            database.executemany("INSERT INTO ends VALUES (?, ?)", ends)
+        query = "SELECT max(place) AS last FROM ends GROUP BY episode ORDER BY last"
+        yield from (place for (place,) in database.execute(query))

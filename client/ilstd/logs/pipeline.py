@@ -1,79 +1,135 @@
 """The passes, in order."""
 
-import tempfile
+import math
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from ilstd.logs import database, plot
-from ilstd.logs.columns import find_columns
-from ilstd.logs.episodes import Episodes
-from ilstd.logs.learning import learn
+from ilstd.logs import notes, plot
+from ilstd.logs.learning import Lesson
+from ilstd.logs.loading import Log, load, open_table
+from ilstd.logs.options import Destination, Dialect, Layout, Outputs, check_known, take
 from ilstd.logs.predictions import write_predictions
-from ilstd.logs.reading import Reader
-from ilstd.logs.request import Destination, Layout, Outputs, Source
-from ilstd.logs.returns import realise
-from ilstd.logs.scoring import Scores
-from ilstd.logs.spool import Advance, Progress, Spool
-from ilstd.logs.steps import Census, make_steps
-from ilstd.logs.tables import open_table
+from ilstd.logs.result import Result
+from ilstd.logs.returns import REMAINDER, realise
+from ilstd.logs.scoring import ALL, LAST_FIFTH, Scores
+from ilstd.logs.spool import Progress
+from ilstd.logs.steps import Census, Rules, make_steps
 from ilstd.logs.target import Target
+from ilstd.logs.timeline import discount
+from ilstd.logs.wording import some, with_notes
 from ilstd_core.errors import InvalidInput
 
 
-class Result(NamedTuple):
-    """What each pass found."""
+def replay(source: Any, /, *, progress: Progress | None = None, **options: Any) -> Result:
+    """Predict each row of a log from the rows up to it, learn from it, and score the predictions.
 
-    reader: Reader
-    census: Census
-    scores: Scores
-    clipped: int
+    The whole log is checked first, so a bad one raises `InvalidInput` with nothing learnt.
 
-
-def replay(
-    source: Source, layout: Layout, destination: Destination, outputs: Outputs, progress: Progress
-) -> Result:
-    """Learn from a log, write the files that were asked for, and say how it went."""
-    outputs.check(source.path, destination.load)
-    figure = plot.blank_figure(outputs.plot) if outputs.plot else None
+    Args:
+        source: A file, a folder, a list of those, or "-" for standard input. Or a table: a
+            DataFrame of pandas or Polars, an Arrow table, or a mapping of names to columns.
+        progress: Called with a pass's title, the rows that it has done since the last call, and
+            the rows that it has in all, or None.
+        **options: Those of `ilstd replay`, such as `predict="level"`, `gamma=0.9` or
+            `half_life=1000`. One that may be repeated also takes a list. `load` also takes an
+            `Evaluator`, which goes on learning, and `server` a `Client`.
+    """
+    check_known(options)
+    dialect, layout = take(Dialect, options), take(Layout, options)
+    destination, outputs = take(Destination, options), take(Outputs, options)
     with ExitStack() as stack:
-        target = Target(destination, layout.gamma, stack)
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ilstd-replay-")))
-        spool = Spool(scratch)
+        table = open_table(source, dialect, stack)
+        outputs.check(getattr(table, "paths", ()), destination.load)
+        figure = plot.blank_figure(Path(outputs.plot)) if outputs.plot else None
+        target = Target(destination, layout, stack)
+        log = load(table, dialect, layout, target.expected, progress or _ignore)
+        gamma = discount(layout, log.timeline, log.clock)
+        census = _pair_rows(log, layout, gamma, takes_missing=target.is_auto)
 
-        with database.connection(source, scratch / "spill") as connection:
-            table = open_table(connection, source)
-            columns = find_columns(table, layout)
-            target.expect(len(columns.observed), columns.groups)
-            reader, episodes = Reader(table, columns), Episodes(arriving=layout.arriving)
-            for piece in reader.pieces():
-                spool.append(episodes.mark(piece))
-                progress("Reading", len(piece.rows), None)
-
-        census = make_steps(spool, layout, _bar(progress, "Pairing rows", spool))
-        if not census.steps:
-            raise InvalidInput(
-                f"{source.path} has no step to learn from: that takes two consecutive rows of one "
-                "episode, with no empty cell"
-            )
-        advance = _bar(progress, "Learning", spool)
-        learner, feed = target.open(reader.low, reader.high, episodes.lanes)
-        clipped = learner.stats().clipped
-        learn(spool, learner, feed, advance)
-        clipped = learner.stats().clipped - clipped
+        learner = target.open(log, gamma)
+        clipped = learner.answers.stats().clipped
+        lesson = Lesson(log.spool, learner, timed=bool(layout.time), predicts=bool(layout.predict))
+        lesson.run()
+        clipped = learner.answers.stats().clipped - clipped
         if outputs.save:
-            learner.save(outputs.save)
+            learner.answers.save(outputs.save)
 
-        realise(spool, layout.gamma, _bar(progress, "Finding returns", spool))
-        scores = Scores(spool.rows, layout)
-        for chunk in spool.read(_bar(progress, "Scoring", spool)):
-            scores.add(chunk)
+        realise(log.spool, gamma, lesson.repeated_rows)
+        scores = _score(log, layout, gamma)
         if outputs.predictions:
-            write_predictions(outputs.predictions, spool.read(_bar(progress, "Writing", spool)))
+            write_predictions(log, Path(outputs.predictions))
         if outputs.plot:
-            plot.draw(figure, scores, outputs.plot)
-    return Result(reader, census, scores, clipped)
+            plot.draw(figure, scores, Path(outputs.plot))
+    log.spool.progress = _ignore
+    spans = {"all": ALL, "last_20_percent": LAST_FIFTH}
+    return Result(
+        learner=learner.answers,
+        gamma=gamma,
+        rows=log.spool.rows,
+        steps=census.steps,
+        skipped_steps=census.skipped + census.unfinished + census.gaps,
+        episodes={"terminated": census.terminated, "truncated": census.truncated},
+        columns=tuple(log.columns.observed),
+        left_out=log.columns.left_out,
+        empty_cells=dict(log.empty_cells),
+        ranges=log.columns.ranges,
+        clipped=clipped,
+        scores={
+            name: {span: each.errors(parts) for span, parts in spans.items()}
+            for name, each in scores.items()
+        },
+        notes=(
+            *log.notes,
+            *notes.on_columns(log, layout),
+            *notes.on_time(log, layout, gamma, census),
+            *notes.on_steps(census, layout),
+            *_on_learning(lesson, clipped, census, scores, plotted=bool(outputs.plot)),
+        ),
+        _log=log,
+    )
 
 
-def _bar(progress: Progress, title: str, spool: Spool) -> Advance:
-    return lambda rows: progress(title, rows, spool.rows)
+def _pair_rows(log: Log, layout: Layout, gamma: float, *, takes_missing: bool) -> Census:
+    max_gap = log.timeline.max_gap if layout.time else math.inf
+    census = make_steps(log.spool, Rules(layout, gamma, max_gap, takes_missing))
+    if not census.steps:
+        hints = (*notes.on_time(log, layout, gamma, census), *notes.on_steps(census, layout))
+        cause = "that takes two consecutive rows of one episode, with their reward"
+        raise InvalidInput(with_notes(f"{log.name} has no step to learn from: {cause}", hints))
+    return census
+
+
+def _score(log: Log, layout: Layout, gamma: float) -> dict[str, Scores]:
+    scores = {
+        signal.key.name: Scores(log.spool.rows, at, gamma, predicts=bool(layout.predict))
+        for at, signal in enumerate(log.columns.signals)
+    }
+    for chunk in log.spool.chunks("Scoring"):
+        for each in scores.values():
+            each.add(chunk)
+    return scores
+
+
+def _on_learning(
+    lesson: Lesson, clipped: int, census: Census, scores: dict[str, Scores], *, plotted: bool
+) -> Iterator[str]:
+    if lesson.repeated_steps:
+        yield (
+            f"went on after the {some(lesson.repeated_steps, 'step')} that an interrupted replay "
+            "had learnt. Their rows have no predictions here, and are not scored."
+        )
+    elif not census.off_policy and not any(each.errors(ALL).scored for each in scores.values()):
+        yield (
+            "no return could be scored: that takes an episode that terminates, or one that runs on "
+            f"until the discount falls under {REMAINDER:.0%}."
+        )
+    if clipped:
+        yield f"{some(clipped, 'step')} lay outside the session's ranges, and had values clipped."
+    if plotted and len(scores) > plot.MAX_SIGNALS:
+        yield f"the plot shows the first {plot.MAX_SIGNALS} of the {len(scores):,} predictions."
+
+
+def _ignore(_title: str, _rows: int, _total: int | None) -> None:
+    pass

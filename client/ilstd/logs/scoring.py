@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilstd.logs.request import Layout
 from ilstd.logs.spool import Chunk
 from ilstd_core.features import Floats
 
@@ -25,30 +24,31 @@ class Errors(NamedTuple):
 
 
 class Scores:
-    """Takes the log's chunks in order. Sums run row by row, so chunking changes no bit of them."""
+    """Scores one signal. Sums run row by row, so chunking changes no bit of them."""
 
-    def __init__(self, rows: int, layout: Layout) -> None:
-        self.rows, self._layout, self._done = rows, layout, 0
+    def __init__(self, rows: int, signal: int, gamma: float, *, predicts: bool) -> None:
+        self.rows, self._signal, self._gamma, self._predicts = rows, signal, gamma, predicts
         self._sums = np.zeros((5, PARTS))
         self._origin: float | None = None  # Returns are summed from here, lest squares cancel.
-        self.recent: Floats = np.empty((0, 4))
-        """For the last scored rows: their number, return, value and "same as now"."""
+        self.recent: Floats = np.empty((0, 5))
+        """For the last scored rows: their number, return, value, "same as now" and margin."""
 
     def add(self, chunk: Chunk) -> None:
         """Score the next rows."""
-        scored = np.flatnonzero(~np.isnan(chunk["return"]))
-        rows, places = chunk[scored], scored + self._done
-        self._done += len(chunk)
-        if not scored.size:
+        fields = ("return", "value", "margin", "signal", "reward")
+        columns = np.array([chunk[name][:, self._signal] for name in fields])
+        scored = ~np.isnan(columns[:2]).any(axis=0)
+        if not scored.any():
             return
-        returns, values, now = rows["return"], rows["value"], self._same_as_now(rows)
+        returns, values, margins, signals, rewards = columns[:, scored]
+        places, now = chunk["place"][scored], self._same_as_now(signals, rewards)
         if self._origin is None:
             self._origin = float(returns[0])
         shifted = returns - self._origin
         terms = 1.0, shifted, shifted**2, (values - returns) ** 2, (now - returns) ** 2
         for sums, term in zip(self._sums, terms, strict=True):
             np.add.at(sums, places * PARTS // self.rows, term)
-        latest = np.column_stack([places + 1, returns, values, now])
+        latest = np.column_stack([places + 1, returns, values, now, margins])
         self.recent = np.concatenate([self.recent, latest])[-_RECENT_ROWS:]
 
     def errors(self, parts: slice, constant: float | None = None) -> Errors:
@@ -70,10 +70,8 @@ class Scores:
         count, first = self._sums[:2].sum(axis=1).tolist()
         return None if self._origin is None else self._origin + first / count
 
-    def _same_as_now(self, rows: Chunk) -> Floats:
+    def _same_as_now(self, signals: Floats, rewards: Floats) -> Floats:
         """The return if the row's own signal or reward went on for ever."""
-        signal: Floats = rows["signal"]
-        gamma = self._layout.gamma
-        scale = np.nan if gamma == 1 else 1 / (1 - gamma)
-        now = signal if self._layout.predicts else signal * scale
-        return np.where(np.isnan(signal), rows["reward"] * scale, now)
+        scale = np.nan if self._gamma == 1 else 1 / (1 - self._gamma)
+        now = signals if self._predicts else signals * scale
+        return np.where(np.isnan(signals), rewards * scale, now)

@@ -1,20 +1,21 @@
-"""The log's rows, in chunks on disk, with a field for what each pass works out."""
+"""The log's rows as fixed-size records on disk, with a field for what each pass works out."""
 
+import os
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from enum import IntEnum
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Chunk: TypeAlias = NDArray[Any]
-Advance: TypeAlias = Callable[[int], None]
-"""Told how many more rows a pass has done."""
 Progress: TypeAlias = Callable[[str, int, int | None], None]
 """Told a pass's title, how many more rows it has done, and how many it has in all, if known."""
 
-CHUNK_CELLS = 2**17
+# Larger chunks spread the cost of each NumPy call, and take more memory.
+CHUNK_BYTES = 2**21
 
 
 class Role(IntEnum):
@@ -27,50 +28,52 @@ class Role(IntEnum):
     TERMINAL = 2
     """It is a terminal state, worth 0."""
     GAP = 3
-    """Its observation is incomplete, so it has no value."""
+    """It lacks a cell that the learner needs, so it has no value."""
 
 
-def row_type(width: int) -> np.dtype[Any]:
+def row_type(width: int, signals: int) -> np.dtype[Any]:
     """The fields of a row with `width` observed columns. An empty cell is NaN."""
-    read = [("state", "f8", (width,)), ("signal", "f8"), ("ratio", "f8")]
-    flags = [("terminated", "?"), ("truncated", "?")]
-    of_episodes = [("lane", "i8"), ("age", "i8")]
-    of_steps = [("role", "u1"), ("next_state", "f8", (width,)), ("reward", "f8"), ("rho", "f8")]
-    endings = [("terminates", "?"), ("truncates", "?")]
-    results = [("value", "f8"), ("return", "f8")]
-    return np.dtype([*read, *flags, *of_episodes, *of_steps, *endings, *results])
-
-
-def chunk_rows(width: int) -> int:
-    """How many rows a chunk holds. No result depends on it."""
-    return max(1, CHUNK_CELLS // (width + 6))
+    state, each = ("f8", (width,)), ("f8", (signals,))
+    read = {"row": "i8", "episode": "i8", "time": "f8", "state": state, "signal": each}
+    read |= {"ratio": "f8", "ends_for_good": "?", "ends_early": "?"}
+    of_episodes = {"lane": "i8", "age": "i8", "elapsed": "f8", "place": "i8"}
+    of_episodes |= {"terminated": "?", "truncated": "?"}
+    of_steps = {"role": "u1", "next_state": state, "reward": each, "rho": "f8"}
+    of_steps |= {"terminates": "?", "truncates": "?", "waits": "?"}
+    results = dict.fromkeys(("value", "margin", "return"), each)
+    return np.dtype(list({**read, **of_episodes, **of_steps, **results}.items()))
 
 
 class Spool:
-    """Chunks of rows, one in memory at a time."""
+    """Rows in a file that has no name, so that nothing is left behind however the process ends."""
 
-    def __init__(self, directory: Path) -> None:
-        self.rows = 0
-        self._directory, self._count = directory, 0
+    def __init__(self, dtype: np.dtype[Any], progress: Progress) -> None:
+        self.dtype, self.progress, self.rows = dtype, progress, 0
+        self.chunk_rows = max(1, CHUNK_BYTES // dtype.itemsize)
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the result.
+        self.close = weakref.finalize(self, self._file.close)
 
     def append(self, chunk: Chunk) -> None:
         """Add rows at the end."""
-        np.save(self._path(self._count), chunk)
-        self._count += 1
+        self.write(self.rows, chunk)
         self.rows += len(chunk)
 
-    def read(self, advance: Advance) -> Iterator[Chunk]:
-        """Each chunk in turn."""
-        for number in range(self._count):
-            yield (chunk := np.load(self._path(number)))
-            advance(len(chunk))
+    def write(self, start: int, chunk: Chunk) -> None:
+        """Store rows from that place on."""
+        self._file.seek(start * self.dtype.itemsize, os.SEEK_SET)
+        self._file.write(chunk.tobytes())
 
-    def edit(self, advance: Advance, *, backwards: bool = False) -> Iterator[Chunk]:
-        """Each chunk in turn, storing the caller's changes to it."""
-        for number in range(self._count)[:: -1 if backwards else 1]:
-            yield (chunk := np.load(self._path(number)))
-            np.save(self._path(number), chunk)
-            advance(len(chunk))
+    def read(self, start: int, stop: int) -> Chunk:
+        """A copy of those rows."""
+        content = bytearray((min(stop, self.rows) - start) * self.dtype.itemsize)
+        self._file.seek(start * self.dtype.itemsize, os.SEEK_SET)
+        self._file.readinto(content)
+        return np.frombuffer(content, self.dtype)
 
-    def _path(self, number: int) -> Path:
-        return self._directory / f"{number}.npy"
+    def chunks(self, title: str, *, edit: bool = False, backwards: bool = False) -> Iterator[Chunk]:
+        """Each chunk in turn. With `edit`, the caller's changes to it are stored."""
+        for start in range(0, self.rows, self.chunk_rows)[:: -1 if backwards else 1]:
+            yield (chunk := self.read(start, start + self.chunk_rows))
+            if edit:
+                self.write(start, chunk)
+            self.progress(title, len(chunk), self.rows)

@@ -1,12 +1,13 @@
 """The backward pass that joins each row to the next of its episode, making transitions."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd.logs.request import Ending, Layout
-from ilstd.logs.spool import Advance, Chunk, Role, Spool
+from ilstd.logs.options import Ending, Layout
+from ilstd.logs.spool import Chunk, Role, Spool
 from ilstd_core.errors import InvalidInput
 
 
@@ -22,6 +23,10 @@ class Census:
     """Episodes whose ending neither a flag nor the step limit gave."""
     skipped: int = 0
     """Steps lost to empty cells."""
+    unshared: int = 0
+    """Those of them that had some signals, but not all."""
+    gaps: int = 0
+    """Steps lost to gaps in time."""
     unfinished: int = 0
     """Steps that cut an episode short, with no row for the state that they reached."""
     off_policy: int = 0
@@ -34,14 +39,27 @@ class Census:
     """Episodes of several rows whose first has no reward."""
 
 
-def make_steps(spool: Spool, layout: Layout, advance: Advance) -> Census:
-    """Set each row's `role` and, where that is STEP, its transition."""
+class Rules(NamedTuple):
+    """What makes a transition of two rows."""
+
+    layout: Layout
+    gamma: float
+    max_gap: float
+    takes_missing: bool
+    """Whether the learner takes an observation with empty cells."""
+
+
+def make_steps(spool: Spool, rules: Rules) -> Census:
+    """Set each row's `role` and, where that is STEP, its transition.
+
+    A step `waits` if rows of other streams come before the row that it reaches.
+    """
     census, waiting = Census(), None
-    for chunk in spool.edit(advance, backwards=True):
+    for chunk in spool.chunks("Pairing rows", edit=True, backwards=True):
         # Rows of later chunks wait here until the row before them in their episode turns up.
         rows = chunk if waiting is None else np.concatenate([chunk, waiting])
         following = _following(rows)
-        _join(rows, following[: len(chunk)], layout, census)
+        _join(rows, following[: len(chunk)], rules, census)
         claimed = np.zeros(len(rows), np.bool_)
         claimed[following[following >= 0]] = True
         chunk[:], waiting = rows[: len(chunk)], rows[~claimed & (rows["age"] > 0)]
@@ -58,10 +76,11 @@ def _following(rows: Chunk) -> NDArray[np.int64]:
     return following
 
 
-def _join(rows: Chunk, following: NDArray[np.int64], layout: Layout, census: Census) -> None:
+def _join(rows: Chunk, following: NDArray[np.int64], rules: Rules, census: Census) -> None:
     """Complete the first rows, one for each of `following`. The others are complete already."""
-    own, last = rows[: len(following)], following < 0
-    rewarded, seen = ~np.isnan(own["signal"]), ~np.isnan(own["state"]).any(axis=1)
+    own, last, layout = rows[: len(following)], following < 0, rules.layout
+    rewarded = ~np.isnan(own["signal"]).all(axis=1)
+    seen = ~np.isnan(own["state"]).any(axis=1) | rules.takes_missing
     # Whether an episode's last row is a step, and not just the state that the last step reached.
     last_step = last & rewarded & (not layout.arriving)
     terminal_end = np.zeros_like(last)
@@ -69,20 +88,25 @@ def _join(rows: Chunk, following: NDArray[np.int64], layout: Layout, census: Cen
     own["role"] = np.select([terminal_end & ~last_step, seen], [Role.TERMINAL, Role.REST], Role.GAP)
 
     next_role, signal = rows["role"][following], rows["signal"][following]
-    if layout.predicts:
-        own["reward"] = (1 - layout.gamma) * signal
+    if layout.predict:
+        own["reward"] = (1 - rules.gamma) * signal
     else:
         own["reward"] = signal if layout.arriving else own["signal"]
     own["rho"] = rows["ratio"][following] if layout.reward_on_arrival else own["ratio"]
     own["terminates"] = np.where(last, terminal_end & last_step, next_role == Role.TERMINAL)
     own["next_state"] = np.where(own["terminates"][:, None], 0, rows["state"][following])
     lands = own["terminates"] | (~last & (next_role != Role.GAP))
-    steps = lands & seen & ~np.isnan(own["reward"]) & ~np.isnan(own["rho"])
+    gap = ~last & ~own["terminates"] & (rows["elapsed"][following] > rules.max_gap)
+    possible, empty = lands & seen & ~gap & ~np.isnan(own["rho"]), np.isnan(own["reward"])
+    steps = possible & ~empty.any(axis=1)
     own["role"][steps] = Role.STEP
     own["truncates"] = steps & ~own["terminates"] & (rows["role"][following] != Role.STEP)
+    own["waits"] = steps & ~last & (rows["place"][following] > own["place"] + 1)
 
     census.steps += _count(steps)
-    census.skipped += _count(~steps & (~last | own["terminates"]))
+    census.skipped += _count(~steps & ~gap & (~last | own["terminates"]))
+    census.unshared += _count(possible & ~steps & ~empty.all(axis=1))
+    census.gaps += _count(gap)
     census.unfinished += _count(last_step & ~terminal_end)
     census.off_policy += _count(steps & (own["rho"] != 1))
     census.unrewarded_starts += _count((own["age"] == 0) & ~last & ~rewarded)

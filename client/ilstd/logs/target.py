@@ -1,13 +1,22 @@
 """The Evaluator or session that learns: an existing one that fits the options, or a new one."""
 
+import hashlib
+import os
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 import ilstd
 from ilstd.interface import Feeds
-from ilstd.logs.request import Destination
-from ilstd_core.errors import InvalidInput
+from ilstd.logs.columns import Columns, Expected
+from ilstd.logs.loading import Log
+from ilstd.logs.options import Destination, Layout
+from ilstd.logs.wording import listing
+from ilstd_core.errors import InvalidInput, LimitExceeded
 from ilstd_core.features import Floats
+from ilstd_core.observations import MAX_LABELS, Label, Observations, check_names
+from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 
 if TYPE_CHECKING:  # With --server, numba is never loaded.
@@ -16,59 +25,117 @@ if TYPE_CHECKING:  # With --server, numba is never loaded.
 _OF_TILES = ("tilings", "bins", "groups")
 
 
+class Learner(NamedTuple):
+    """What answers queries, what takes transitions, and the form in which they take states."""
+
+    answers: "ilstd.Session | Evaluator"
+    feed: Feeds
+    names: tuple[str, ...]
+    labels: tuple[Label, ...]
+
+    def states(self, cells: Floats) -> Any:
+        """Rows of the spool's observed columns, with their names and labels."""
+        if not self.answers.settings.width:
+            return Observations.of(cells, self.names, self.labels)
+        return dict(zip(self.names, cells.T, strict=True)) if self.names else cells
+
+
 class Target:
     """Reaches the server or opens the saved file at once, so that a mistake there shows early."""
 
-    def __init__(self, destination: Destination, gamma: float, stack: ExitStack) -> None:
-        given = {name: value for name, value in destination.settings.items() if value is not None}
-        self._given = {"gamma": gamma, **given}
+    def __init__(self, destination: Destination, layout: Layout, stack: ExitStack) -> None:
+        given = {name: getattr(destination, name) for name in ("lam", "half_life", *_OF_TILES[:2])}
+        self._given = {name: value for name, value in given.items() if value is not None}
         self._session, self._stack = destination.session or "", stack
         self._client: ilstd.Client | None = None
         self._existing: ilstd.Session | Evaluator | None = None
-        self._name = str(destination.load or f"the session {self._session!r}")
-        Settings.of({"features": 1, **_parts(self._given)[0]})  # Only for its checks.
-        if destination.load:
-            self._existing = ilstd.Evaluator.load(destination.load)
-        elif destination.server is not None:
-            client = destination.connect(destination.server)
-            self._client = stack.enter_context(client)
+        self._name = f"the session {self._session!r}" if self._session else "the evaluator"
+        settings, tiling = _parts(self._given)
+        Settings.of({"gamma": 0, "encoder": ilstd.Tiles(0, 1, **tiling), **settings})  # To check.
+        load, server = destination.load, destination.server
+        if isinstance(load, str | os.PathLike):
+            self._existing, self._name = ilstd.Evaluator.load(load), str(load)
+        elif server is not None:
+            if isinstance(server, str):
+                server = stack.enter_context(ilstd.connect(server))
+            self._client = server
             with suppress(ilstd.NotFound):
-                self._existing = self._client.session(self._session)
+                self._existing = server.session(self._session)
+        else:
+            self._existing = load
+        self._schema = Schema()
+        self.is_auto = not (tiling or layout.group)
+        if self._existing is not None:
+            self._schema = self._existing._current_schema()
+            self.is_auto = not self._existing.settings.width
+            self._check_settings({} if layout.gamma is None else {"gamma": layout.gamma})
 
-    def expect(self, width: int, groups: list[list[int]] | None) -> None:
-        """Take the columns, and refuse an existing learner that differs from the options."""
+    @property
+    def expected(self) -> Expected:
+        """What the learner asks of the columns."""
+        schema = self._schema
+        labelled = [*schema.label_columns, *schema.categories]
+        return Expected(self.is_auto, self.is_auto and not schema.started, schema.names, labelled)
+
+    def open(self, log: Log, gamma: float) -> Learner:
+        """Refuse an existing learner that does not fit the log, or make a new one."""
+        names, groups = tuple(log.columns.observed), log.columns.groups
+        check_names(names)
         if groups:
             self._given["groups"] = tuple(map(tuple, groups))
-        if self._existing is None:
-            return
+        shape = {"gamma": gamma, "signals": len(log.columns.signals)}
+        if (answers := self._existing) is None:
+            answers = self._create(log.columns, shape)
+        else:
+            self._check_settings(shape)
+            self._check_columns(log, answers.settings.width or self._schema.width)
+            names = names if self._schema.names or not self._schema.started else ()
+        if not isinstance(answers, ilstd.Session):
+            return Learner(answers, answers, names, log.labels)
+        answers.info.limits.check("lanes", log.timeline.lanes, "episodes that are open at once")
+        writer = self._stack.enter_context(answers.writer(resume=_fingerprint(log)))
+        return Learner(answers, writer, names, log.labels)
+
+    def _create(self, columns: Columns, shape: dict[str, Any]) -> "ilstd.Session | Evaluator":
+        settings, tiling = _parts(self._given | shape)
+        if self.is_auto:
+            encoder: Any = ilstd.Auto(columns.observed, categories=columns.labelled, history=True)
+        else:
+            encoder = ilstd.Tiles(*np.transpose(list(columns.ranges.values())), **tiling)
+        if self._client is None:
+            return ilstd.Evaluator(encoder=encoder, **settings)
+        return self._client.create_session(self._session, encoder=encoder, **settings)
+
+    def _check_settings(self, shape: dict[str, Any]) -> None:
+        assert self._existing is not None
         settings = self._existing.settings
-        if settings.signals > 1:
-            raise InvalidInput(f"{self._name} has {settings.signals} signals, and a log gives one")
-        if settings.width != width:
-            raise InvalidInput(
-                f"{self._name} takes {settings.width} columns, but --observe has {width}"
-            )
-        for name, given in self._given.items():
-            actual = getattr(settings.encoder if name in _OF_TILES else settings, name, None)
+        for name, given in (shape | self._given).items():
+            if name in _OF_TILES and not isinstance(settings.encoder, ilstd.Tiles):
+                raise InvalidInput(f"{self._name} has no tiles: drop --tilings, --bins and --group")
+            actual = getattr(settings.encoder if name in _OF_TILES else settings, name)
             if actual != given:
                 raise InvalidInput(f"{self._name} has {name} {actual}, not {given}")
 
-    def open(
-        self, low: Floats, high: Floats, lanes: int
-    ) -> tuple["ilstd.Session | Evaluator", Feeds]:
-        """What answers queries, and what takes transitions. A new one tiles these ranges."""
-        learner = self._existing
-        if learner is None:
-            settings, tiling = _parts(self._given)
-            settings["encoder"] = ilstd.Tiles(low, high, **tiling)
-            if self._client is None:
-                learner = ilstd.Evaluator(**settings)
-            else:
-                learner = self._client.create_session(self._session, **settings)
-        if not isinstance(learner, ilstd.Session):
-            return learner, learner
-        learner.info.limits.check("lanes", lanes, "episodes that are open at once")
-        return learner, self._stack.enter_context(learner.writer())
+    def _check_columns(self, log: Log, width: int) -> None:
+        observed = list(log.columns.observed)
+        if width not in (0, len(observed)):
+            raise InvalidInput(
+                f"{self._name} takes {width} columns, but --observe has {len(observed)}: "
+                f"{listing(observed)}"
+            )
+        if not self._schema.frozen and len({*self._schema.labels, *log.labels}) > MAX_LABELS:
+            raise LimitExceeded(
+                f"with this log's, {self._name} would have more labels than the limit of "
+                f"{MAX_LABELS:,}"
+            )
+
+
+def _fingerprint(log: Log) -> str:
+    """A writer's name that is the same whenever the same transitions are replayed."""
+    digest = hashlib.sha256(repr(log.labels).encode())
+    for chunk in log.spool.chunks("Preparing"):
+        digest.update(chunk.tobytes())
+    return f"replay-{digest.hexdigest()[:32]}"
 
 
 def _parts(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

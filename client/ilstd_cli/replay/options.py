@@ -1,24 +1,19 @@
 """The command's options."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ilstd.logs.pipeline import replay
-from ilstd.logs.request import (
-    Destination,
-    Encoding,
-    Ending,
-    Format,
-    Layout,
-    Outputs,
-    Source,
-    format_of,
-)
+from ilstd.logs import replay
+from ilstd.logs.options import Ending, Format
 from ilstd_cli import remote
 from ilstd_cli.replay import report
 from ilstd_lab.terminal import JsonFlag
+
+# Every other parameter is an option of `ilstd.logs.replay`, under the same name.
+_OF_THE_COMMAND = ("files", "tls", "tls_ca", "as_json")
 
 
 def _option(name: str, metavar: str | None, text: str, **rest: Any) -> Any:
@@ -26,20 +21,59 @@ def _option(name: str, metavar: str | None, text: str, **rest: Any) -> Any:
 
 
 def command(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, in time order.")
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            help="CSV, JSON Lines, Parquet or Excel files in order, a folder, or - for standard "
+            "input.",
+        ),
     ],
-    observe: Annotated[
-        list[str],
-        _option("--observe", "A,B,C", "The state's columns. A,...,Z takes those between too."),
-    ],
-    gamma: Annotated[float, _option("--gamma", "G", "The discount γ.")],
     predict: Annotated[
-        str | None,
-        _option("--predict", "COLUMN", "Make the reward (1 − γ) × this column's next value."),
+        list[str] | None,
+        _option("--predict", "A,B", "Predict each of these columns over the horizon. Repeatable."),
     ] = None,
     reward: Annotated[
-        str | None, _option("--reward", "COLUMN", "The reward for the step out of each row.")
+        list[str] | None,
+        _option("--reward", "COLUMN", "The reward for the step out of each row. Repeatable."),
+    ] = None,
+    gamma: Annotated[float | None, _option("--gamma", "G", "The discount γ.")] = None,
+    horizon: Annotated[
+        str | None, _option("--horizon", "DURATION", "With --time, sets γ: such as 10min or 6h.")
+    ] = None,
+    observe: Annotated[
+        list[str] | None,
+        _option(
+            "--observe",
+            "A,B,C",
+            "The state's columns. A,...,Z takes those between too. Default: every usable one.",
+        ),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, _option("--ignore", "A,B", "Do not observe these columns.")
+    ] = None,
+    labels: Annotated[
+        list[str] | None, _option("--labels", "A,B", "These columns' numbers are labels.")
+    ] = None,
+    time: Annotated[
+        list[str] | None,
+        _option("--time", "COLUMN", "Order the rows by this, or by DATE,TIME, and cut at gaps."),
+    ] = None,
+    time_format: Annotated[
+        str | None,
+        _option("--time-format", "FORMAT", "Such as '%d/%m/%Y %H:%M', or a unit such as ms."),
+    ] = None,
+    max_gap: Annotated[
+        str | None,
+        _option("--max-gap", "DURATION", "A longer step is a gap. Default: ten usual steps."),
+    ] = None,
+    long: Annotated[
+        list[str] | None,
+        _option("--long", "SENSOR,VALUE", "With --time, each row is one sensor's reading."),
+    ] = None,
+    every: Annotated[
+        str | None,
+        _option("--every", "DURATION", "With --long, make one row of each such period."),
     ] = None,
     reward_on_arrival: Annotated[
         bool,
@@ -70,23 +104,25 @@ def command(
     ratio: Annotated[
         str | None, _option("--ratio", "COLUMN", "Each step's importance ratio ρ.")
     ] = None,
-    lam: Annotated[float | None, _option("--lam", "L", "The trace decay λ. Default: 0.")] = None,
+    lam: Annotated[
+        float | None, _option("--lam", "L", "The trace decay λ. Default: 0.9, or 0 with tiles.")
+    ] = None,
     half_life: Annotated[
         float | None, _option("--half-life", "STEPS", "Forget, with this half-life.")
     ] = None,
     tilings: Annotated[
-        int | None, _option("--tilings", "N", "Shifted grids. Default: 8.", min=1)
+        int | None, _option("--tilings", "N", "Use tiles, with N shifted grids. Default: 8.", min=1)
     ] = None,
     bins: Annotated[
-        int | None, _option("--bins", "N", "Tiles across a column's range. Default: 8.", min=1)
+        int | None, _option("--bins", "N", "Use tiles, N across each range. Default: 8.", min=1)
     ] = None,
     group: Annotated[
         list[str] | None,
         _option(
             "--group",
             "A,B",
-            "Tile these together, and columns in no group alone. Repeatable. Default: up to four "
-            "columns form one group.",
+            "Use tiles: these columns together, and those in no group alone. Repeatable. Default: "
+            "up to four columns form one group.",
         ),
     ] = None,
     predictions: Annotated[
@@ -105,11 +141,12 @@ def command(
     ] = None,
     tls: remote.Tls = False,
     tls_ca: remote.TlsCa = None,
-    kind: Annotated[
+    format: Annotated[
         Format | None, _option("--format", None, "Default: by the file's extension, else csv.")
     ] = None,
     delimiter: Annotated[
-        str | None, _option("--delimiter", "CHAR", "Default: whichever of , ; | and tab fits.")
+        str | None,
+        _option("--delimiter", "CHAR", "Or whitespace. Default: whichever of , ; | and tab fits."),
     ] = None,
     decimal_comma: Annotated[
         bool, _option("--decimal-comma", None, "Numbers are written as 1,5.")
@@ -117,30 +154,25 @@ def command(
     skip_lines: Annotated[
         int | None, _option("--skip-lines", "N", "Lines above the header.", min=0)
     ] = None,
-    encoding: Annotated[Encoding, _option("--encoding", None, "Default: utf-8.")] = Encoding.UTF_8,
+    no_header: Annotated[
+        bool, _option("--no-header", None, "Name the columns 1, 2, 3 and so on.")
+    ] = False,
+    encoding: Annotated[
+        str, _option("--encoding", "NAME", "Such as cp1252 or utf-16. Default: utf-8.")
+    ] = "utf-8",
+    sheet: Annotated[
+        str | None, _option("--sheet", "NAME", "A workbook's sheet. Default: the first.")
+    ] = None,
+    missing: Annotated[
+        list[str] | None,
+        _option("--missing", "MARK", "Stands for a missing cell, such as -200 or ?. Repeatable."),
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Learn from a log file, and score the predictions against what happened."""
-    layout = Layout(
-        observe=observe,
-        groups=group or [],
-        predict=predict,
-        reward=reward,
-        reward_on_arrival=reward_on_arrival,
-        episode=episode,
-        terminated=terminated,
-        truncated=truncated,
-        ratio=ratio,
-        ends=ends,
-        step_limit=step_limit,
-        gamma=gamma,
-    )
-    separator = "\t" if delimiter == "\\t" else delimiter
-    source = Source(file, kind or format_of(file), separator, decimal_comma, skip_lines, encoding)
-    settings = {"lam": lam, "half_life": half_life, "tilings": tilings, "bins": bins}
-    destination = Destination(
-        settings, load, server, session, lambda address: remote.connect(address, tls, tls_ca)
-    )
-    with report.progress() as progress:
-        result = replay(source, layout, destination, Outputs(predictions, plot, save), progress)
-    report.show(result, layout, as_json=as_json)
+    options = {name: value for name, value in locals().items() if name not in _OF_THE_COMMAND}
+    with ExitStack() as stack:
+        if server is not None and session is not None and load is None:
+            options["server"] = stack.enter_context(remote.connect(server, tls, tls_ca))
+        result = replay(files, progress=stack.enter_context(report.progress()), **options)
+    report.show(result, as_json=as_json)

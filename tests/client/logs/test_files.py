@@ -1,36 +1,73 @@
 """However a log is written, `ilstd replay` gives the clean file's result or names the cause."""
 
+import bz2
 import gzip
+import io
 import json
+import lzma
+import sys
+import tracemalloc
+import zipfile
 
-import duckdb
 import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from ilstd.logs import database
-from ilstd.logs.request import Encoding, Format, Source
-from tests.support.replaying import refusal, replay, waves, write_log
+import ilstd
+import ilstd.logs
+from ilstd.logs.reading import blocks, frames
+from tests.support.replaying import refusal, replay, saved, waves, write_log
 
-OPTIONS = "--observe x,y --predict x --gamma 0.5 --lam 0.5"
+OPTIONS = "--predict x --gamma 0.5 --tilings 4"
 HEADER = ["x", "y", "place"]
 ROWS = [(x, y, "Zürich") for x, y in waves(40).tolist()]
 CLEAN = "".join(f"{x},{y},{place}\n" for x, y, place in [HEADER, *ROWS])
+LINES = CLEAN.splitlines(keepends=True)
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 
 
 def with_line(number, line):
-    lines = CLEAN.splitlines(keepends=True)
-    return "".join([*lines[: number - 1], line + "\n", *lines[number - 1 :]])
+    return "".join([*LINES[: number - 1], line + "\n", *LINES[number - 1 :]])
 
 
-def saved(path, content):
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return path
+def zipped(content):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("log.csv", content)
+    return packed.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def parquet(table, **options):
+    pq.write_table(table, content := io.BytesIO(), **options)
+    return content.getvalue()
+
+
+COMPRESSORS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zip": zipped,
+    "zst": lambda content: pa.compress(content, "zstd", asbytes=True),
+}
 
 
 @pytest.fixture(scope="module")
 def same_as_clean(tmp_path_factory):
     clean = replay(saved(tmp_path_factory.mktemp("clean") / "log.csv", CLEAN), OPTIONS)
+    assert clean.result["columns"] == ["x", "y"]
 
     def check(replayed):
         assert replayed.result["rmse"] == clean.result["rmse"]
@@ -43,15 +80,29 @@ READABLE = {
     "semicolons": (CLEAN.replace(",", ";"), ""),
     "tabs": (CLEAN.replace(",", "\t"), ""),
     "spaces": (CLEAN.replace(",", " "), "--delimiter= "),
+    "aligned": (
+        "".join(f" {x:>9} \t{y:<9}  {place}  \n" for x, y, place in [HEADER, *ROWS]),
+        "--delimiter=whitespace",
+    ),
+    "savetxt": ("# " + CLEAN.replace(",", " "), "--delimiter=whitespace"),
     "decimal commas": (EUROPEAN, "--decimal-comma"),
     "bom and crlf": ("\ufeff" + CLEAN.replace("\n", "\r\n"), ""),
-    "blank rows": ("\n,,\n" + with_line(5, "\n,,\n") + "\n\n", ""),
+    "mixed line ends": (CLEAN.replace("\n", "\r\n", 9).replace("h\n", "h\r", 9), ""),
+    "blank rows": ("\n,,\n" + with_line(5, "\n,,\n \t ") + "\n\n", ""),
+    "repeated header": (with_line(20, "x,y,place"), ""),
+    "trailing separators": (CLEAN.replace("\n", ",\n"), ""),
+    "trailing separators below the header": (CLEAN.replace("h\n", "h,\n"), ""),
+    "unnamed column": ("".join(f"{at * at or ''},{line}" for at, line in enumerate(LINES)), ""),
     "title": ("Monday's run\n\n" + CLEAN, "--skip-lines=2"),
     "header case": (CLEAN.replace("x,y", "X , Y"), ""),
     "padded cells": (CLEAN.replace(",", " , "), ""),
     "quoted cells": (CLEAN.replace("Zürich", '"a, ""b""\nc"'), ""),
     "latin-1": (CLEAN.encode("latin-1"), "--encoding=latin-1"),
+    "cp1252": (CLEAN.replace("ü", "€").encode("cp1252"), "--encoding=cp1252"),
+    "shift_jis": (CLEAN.replace("ü", "表").encode("shift_jis"), "--encoding=shift_jis"),
     "utf-16": (CLEAN.encode("utf-16"), "--encoding=utf-16"),
+    "big-endian utf-16": (("\ufeff" + CLEAN).encode("utf-16-be"), "--encoding=utf-16"),
+    "utf-16 with no mark": (CLEAN.encode("utf-16-be"), "--encoding=utf-16-be"),
 }
 
 
@@ -61,35 +112,80 @@ def test_a_csv_saved_another_way_gives_the_same_result(tmp_path, same_as_clean, 
     same_as_clean(replay(saved(tmp_path / "log.csv", content), OPTIONS, *filter(None, [option])))
 
 
-def test_other_formats_give_the_same_result(tmp_path, same_as_clean):
-    lines = "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\n" for row in ROWS)
-    same_as_clean(replay(saved(tmp_path / "log.jsonl", lines), OPTIONS))
-    same_as_clean(replay(saved(tmp_path / "log.txt", lines), OPTIONS, "--format", "jsonl"))
-    same_as_clean(replay(saved(tmp_path / "log.csv.gz", gzip.compress(CLEAN.encode())), OPTIONS))
-    (folder := tmp_path / "x=7").mkdir()  # DuckDB would take this for a column's value.
-    table = duckdb.read_csv(str(saved(tmp_path / "log.csv", CLEAN)))
-    table.select("{'y': [1], 'z': 2} AS nested, *").write_parquet(str(folder / "log.parquet"))
-    same_as_clean(replay(folder / "log.parquet", OPTIONS))
+FORMATS = {
+    "log.jsonl": lambda: "".join(json.dumps(record) + "\n" for record in RECORDS),
+    "log.json": lambda: json.dumps(RECORDS, indent=2),
+    "log.parquet": lambda: parquet(pa.Table.from_pylist(RECORDS), row_group_size=7),
+    "log.xlsx": lambda: workbook(data=[HEADER, *ROWS]),
+    **{
+        f"log.csv.{end}": lambda pack=pack: pack(CLEAN.encode())
+        for end, pack in COMPRESSORS.items()
+    },
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_other_formats_give_the_same_result(tmp_path, same_as_clean, name):
+    same_as_clean(replay(saved(tmp_path / name, FORMATS[name]()), OPTIONS))
+
+
+def test_the_format_may_be_given(tmp_path, same_as_clean):
+    log = saved(tmp_path / "log.txt", FORMATS["log.jsonl"]())
+    same_as_clean(replay(log, OPTIONS, "--format", "jsonl"))
+
+
+def test_without_a_header_the_columns_are_numbered(tmp_path, same_as_clean):
+    log = saved(tmp_path / "log.csv", "".join(LINES[1:]))
+    assert "--no-header" in refusal(log, OPTIONS)
+    same_as_clean(replay(log, OPTIONS.replace("x", "1"), "--no-header"))
+
+
+def test_a_workbook_has_sheets_and_may_have_a_title(tmp_path, same_as_clean):
+    log = saved(
+        tmp_path / "log.xlsx", workbook(about=[["Hello"]], data=[[], ["Run"], HEADER, *ROWS])
+    )
+    same_as_clean(replay(log, OPTIONS, "--sheet", "data", "--skip-lines", "2"))
+    assert "only 'about', 'data'" in refusal(log, OPTIONS, "--sheet", "other")
+    assert "--sheet" in refusal(log, OPTIONS)
+
+
+def test_several_files_or_a_folder_are_read_in_order(tmp_path, same_as_clean):
+    (folder := tmp_path / "parts").mkdir()
+    saved(folder / "README.md", "About these files")
+    first = saved(folder / "day2.csv", "".join(LINES[:15]))
+    second = write_log(folder / "day10.csv", HEADER[::-1], [row[::-1] for row in ROWS[14:]])
+    same_as_clean(replay(folder, OPTIONS))
+    same_as_clean(replay(first, OPTIONS, second))
+    other = saved(tmp_path / "other.csv", "x,z\n1,2\n")
+    assert "not parts of one log" in refusal(first, OPTIONS, other)
+
+
+def test_standard_input_is_read(tmp_path, same_as_clean, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    same_as_clean(replay(type(tmp_path)("-"), OPTIONS))
 
 
 REFUSED = {
-    "title": ("Monday's run\n" + CLEAN, ["--skip-lines"]),
+    "title": ("Monday's run\n" + CLEAN, ["--skip-lines 1"]),
     "padded title": ("Monday's run,,\n" + CLEAN, ["no column 'x'", "Monday", "--skip-lines"]),
     "decimal commas": (EUROPEAN, ["line 2", "'0,0063'", "--decimal-comma"]),
-    "unknown column": (CLEAN.replace("x,y", "x,z"), ["no column 'y'", "'x', 'z', 'place'"]),
-    "repeated column": (CLEAN.replace("place", "y"), ["'y' could be column 2 or 3"]),
-    "text": ("\n" + with_line(9, "\n,,\n1,oops,a"), ["line 12", "'y' is 'oops'"]),
+    "aligned": (CLEAN.replace(",", "   "), ["--delimiter whitespace"]),
+    "unknown column": (CLEAN.replace("x,y", "w,z"), ["no column 'x'", "'w', 'z', 'place'"]),
+    "repeated column": (CLEAN.replace("place", "x"), ["'x' could be column 1 or 3"]),
+    "text": ("\n" + with_line(9, "\n,,\n1,oops,a"), ["line 12", "'y' is 'oops'", "--missing"]),
     "infinity": (with_line(3, "inf,1,a"), ["line 3", "not a finite number"]),
     "huge": (with_line(3, "1e200,1,a"), ["line 3", "beyond ±1e+12"]),
     "short row": (with_line(7, "1,2"), ["line 7", "fewer cells"]),
     "long row": (with_line(7, "1,5,2,5,a"), ["line 7", "more cells"]),
-    "only spaces": (with_line(7, "  "), ["line 7", "only spaces"]),
-    "mixed line ends": (CLEAN.replace("\n", "\r\n", 9), ["mixed line endings"]),
+    "open quote": (with_line(20, '1,2,"open'), ["line 20", "quote"]),
     "latin-1": (CLEAN.encode("latin-1"), ["line 2", "--encoding"]),
-    "empty column": ("x,y\n1,\n2,\n", ["'y' is empty in every row"]),
+    "utf-16": (CLEAN.encode("utf-16"), ["--encoding"]),
+    "empty column": ("x,y\n,1\n,2\n", ["'x' is empty in every row"]),
     "one row": ("x,y\n1,2\n", ["no step to learn from"]),
     "no rows": ("x,y\n", ["has no rows"]),
     "nothing": ("", ["is empty"]),
+    "too wide": ("x" + ",c" * blocks.MAX_COLUMNS + "\n", ["limit of 16,384"]),
 }
 
 
@@ -102,14 +198,51 @@ def test_a_csv_that_cannot_be_trusted_is_refused_with_its_cause(tmp_path, form):
     assert not out.exists()
 
 
-def test_an_open_quote_does_not_swallow_the_rows_after_it(tmp_path):
-    log = saved(tmp_path / "log.csv", with_line(20, '1,2,"open'))
-    assert "quote" in refusal(log, OPTIONS, "--delimiter", ",")
-
-
 def test_a_point_is_ambiguous_among_decimal_commas(tmp_path):
     log = saved(tmp_path / "log.csv", EUROPEAN + "1.234;1;a\n")
     assert "line 42: 'x' is '1.234'" in refusal(log, OPTIONS, "--decimal-comma")
+
+
+def assert_refused_with_nothing_learnt(log):
+    evaluator = ilstd.Evaluator(gamma=0.5)
+    with pytest.raises(ilstd.InvalidInput, match=r"damaged|cut short"):
+        ilstd.logs.replay(log, predict="x", gamma=0.5, load=evaluator)
+    assert evaluator.stats().steps == 0
+
+
+@pytest.mark.parametrize("name", [name for name in FORMATS if name != "log.jsonl"])
+def test_a_file_that_is_cut_short_is_refused(tmp_path, name):
+    content = FORMATS[name]()
+    for lost in (1, 3, len(content) // 2):
+        assert_refused_with_nothing_learnt(saved(tmp_path / name, content[:-lost]))
+
+
+def test_a_long_zstandard_file_that_is_cut_is_refused(tmp_path):
+    content = COMPRESSORS["zst"](write_log(tmp_path / "a", "xy", waves(30_000)).read_bytes())
+    assert_refused_with_nothing_learnt(saved(tmp_path / "a.csv.zst", content[: len(content) // 2]))
+
+
+def test_one_changed_digit_fails_the_checksum(tmp_path):
+    packed = gzip.compress(CLEAN.encode(), 0).replace(b"0.0063", b"0.0064")
+    assert_refused_with_nothing_learnt(saved(tmp_path / "log.csv.gz", packed))
+    plain = {"compression": "none", "write_statistics": False, "write_page_checksum": True}
+    pages = parquet(pa.Table.from_pylist(RECORDS), **plain)
+    spoilt = pages.replace(np.float64(0.0063).tobytes(), np.float64(0.0064).tobytes())
+    assert_refused_with_nothing_learnt(saved(tmp_path / "log.parquet", spoilt))
+
+
+def test_one_large_row_group_of_parquet_is_read_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_CELLS", 2**14)
+    cells = np.random.default_rng(0).random((4, 500_000))
+    table = pa.table(list(cells), names=[f"c{at}" for at in range(4)])
+    log = saved(tmp_path / "log.parquet", parquet(table, use_dictionary=False))
+    before, held = pa.total_allocated_bytes(), []
+    with log.open("rb") as file:
+        tracemalloc.start()
+        for _block in frames.read_parquet(file, "log"):
+            held.append(pa.total_allocated_bytes() - before + tracemalloc.get_traced_memory()[0])
+        tracemalloc.stop()
+    assert max(held) < cells.nbytes / 2
 
 
 @pytest.mark.parametrize(
@@ -126,8 +259,18 @@ def test_a_bad_flag_ratio_or_episode_is_refused(tmp_path, option, cell, cause):
     assert f"line 3: {cause}" in refusal(log, OPTIONS, option, "c")
 
 
-def test_late_rows_may_differ_from_all_before_them(tmp_path):
-    lines = '{"x": 1, "y": 0}\n' * 25_000 + '{"x": 1.25, "y": 0, "done": true}\n'
+@pytest.mark.parametrize("kind", [pa.timestamp("ns"), pa.timestamp("ns", "UTC"), pa.int64()])
+def test_episodes_may_be_named_by_nanosecond_times(tmp_path, kind):
+    starts = pa.array([1_700_000_000_000_000_000 + row // 10 for row in range(40)], kind)
+    log = saved(
+        tmp_path / "log.pq", parquet(pa.Table.from_pylist(RECORDS).append_column("e", starts))
+    )
+    assert replay(log, OPTIONS, "--episode", "e").result["episodes"]["truncated"] == 4
+
+
+def test_late_rows_may_differ_from_all_before_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 100)
+    lines = '{"x": 1, "y": 0}\n' * 250 + '{"x": 1.25, "y": 0, "done": true}\n'
     result = replay(saved(tmp_path / "log.jsonl", lines), OPTIONS, "--terminated", "done").result
     assert (result["ranges"]["x"], result["episodes"]["terminated"]) == ([1, 1.25], 1)
 
@@ -136,8 +279,9 @@ def test_late_rows_may_differ_from_all_before_them(tmp_path):
     ("name", "content", "cause"),
     [
         ("log.jsonl", '{"x": 1, "y": 2}\n{"x": oops\n', "not valid JSON Lines"),
-        ("log.jsonl", '{"x": 1, "y": 2}\n\n{"x": [1,2]}\n', "line 3: 'x' is '[1,2]', not one"),
+        ("log.jsonl", '{"x": 1, "y": 2}\n\n{"x": [1,2]}\n', "both lists and single values"),
         ("log.parquet", CLEAN, "not valid Parquet"),
+        ("log.xlsx", CLEAN, "not a valid workbook"),
     ],
 )
 def test_other_broken_files_are_refused_with_their_cause(tmp_path, name, content, cause):
@@ -161,7 +305,7 @@ def test_a_columns_name_is_only_text(tmp_path, same_as_clean, suffix, names):
     else:
         saved(log, "\n".join(json.dumps(dict(zip(names, row, strict=True))) for row in rows))
     columns = "--observe", names[0], "--observe", names[1], "--predict", names[0]
-    same_as_clean(replay(log, "--gamma 0.5 --lam 0.5", *columns))
+    same_as_clean(replay(log, "--gamma 0.5 --tilings 4", *columns))
 
 
 @pytest.mark.parametrize("option", ["--predictions", "--save", "--plot"])
@@ -174,15 +318,6 @@ def test_no_output_may_overwrite_the_log(tmp_path, option):
     assert log.read_text(encoding="utf-8") == CLEAN
 
 
-def test_a_missing_file_or_a_folder_is_refused(tmp_path):
+def test_a_missing_file_or_an_empty_folder_is_refused(tmp_path):
     assert "does not exist" in refusal(tmp_path / "log.csv", OPTIONS)
-    assert "not a regular file" in refusal(tmp_path, OPTIONS)
-
-
-def test_duckdb_may_neither_fetch_nor_load_extensions(tmp_path):
-    source = Source(
-        saved(tmp_path / "log.csv", CLEAN), Format.CSV, None, False, None, Encoding.UTF_8
-    )
-    query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
-    with database.connection(source, tmp_path / "spill") as connection:
-        assert connection.cursor().execute(query).fetchall() == [("false",)] * 2
+    assert "has no files" in refusal(tmp_path, OPTIONS)

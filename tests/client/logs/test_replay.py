@@ -8,11 +8,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ilstd
-from ilstd.logs import learning, spool
+from ilstd.logs import spool
+from ilstd.logs.reading import blocks
 from tests.support.replaying import refusal, replay, run, waves, write_log
 
-PREDICT = "--observe x,y --predict x --gamma 0.8 --lam 0.7"
-REWARD = "--observe x --reward r --gamma 0.5 --lam 0.7"
+PREDICT = "--observe x,y --predict x --gamma 0.8 --lam 0.7 --tilings 8"
+REWARD = "--observe x --reward r --gamma 0.5 --lam 0.7 --tilings 8"
 _ = None
 
 
@@ -24,21 +25,25 @@ def log(tmp_path):
 @pytest.fixture
 def learnt(tmp_path, monkeypatch):
     """Replays rows. Gives the transitions, as (x, reward, next x, ending), and the result."""
-    transitions, real = [], ilstd.Evaluator.replay
+    transitions = []
 
-    def spy(self, phi, reward, next_phi, **rest):
-        columns = phi[:, 0], reward, next_phi[:, 0], rest["terminated"], rest["truncated"]
-        for x, r, reached, terminated, truncated in zip(*columns, strict=True):
-            transitions.append((x, r, "end" if terminated else reached, *["cut"] * int(truncated)))
-        values = real(self, phi, reward, next_phi, **rest)
-        assert self.stats().discontinuities == 0
-        return values
+    def spy_on(real):
+        def spy(self, phi, reward, next_phi, **rest):
+            columns = phi["x"], reward[:, 0], next_phi["x"], rest["terminated"], rest["truncated"]
+            for x, r, reached, ended, cut in zip(*columns, strict=True):
+                transitions.append((x, r, "end" if ended else reached, *["cut"] * int(cut)))
+            values = real(self, phi, reward, next_phi, **rest)
+            assert self.stats().discontinuities == 0
+            return values
+
+        monkeypatch.setattr(ilstd.Evaluator, real.__name__, spy)
 
     def learn(header, rows, options=""):
         path = write_log(tmp_path / "rows.csv", header.split(), rows)
         return transitions, replay(path, f"{REWARD} {options}")
 
-    monkeypatch.setattr(ilstd.Evaluator, "replay", spy)
+    spy_on(ilstd.Evaluator.replay)
+    spy_on(ilstd.Evaluator.step)
     return learn
 
 
@@ -143,10 +148,10 @@ def test_a_log_that_looks_like_rewards_on_arrival_is_pointed_out(learnt):
     assert "--reward-on-arrival" in replayed.notes
 
 
-def test_interleaved_episodes_are_learnt_in_file_order_on_their_own_lanes(learnt):
+def test_an_interleaved_step_is_learnt_on_its_own_lane_once_the_row_it_reaches_has_come(learnt):
     rows = [("a", 1, 8), ("b", 5, 2), ("a", 2, 4), ("c", 7, 1), ("b", 6, 6), ("c", 8, 3)]
     transitions, replayed = learnt("e x r", rows, "--episode e")
-    expected = [(1, 8, 2), (5, 2, 6), (2, 4, "end"), (7, 1, 8), (6, 6, "end"), (8, 3, "end")]
+    expected = [(1, 8, 2), (2, 4, "end"), (5, 2, 6), (6, 6, "end"), (7, 1, 8), (8, 3, "end")]
     assert transitions == expected
     assert replayed.returns.tolist() == [10, 5, 4, 2.5, 6, 3]
 
@@ -191,17 +196,18 @@ def test_no_bit_depends_on_the_chunks(tmp_path, monkeypatch, reward):
     whole = replay(log, options, "--truncated", "cut")
     assert whole.result["rmse"]["all"]["scored"] > 40
     for rows in (1, 7, 64):
-        monkeypatch.setattr(spool, "CHUNK_CELLS", 8 * rows)
-        monkeypatch.setattr(learning, "_BATCH_ROWS", 5)
+        monkeypatch.setattr(spool, "CHUNK_BYTES", spool.row_type(2, 1).itemsize * rows)
+        monkeypatch.setattr(blocks, "BLOCK_ROWS", rows)
         chunked = replay(log, options, "--truncated", "cut")
         np.testing.assert_equal(tuple(chunked), tuple(whole))
 
 
 def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "CHUNK_CELLS", 4096)
+    monkeypatch.setattr(spool, "CHUNK_BYTES", 2**16)
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 512)
     peaks = []
-    for count in (100, 16_000, 48_000):  # The first only loads modules.
-        rows = [(row // 3, row % 3, 1) for row in range(count)]
+    for count in (100, 12_000, 24_000):  # The first only loads modules.
+        rows = [(row // 6, row % 3, 1) for row in range(count)]
         log = write_log(tmp_path / "log.csv", "exr", rows)
         tracemalloc.start()
         status, *_rest = run(
@@ -210,7 +216,7 @@ def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert status == 0
-    assert peaks[2] - peaks[1] < 16 * 32_000  # A row takes 75 bytes, and a cache may fill.
+    assert peaks[2] - peaks[1] < 16 * 12_000  # A row takes over 100 bytes, and a cache may fill.
 
 
 def test_a_server_gives_the_same_bits_and_keeps_the_session(tmp_path, server, client, name):
@@ -223,7 +229,7 @@ def test_a_server_gives_the_same_bits_and_keeps_the_session(tmp_path, server, cl
         assert_array_equal(client.session(name).weights(), ilstd.Evaluator.load(saved).weights())
     stats = client.session(name).stats()
     assert (stats.steps, stats.discontinuities) == (2 * here.result["steps"], 0)
-    assert "has gamma 0.5, not 0.8" in refusal(log, PREDICT, *served)
+    assert "has gamma 0.5, not 0.8" in refusal(log, "--predict x --gamma 0.8", *served)
 
 
 def test_a_bad_file_leaves_no_session_behind(tmp_path, server, client, name):

@@ -1,0 +1,113 @@
+"""What a replay assumed or left out, and what looks wrong, each with the option that mends it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ilstd.logs.loading import Log
+from ilstd.logs.options import SECONDS, Ending, Layout
+from ilstd.logs.reading.cells import as_text
+from ilstd.logs.steps import Census
+from ilstd.logs.wording import duration, excerpt, listing, some
+
+
+def on_columns(log: Log, layout: Layout) -> Iterator[str]:
+    """Which columns were chosen, and which of their values may stand for missing cells."""
+    columns = log.columns
+    if not layout.observe:
+        labelled = f" Labels: {listing(columns.labelled)}." if columns.labelled else ""
+        yield f"observed {listing(list(columns.observed))}.{labelled}"
+    by_reason, by_mark = defaultdict(list), defaultdict(list)
+    for name, reason in columns.left_out.items():
+        by_reason[reason].append(name)
+    if by_reason:
+        parts = (f"{listing(names)} ({reason})" for reason, names in by_reason.items())
+        yield f"left out {'; '.join(parts)}. --observe and --ignore choose the columns."
+    numeric = [columns.observed[name] for name in columns.ranges]
+    # A reward is often far from the usual one, and often the same: a win, or a crash.
+    for profile in dict.fromkeys([*numeric, *(columns.signals if layout.predict else ())]):
+        if suspect := profile.suspect():
+            by_mark[as_text(suspect[0])].append((profile.key.name, suspect[1]))
+    for mark, found in by_mark.items():
+        names, counts = zip(*found, strict=True)
+        yield (
+            f"{mark} occurs {sum(counts):,} times in {listing(names)}, far from the other values. "
+            f"If it stands for a missing cell, pass --missing {mark}."
+        )
+
+
+def on_time(log: Log, layout: Layout, gamma: float, census: Census) -> Iterator[str]:
+    """What was done with --time or, without it, what a column of times shows."""
+    if log.clock is None:
+        return
+    clock, timeline = log.clock, log.timeline
+    name, step = excerpt(clock.name), duration(timeline.usual_step)
+    if not layout.time:
+        # Times of day start again at each midnight.
+        if timeline.backwards > (timeline.forwards if clock.dateless else 0):
+            yield (
+                f"the column {name} runs backwards at {some(timeline.backwards, 'row')}, and the "
+                f"rows were learnt as they stand. Pass --time {name} to put them in order, or "
+                "--episode if they are of several runs."
+            )
+        elif timeline.gaps > clock.dateless * timeline.backwards:
+            yield (
+                f"the column {name} jumps at {some(timeline.gaps, 'row')}, by up to "
+                f"{duration(timeline.longest)} where the usual step is {step}. Pass --time {name} "
+                "to cut the trace at each gap."
+            )
+        return
+    if timeline.reordered:
+        yield f"put the rows in order of {name}."
+    if census.gaps:
+        yield (
+            f"cut the trace at {some(census.gaps, 'gap')} longer than {duration(timeline.max_gap)}."
+            f" The usual step is {step}, and --max-gap sets the limit."
+        )
+    if timeline.repeats:
+        yield (
+            f"{name} repeats the time before it at {some(timeline.repeats, 'row')}. If the log "
+            "holds several machines or sensors, pass --episode or --long."
+        )
+    if layout.horizon is not None:
+        yield f"--horizon made γ = {gamma:.6g}, since the usual step is {step}."
+        if clock.unit_assumed:
+            unit = next(word for word, seconds in SECONDS.items() if seconds == clock.unit)
+            yield f"took {name} to count in {unit}. --time-format gives its unit, such as ms or h."
+
+
+def on_steps(census: Census, layout: Layout) -> Iterator[str]:
+    """How episodes were taken to end, and which steps were lost."""
+    guessed = census.assumed and not (layout.ends or layout.step_limit)
+    if guessed and layout.unflagged_end is Ending.TERMINATED:
+        advice = "If they were cut short, pass --ends truncated or --step-limit N."
+        if census.as_long > 1:
+            advice = (
+                f"The longest {census.as_long:,} all have {some(census.longest, 'step')}: if that "
+                f"is a time limit, pass --step-limit {census.longest}."
+            )
+        yield f"{some(census.assumed, 'episode')} with no flag counted as terminated. {advice}"
+    if census.unrewarded_starts and not layout.arriving:
+        yield (
+            f"{some(census.unrewarded_starts, 'episode')} began with an empty reward. If a row's "
+            "reward is for the step into it, pass --reward-on-arrival."
+        )
+    if census.unfinished:
+        yield (
+            f"skipped the last step of {some(census.unfinished, 'truncated episode')}, as no row "
+            "holds the state that it reached."
+        )
+    if census.unshared:
+        yield (
+            f"skipped {some(census.unshared, 'step')} in which only some of the predicted columns "
+            "or rewards were empty. A replay of one column would learn from all of its own steps."
+        )
+    if layout.long and not layout.every and census.skipped > census.steps:
+        yield (
+            "most times lack a reading of the predicted sensor. If sensors report at different "
+            "moments, pass --every DURATION to make one row of each period."
+        )
+    if census.off_policy:
+        yield (
+            f"returns through a ratio other than 1 ({some(census.off_policy, 'step')}) are "
+            "another policy's, and are not scored."
+        )

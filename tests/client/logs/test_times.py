@@ -1,0 +1,119 @@
+"""Times order the rows, cut the trace and set the horizon."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import ilstd
+from ilstd.logs import replay
+from tests.support.replaying import waves
+
+OPTIONS = {"predict": "x", "gamma": 0.5, "tilings": 4}
+TIMES = pd.date_range("2024-03-12 22:00", periods=100, freq="5min")
+
+
+@pytest.fixture
+def table():
+    return pd.DataFrame(waves(100), columns=["x", "y"]).assign(time=TIMES)
+
+
+def values(source, **options):
+    return replay(source, **OPTIONS | options).predictions["value"]
+
+
+def notes(source, **options):
+    return " ".join(replay(source, **OPTIONS | options).notes)
+
+
+WRITTEN = {
+    "typed": TIMES,
+    "typed with a zone": TIMES.tz_localize("Asia/Tokyo"),
+    "iso": TIMES.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+    "day first": TIMES.strftime("%d/%m/%Y %H:%M"),
+    "month first": TIMES.strftime("%m/%d/%Y %I:%M:%S %p"),
+    "dotted": TIMES.strftime("%d.%m.%Y %H.%M.%S"),
+    "month's name": TIMES.strftime("%d-%b-%Y %H:%M"),
+    "seconds": 300 * np.arange(100),
+    "milliseconds since 1970": 1_700_000_000_000 + 300_000 * np.arange(100),
+}
+
+
+@pytest.mark.parametrize("form", WRITTEN)
+def test_time_orders_the_rows_and_turns_a_horizon_into_gamma(table, form):
+    shuffled = table.assign(time=WRITTEN[form]).sample(frac=1, random_state=0)
+    result = replay(shuffled, time="time", horizon="10min", predict="x", tilings=4)
+    assert result.gamma == 0.5
+    assert_array_equal(result.predictions["value"], values(table))
+    assert_array_equal(shuffled.index[result.predictions["row"] - 1], table.index)
+
+
+def test_a_log_that_is_newest_first_is_pointed_out_or_put_in_order(table, tmp_path):
+    table[::-1].to_csv(log := tmp_path / "log.csv", index=False)
+    assert "the column 'time' runs backwards" in notes(log)
+    assert "time'" not in notes(table, observe="x,y")
+    assert_array_equal(values(log, time="time", predictions=tmp_path / "out.csv"), values(table))
+    assert_array_equal(pd.to_datetime(pd.read_csv(tmp_path / "out.csv").time), TIMES)
+
+
+def test_a_date_and_a_time_of_day_may_be_two_columns(table):
+    split = table.assign(date=TIMES.strftime("%d/%m/%Y"), time=TIMES.strftime("%H:%M:%S"))[::-1]
+    assert_array_equal(values(split, time="date,time"), values(table))
+    with pytest.raises(ilstd.InvalidInput, match="pass midnight"):
+        values(split, time="time")
+
+
+def test_dates_that_could_be_read_two_ways_need_their_format(table):
+    earlier = table.assign(time=(TIMES - pd.Timedelta(days=5)).strftime("%d/%m/%Y %H:%M"))
+    with pytest.raises(ilstd.InvalidInput, match=r"day or the month first.*--time-format"):
+        values(earlier, time="time")
+    assert_array_equal(values(earlier, time="time", time_format="%d/%m/%Y %H:%M"), values(table))
+
+
+def test_a_gap_cuts_the_trace(table):
+    late = table.index >= 60
+    gapped = table.assign(time=TIMES + late.astype(int) * pd.Timedelta(hours=9))
+    assert "the column 'time' jumps at 1 row" in notes(gapped)
+    result = replay(gapped, time="time", lam=0.9, **OPTIONS)
+    assert (result.steps, result.skipped_steps) == (98, 1)
+    expected = values(table.assign(part=late), episode="part", lam=0.9)
+    assert_array_equal(result.predictions["value"], expected)
+    assert replay(gapped, time="time", max_gap="1d", **OPTIONS).steps == 99
+
+
+def test_episodes_that_each_count_their_own_time_keep_their_order(table):
+    table = table.assign(run=table.index // 25, time=table.index % 25 * 0.1)
+    assert_array_equal(values(table, episode="run", time="time"), values(table, episode="run"))
+
+
+def test_a_long_table_gives_the_wide_tables_result(table, tmp_path):
+    long = table.melt("time", var_name="sensor")
+    long.to_csv(log := tmp_path / "log.csv", index=False)
+    for source in (long, log):
+        assert_array_equal(values(source, time="time", long="sensor,value"), values(table))
+    with pytest.raises(ilstd.InvalidInput, match="--long sensor,"):
+        values(log)
+
+
+def test_sensors_that_report_at_different_moments_share_a_period(table):
+    long = table.melt("time", var_name="sensor")
+    long.time += (long.sensor == "y").astype(int) * pd.Timedelta(seconds=20)
+    options = {"time": "time", "long": "sensor,value"}
+    with pytest.raises(ilstd.InvalidInput, match="--every"):
+        values(long, **options)
+    assert_array_equal(values(long, every="5min", **options), values(table))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"gamma": None, "horizon": "1h"}, "--horizon needs --time"),
+        ({"time": "time", "horizon": "1h"}, "either --gamma"),
+        ({"time": "time", "gamma": None, "horizon": "1min"}, "at least the log's usual step"),
+        ({"time": "time", "gamma": None, "horizon": "soon"}, "must be a duration"),
+        ({"time": "time", "time_format": "%H"}, "row 1: 'time' is .* every row needs a time"),
+    ],
+)
+def test_a_mistake_about_time_is_refused(table, options, cause):
+    with pytest.raises(ilstd.InvalidInput, match=cause):
+        values(table.assign(time=WRITTEN["iso"]), **options)

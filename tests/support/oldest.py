@@ -1,0 +1,9 @@
+"""Prints the oldest version that `pyproject.toml` allows of each dependency and of each extra's."""
+
+import tomllib
+from pathlib import Path
+
+project = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["project"]
+extras = project["optional-dependencies"]
+groups = [project["dependencies"], *(extras[name] for name in extras.keys() - {"test", "lint"})]
+print(*sorted({each.replace(">=", "==") for group in groups for each in group}))
