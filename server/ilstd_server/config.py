@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import Limits
 
 # Where a container finds its own limit, with cgroups v2 and v1.
@@ -15,12 +16,20 @@ _CONTAINER_LIMITS = (
 
 
 def half_of_memory() -> int:
-    """The default for all sessions together. Checkpoints and growth need room beside it."""
+    """The default memory budget. One job at a time may overdraw it, so it needs room beside it."""
     sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for file in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             sizes.append(int(file.read_text()))
     return min(sizes) // 2
+
+
+def split_address(option: str, address: str) -> tuple[str, int]:
+    """The host and port of `host:port` or `[v6]:port`."""
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16):
+        raise InvalidInput(f"{option} must be HOST:PORT, not {address!r}")
+    return host.strip("[]"), int(port)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 """A server's life: start, serve, and drain."""
 
 import asyncio
+import contextlib
 import errno
 import gc
 import logging
@@ -18,12 +19,14 @@ from ilstd_core.errors import Error
 from ilstd_core.warmup import warm_up
 from ilstd_proto.batches import MAX_MESSAGE_BYTES
 from ilstd_server import open_files
-from ilstd_server.config import Config
+from ilstd_server.config import Config, split_address
 from ilstd_server.monitoring.endpoint import Monitoring
+from ilstd_server.monitoring.metrics import Metrics
 from ilstd_server.rpc import access
 from ilstd_server.rpc.service import SERVICE, Service
 from ilstd_server.sessions.checkpointer import Checkpointer
 from ilstd_server.sessions.registry import Registry
+from ilstd_server.sessions.reporting import report
 from ilstd_server.sessions.resources import Resources
 
 _log = logging.getLogger(__name__)
@@ -37,7 +40,11 @@ _OPTIONS = (
     ("grpc.server.max_pending_requests", 100_000),
     ("grpc.server.max_pending_requests_hard_limit", 100_000),
 )
-_GRACE_SECONDS = 5.0
+# A stop gives admitted work this long, and then checkpoints this long. The journal holds what is
+# cut short, so more only spares the next start a replay. Together they fit Docker's ten seconds.
+_DRAIN_SECONDS, _CHECKPOINT_SECONDS = 3.0, 4.0
+# How long a job that was told to stop, and the answer to its caller, may take.
+_STOP_SECONDS = 0.75
 # How long a worker thread may keep the interpreter from a waiting query.
 _SWITCH_INTERVAL = 0.0002
 
@@ -67,16 +74,16 @@ async def _serve(config: Config) -> None:
     reflection.enable_server_reflection(
         [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
+    metrics = Metrics(config, registry.shared.instruments, lambda: report(registry))
     try:
-        monitoring = Monitoring(registry, gate)
+        monitoring = Monitoring(config.metrics, metrics, gate)
     except OSError as error:
         raise Error(f"cannot serve metrics on {config.metrics}: {error.strerror}") from None
     port = _bind(server, config.listen, gate.credentials)
 
     _log.info("loading the kernels; the first start compiles them, in about half a minute")
     warm_up()
-    _log.info("opening %d sessions", len(registry.shared.journal.sessions))
-    await registry.open_all()
+    await registry.remove_leftovers()
     gc.freeze()  # Or each full collection would walk all of numba, holding up queries.
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -85,7 +92,9 @@ async def _serve(config: Config) -> None:
     await server.start()
     monitoring.serving = True
     checkpointer = Checkpointer(registry)
-    schedule = asyncio.create_task(checkpointer.run())
+    background = [
+        asyncio.create_task(work) for work in (registry.recover_all(), checkpointer.run())
+    ]
     _log.info(
         "serving on %s:%d, metrics on %s:%d; shard %d/%d, %d sessions from %s, ready in %.1f s",
         *(
@@ -97,7 +106,7 @@ async def _serve(config: Config) -> None:
         *(
             config.shard,
             config.shards,
-            len(registry.entries),
+            len(registry.sessions),
             config.data_dir,
             time.monotonic() - began,
         ),
@@ -106,20 +115,37 @@ async def _serve(config: Config) -> None:
 
     _log.info("draining")
     monitoring.serving = False
-    schedule.cancel()
+    for task in background:
+        task.cancel()
     await checker.enter_graceful_shutdown()
     service.ingest.drain()
-    await server.stop(_GRACE_SECONDS)
-    await registry.shared.settle()
-    checkpointer.save_all()
-    await registry.shared.close()
+    await _drain(server, registry, checkpointer)
+    await registry.shared.journal.close()
     _log.info("stopped")
+
+
+async def _drain(server: grpc.aio.Server, registry: Registry, checkpointer: Checkpointer) -> None:
+    """Finish and checkpoint what can be in the time, and stop the rest."""
+    shared = registry.shared
+    calls = asyncio.create_task(server.stop(_DRAIN_SECONDS + _STOP_SECONDS))
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            await asyncio.shield(calls)
+            for session in list(registry.sessions.values()):  # Their writers may have gone.
+                await session.all_learnt.wait()
+    shared.memory.close()
+    registry.interrupt(spare_settled=True)
+    await calls
+    shared.start(checkpointer.save_all())
+    await shared.settle(_CHECKPOINT_SECONDS)
+    registry.interrupt(spare_settled=False)
+    await shared.settle(_STOP_SECONDS)
 
 
 def _bind(server: grpc.aio.Server, address: str, credentials: grpc.ServerCredentials | None) -> int:
     try:
         # gRPC would log the cause in its own words, and not tell us.
-        family, *_, where = socket.getaddrinfo(*access.split_address("--listen", address))[0]
+        family, *_, where = socket.getaddrinfo(*split_address("--listen", address))[0]
         socket.create_server(where[:2], family=family).close()
     except OSError as error:
         if error.errno in (errno.EADDRINUSE, errno.EACCES):

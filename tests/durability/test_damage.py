@@ -14,7 +14,7 @@ import ilstd
 from ilstd_core.errors import NewerFormat
 from ilstd_core.stored import checkpoint
 from tests.support.programs import ilstd_command
-from tests.support.servers import SOAK, WatchedServer, served_bits
+from tests.support.servers import SOAK, WatchedServer, eventually, served_bits
 from tests.support.streams import learnt_bits, random_stream
 
 SETTINGS = {"features": 60, "gamma": 0.9, "lam": 0.7}
@@ -104,8 +104,9 @@ def test_one_damaged_checkpoint_loses_nothing(start_server, expected, tmp_path):
         server.kill()
         for session, which, harm in victims:
             harm(server.checkpoints(session)[which])
-        flip(server.checkpoints(sound)[0].with_name("journalled"), 10)
+        flip(server.data_dir / "journalled", -10)
         server.start()
+        eventually(lambda: "recovered" in server.log)
         assert "session newer-0: " in server.log and "nothing is lost" in server.log
         assert served_bits(sound) == expected
         for session, _, _ in victims:
@@ -128,7 +129,7 @@ def test_a_session_that_cannot_be_rebuilt_is_reported_and_left_alone(start_serve
         "cut-short": (ilstd.Damaged, "journal records 9 to 11 are missing"),
         "unlisted": (ilstd.Damaged, "its journal entry is damaged"),
         "both-files": (ilstd.Damaged, r"6\.npz is damaged.*4\.npz is damaged"),
-        "newer": (NewerFormat, "format 2, from a newer release.*upgrade"),
+        "newer": (NewerFormat, "format 3, from a newer release.*upgrade"),
     }
     with ilstd.connect(server.address) as client:
         sessions = {name: taught(client, name) for name in reports}
@@ -147,6 +148,7 @@ def test_a_session_that_cannot_be_rebuilt_is_reported_and_left_alone(start_serve
         before = [stored(server, session) for session in sessions.values()]
 
         server.start()
+        eventually(lambda: "recovered" in server.log)
         assert served_bits(sound) == expected
         for name, (kind, report) in reports.items():
             session = sessions[name]
@@ -186,7 +188,7 @@ def test_commits_that_sqlite_drops_without_a_word_are_missed(start_server, expec
 @pytest.mark.parametrize(
     ("harm", "report"),
     [
-        (lambda server: sql(server, "PRAGMA user_version = 2"), "format 2, from a newer release"),
+        (lambda server: sql(server, "PRAGMA user_version = 3"), "format 3, from a newer release"),
         (lambda server: flip(server.data_dir / "journal.db", 3), "journal.db is damaged"),
         (lambda server: truncate(server.data_dir / "journal.db"), "journal.db is damaged"),
         (lambda server: (server.data_dir / "journal.db").unlink(), "journal.db is missing"),

@@ -1,6 +1,8 @@
 """Servers are killed and drained while clients go on, and the result is the same to the bit."""
 
+import contextlib
 import random
+import sqlite3
 import threading
 import time
 from collections import Counter
@@ -62,6 +64,11 @@ def half_written(server):
     return list(server.data_dir.glob("sessions/*/.*.partial"))
 
 
+def last_revision(server):
+    with contextlib.closing(sqlite3.connect(server.data_dir / "journal.db")) as db:
+        return db.execute("SELECT max(revision) FROM records").fetchone()[0]
+
+
 def kill_at_random(server, chance):
     time.sleep(chance.uniform(0, 0.2))
     server.kill()
@@ -76,10 +83,10 @@ def kill_in_a_checkpoint(server, chance):
 
 def kill_in_recovery(server, chance):
     server.launch()
-    eventually(lambda: "opening" in server.log, pause=0.001)
+    eventually(lambda: "recovering" in server.log, pause=0.001)
     time.sleep(chance.uniform(0, 0.01))
     server.kill()
-    return "just after recovery" if "serving" in server.log else "in recovery"
+    return "just after recovery" if "recovered" in server.log else "in recovery"
 
 
 def test_kills_at_any_moment_change_no_bit(start_server):
@@ -142,9 +149,8 @@ def test_a_drain_checkpoints_everything_and_writers_carry_on(start_server):
                 goal = agent.calls.total() + 30
                 eventually(lambda goal=goal: run.done() or agent.calls.total() > goal)
                 assert server.stop() == 0
-                newest = server.checkpoints(agent.session)[-1]
-                assert int(newest.stem) == int(newest.with_name("journalled").read_text()[:20])
                 assert not (server.data_dir / "journal.db-wal").exists()
+                assert int(server.checkpoints(agent.session)[-1].stem) == last_revision(server)
                 server.start()
         finally:
             done.set()

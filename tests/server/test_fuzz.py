@@ -21,8 +21,8 @@ from ilstd_proto.batches import encode_batch
 from ilstd_proto.sessions import SessionInfo, encode_session
 from ilstd_proto.v1.evaluator_pb2 import IngestRequest
 from ilstd_server.rpc.parsing import parse
-from ilstd_server.sessions.machine import Machine
-from ilstd_server.storage.journal import Kind, Record
+from ilstd_server.sessions.machine import Machine, Numbered
+from ilstd_server.storage.records import Kind, Record
 from tests.support.methods import METHODS
 from tests.support.streams import random_stream
 
@@ -86,7 +86,7 @@ def ingest(machine, data):
     """Do as the server does. Once a batch is let in, nothing may go wrong."""
     before = state_of(machine)
     try:
-        numbered = machine.decode(parse(IngestRequest, data).batch, LIMITS)
+        numbered = Numbered.of(parse(IngestRequest, data).batch, machine.learner.settings, LIMITS)
         room.check(machine.learner, room.bound(machine.learner, numbered.batch, "w"), LIMITS)
     except ilstd.InvalidInput:
         assert state_of(machine) == before

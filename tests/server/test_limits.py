@@ -177,17 +177,19 @@ def test_one_dense_row_of_50000_features(client, channel, name, strict, strict_s
     assert strict_server.memory("VmHWM") - peak < 64 * MIB
 
 
-def test_the_memory_of_a_session_and_of_the_server(strict, tmp_path):
-    first, second = (strict.create_session(name, features=10**9, gamma=0.9) for name in "ab")
-    held = grow_until_refused(first, "session-memory", random_batches(10**9, 8, 50))
-    assert 12 * MIB < held < 27 * MIB
-    held += grow_until_refused(second, "memory", random_batches(10**9, 8, 50))
-    assert 24 * MIB < held < 35 * MIB
-    first.save(tmp_path / "first.npz")
-    with refused("memory"):
-        strict.restore_session("c", tmp_path / "first.npz")
-    first.reset()
-    strict.restore_session("c", tmp_path / "first.npz")
+def test_the_memory_of_a_session(strict, tmp_path):
+    """Two that are at their limit do not fit the server's together, and so take turns."""
+    sessions = [strict.create_session(name, features=10**9, gamma=0.9) for name in "ab"]
+    for session in sessions:
+        held = grow_until_refused(session, "session-memory", random_batches(10**9, 8, 50))
+        assert 12 * MIB < held < 27 * MIB
+    sessions[0].save(tmp_path / "first.npz")
+    sessions.append(strict.restore_session("c", tmp_path / "first.npz"))
+    for session in sessions:  # Where each was refused depends on how its writer joined batches.
+        twin, batches = ilstd.Evaluator(features=10**9, gamma=0.9), random_batches(10**9, 8, 50)
+        for _ in range(0, session.stats().steps, 50):
+            twin.add_batch(*next(batches))
+        assert np.array_equal(session.weights(sparse=True).data, twin.weights(sparse=True).data)
 
 
 @pytest.mark.parametrize(

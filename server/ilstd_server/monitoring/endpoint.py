@@ -8,12 +8,10 @@ import threading
 from http import HTTPStatus
 from typing import Any
 
-from prometheus_client import MetricsHandler
+from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 from prometheus_client.registry import Collector
 
-from ilstd_server.monitoring.metrics import collectors
-from ilstd_server.rpc.access import split_address
-from ilstd_server.sessions.registry import Registry
+from ilstd_server.config import split_address
 
 _LOOP_ANSWERS_WITHIN = 5.0
 
@@ -24,13 +22,13 @@ class Monitoring(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, registry: Registry, *others: Collector) -> None:
-        host, port = split_address("--metrics", registry.shared.config.metrics)
+    def __init__(self, where: str, *collectors: Collector) -> None:
+        host, port = split_address("--metrics", where)
         if host == "::" and not socket.has_dualstack_ipv6():
             host = "0.0.0.0"  # As gRPC does, so that one setting suits every machine.
         self.address_family, *_, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[0]
-        metrics = collectors(registry)
-        for collector in others:
+        metrics = CollectorRegistry(auto_describe=False)
+        for collector in (ProcessCollector(registry=None), *collectors):
             metrics.register(collector)
         super().__init__(address, _Handler.factory(metrics))  # type: ignore[arg-type]
         self.port: int = self.socket.getsockname()[1]

@@ -2,22 +2,30 @@
 
 import itertools
 import shutil
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from ilstd_core.stats import DIVERGED, STATES, UNOPENED, Stats, pooled_error, pooled_value
+from ilstd_core.stats import (
+    DIVERGED,
+    RECOVERING,
+    STATES,
+    UNOPENED,
+    Stats,
+    pooled_error,
+    pooled_value,
+)
 from ilstd_proto.status import REASONS
-from ilstd_server.monitoring.instruments import Histogram
-from ilstd_server.sessions.registry import Registry
-from ilstd_server.sessions.session import Session, Unopened
+from ilstd_server.config import Config
+from ilstd_server.monitoring.instruments import Histogram, Instruments
+from ilstd_server.monitoring.report import Report, SessionReport
 
+# A session that lags this many seconds gets series ahead of others. Less would churn the series.
+_BEHIND_SECONDS = 1.0
 _DURATIONS = {
     "step": "Single learner steps, sampled and timed inside the kernel.",
     "refinement": "Solves and rescalings between steps.",
@@ -37,7 +45,7 @@ _TOTALS = {
     "disk_size_bytes": "The size of that file system.",
     "checkpoint_age_seconds": "Age of the oldest change in no checkpoint.",
     "checkpoint_interval_seconds": "The option --checkpoint-interval.",
-    "memory_bytes": "Learner state of all sessions.",
+    "memory_bytes": "Learner state of the sessions in memory.",
     "memory_limit_bytes": "The option --max-memory.",
     "largest_session_memory_bytes": "Learner state of the largest session.",
     "session_memory_limit_bytes": "The option --max-session-memory.",
@@ -74,91 +82,70 @@ _BY_SESSION: dict[str, tuple[str, Callable[[Stats], float | None]]] = {
 }
 
 
-def collectors(registry: Registry) -> CollectorRegistry:
-    """The server's metrics and its process's. Any thread may collect them."""
-    found = CollectorRegistry(auto_describe=False)
-    found.register(_Collector(registry))
-    ProcessCollector(registry=found)
-    return found
+class Metrics(Collector):
+    """The server's metrics. `report` is called at each scrape, on the scrape's thread."""
 
-
-class _Collector(Collector):
-    def __init__(self, registry: Registry) -> None:
-        self._registry, self._shared = registry, registry.shared
+    def __init__(
+        self, config: Config, instruments: Instruments, report: Callable[[], Report]
+    ) -> None:
+        self._config, self._instruments, self._report = config, instruments, report
 
     def collect(self) -> Iterator[Metric]:
-        instruments = self._shared.instruments
+        """For Prometheus."""
+        report, instruments = self._report(), self._instruments  # The report adds to the timings.
         for name, text in _DURATIONS.items():
             yield _histogram(f"ilstd_{name}_duration_seconds", text, getattr(instruments, name))
         causes = [reason.lower() for reason, _ in REASONS.values()]
         refusals = {(cause,): instruments.refusals[cause] for cause in causes}
         yield _family("refusals_total", "Calls refused.", refusals, "cause")
-        entries = list(self._registry.entries.values())
-        stats = {entry.name: _stats(entry) for entry in entries}
-        now = time.monotonic()
-        ages = {
-            entry.name: max(0.0, now - (entry.unsaved_since or now))
-            for entry in entries
-            if isinstance(entry, Session) and stats[entry.name].state != UNOPENED
-        }
-        for name, value in self._totals(stats, ages).items():
+        for name, value in self._totals(report).items():
             yield _family(name, _TOTALS[name], {(): value})
-        counts = Counter(each.state for each in stats.values())
+        counts = Counter(each.stats.state for each in report.sessions.values())
         yield _family("sessions", "Sessions.", {(s,): counts[s] for s in STATES}, "state")
-        yield from self._by_session(stats, ages)
+        yield from self._by_session(report.sessions)
 
-    def _totals(self, stats: dict[str, Stats], ages: dict[str, float]) -> dict[str, float]:
-        instruments, config = self._shared.instruments, self._shared.config
-        placement, disk = self._registry.placement, shutil.disk_usage(config.data_dir)
-        sizes = [each.memory for each in stats.values()]
+    def _totals(self, report: Report) -> dict[str, float]:
+        instruments, config, sessions = self._instruments, self._config, report.sessions.values()
+        disk = shutil.disk_usage(config.data_dir)
         return {
             "transitions_total": instruments.transitions,
             "journal_failures_total": instruments.journal_failures,
             "checkpoint_failures_total": instruments.checkpoint_failures,
             "queue_depth": instruments.queued,
             "streams": instruments.streams,
-            "journal_bytes": self._shared.journal.size(),
+            "journal_bytes": report.journal_bytes,
             "disk_free_bytes": disk.free,
             "disk_size_bytes": disk.total,
-            "checkpoint_age_seconds": max(ages.values(), default=0),
+            "checkpoint_age_seconds": max((each.checkpoint_age for each in sessions), default=0),
             "checkpoint_interval_seconds": config.checkpoint_interval,
-            "memory_bytes": sum(sizes),
+            "memory_bytes": sum(each.stats.memory for each in sessions if each.loaded),
             "memory_limit_bytes": config.max_memory,
-            "largest_session_memory_bytes": max(sizes, default=0),
+            "largest_session_memory_bytes": max((s.stats.memory for s in sessions), default=0),
             "session_memory_limit_bytes": config.limits.session_memory,
-            "shards": placement.count,
-            "moving": bool(placement.moving_from),
-            "misplaced_sessions": sum(not placement.owns(name) for name in stats),
+            "shards": report.shards,
+            "moving": report.moving,
+            "misplaced_sessions": report.misplaced_sessions,
         }
 
-    def _by_session(self, stats: dict[str, Stats], ages: dict[str, float]) -> Iterator[Metric]:
-        # Those in trouble, then those that have learnt the most: an order that seldom changes.
-        ranked = sorted(
-            stats, key=lambda n: (stats[n].state not in (DIVERGED, UNOPENED), -stats[n].steps, n)
-        )
-        names = ranked[: self._shared.config.max_metric_sessions]
-        states = {(name, stats[name].state): 1 for name in names}
+    def _by_session(self, sessions: dict[str, SessionReport]) -> Iterator[Metric]:
+        def rank(name: str) -> tuple[bool, int, str]:
+            """Those in trouble, then those that have learnt the most, which seldom changes."""
+            stats = sessions[name].stats
+            troubled = stats.state in (DIVERGED, UNOPENED) or stats.lag > _BEHIND_SECONDS
+            return not troubled, -stats.steps, name
+
+        names = sorted(sessions, key=rank)[: self._config.max_metric_sessions]
+        states = {(name, sessions[name].stats.state): 1 for name in names}
         yield _family(
             "session_state", "1 for the state that a session is in.", states, "session", "state"
         )
-        names = [name for name in names if stats[name].state != UNOPENED]
-        waits = {(name,): ages[name] for name in names}
-        yield _family(
-            "session_checkpoint_age_seconds",
-            "Age of the oldest change in no checkpoint.",
-            waits,
-            "session",
-        )
+        names = [name for name in names if sessions[name].stats.state not in (UNOPENED, RECOVERING)]
+        ages = {(name,): sessions[name].checkpoint_age for name in names}
+        text = _TOTALS["checkpoint_age_seconds"]
+        yield _family("session_checkpoint_age_seconds", text, ages, "session")
         for metric, (text, read) in _BY_SESSION.items():
-            yield _family(
-                f"session_{metric}", text, {(n,): read(stats[n]) for n in names}, "session"
-            )
-
-
-def _stats(entry: Session | Unopened) -> Stats:
-    if isinstance(entry, Unopened) or entry.fault:
-        return Stats(state=UNOPENED)
-    return entry.published.stats
+            samples = {(name,): read(sessions[name].stats) for name in names}
+            yield _family(f"session_{metric}", text, samples, "session")
 
 
 def _family(name: str, text: str, samples: dict[Any, Any], *labels: str) -> Metric:

@@ -17,7 +17,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from ilstd_core.errors import AccessDenied, InvalidInput, Unauthenticated
-from ilstd_server.config import Config
+from ilstd_server.config import Config, split_address
 from ilstd_server.rpc.certificates import read_pair
 from ilstd_server.rpc.renewal import Renewable
 
@@ -132,14 +132,6 @@ def _digest(token: str) -> bytes:
 
 def _matches(offered: bytes, known: Iterable[bytes]) -> bool:
     return sum(hmac.compare_digest(offered, digest) for digest in known) > 0
-
-
-def split_address(option: str, address: str) -> tuple[str, int]:
-    """The host and port of `host:port` or `[v6]:port`."""
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and int(port) < 2**16):
-        raise InvalidInput(f"{option} must be HOST:PORT, not {address!r}")
-    return host.strip("[]"), int(port)
 
 
 def check_exposure(config: Config) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from typing import Any
 
 import grpc
@@ -11,22 +10,28 @@ from ilstd_core import checks
 from ilstd_core.errors import Error, InvalidInput, Unavailable
 from ilstd_core.learning import room
 from ilstd_core.limits import exceeded
+from ilstd_core.settings import Settings
 from ilstd_proto.v1.evaluator_pb2 import IngestRequest
 from ilstd_server.rpc.parsing import parse
+from ilstd_server.rpc.waiting import in_time
 from ilstd_server.sessions.machine import Numbered
-from ilstd_server.sessions.pipeline import Pipeline
+from ilstd_server.sessions.pipeline import INLINE_BYTES, Pipeline
 from ilstd_server.sessions.registry import Registry
 from ilstd_server.sessions.writers import Request, Stream
-from ilstd_server.storage.journal import Kind
+from ilstd_server.storage.records import Kind
 
 _log = logging.getLogger(__name__)
-# Requests of one stream that may be unanswered. Beyond that, HTTP/2 flow control holds it back.
+# Requests of one stream that may be unanswered: enough to keep the network, the journal and the
+# learner busy together. Beyond that, HTTP/2 flow control holds the client back.
 _WINDOW = 4
-# Bytes of all streams' unanswered requests, past which each stream may have only one.
-_CROWDED_BYTES = 128 * 2**20
-# Checking less than this is quicker than handing it to a thread.
-_INLINE_BYTES = 4096
-_OPEN_WITHIN = 30.0
+# Streams read ahead only while all queued input is under this part of the memory limit, and under
+# this size, past which more gains nothing.
+_READ_AHEAD_PART, _READ_AHEAD_BYTES = 1 / 8, 256 * 2**20
+# Past this part of the limit, a session that has input queued is sent no more large messages.
+_INPUT_PART = 1 / 2
+# The plain form is decoded row by row in Python, so less of it is worth handing to a thread.
+_INLINE_PLAIN_BYTES = 2048
+_OPEN_WITHIN_SECONDS = 30.0
 
 
 class Ingest:
@@ -34,8 +39,9 @@ class Ingest:
 
     def __init__(self, registry: Registry) -> None:
         self._registry, self._shared = registry, registry.shared
+        self._memory, self._limits = registry.shared.memory, registry.shared.config.limits
+        self._read_ahead_bytes = min(_READ_AHEAD_PART * self._memory.limit, _READ_AHEAD_BYTES)
         self._streams: set[Stream] = set()
-        self._held_bytes = 0
         self._draining = False
 
     def drain(self) -> None:
@@ -53,7 +59,7 @@ class Ingest:
             )
         instruments.streams += 1
         try:
-            async with asyncio.timeout(_OPEN_WITHIN):
+            async with asyncio.timeout(_OPEN_WITHIN_SECONDS):
                 first = await context.read()
             if first is not grpc.aio.EOF:
                 await self._serve_writer(parse(IngestRequest, first), context)
@@ -65,21 +71,22 @@ class Ingest:
     async def _serve_writer(self, first: IngestRequest, context: Any) -> None:
         if not first.HasField("open"):
             raise InvalidInput("a stream must begin with `open`")
+        session = self._registry.session(first.open.name, first.open.uid)
+        pipeline = self._registry.pipelines[session]
+        stream = Stream(checks.identifier("writer_id", first.open.writer_id))
+        settings = await in_time(session, session.recovered(), context)
         if self._draining:
             raise Unavailable("the server is shutting down")
-        session = self._registry.session(first.open.name, first.open.uid)
-        pipeline = self._registry.pipelines[session.name]
-        stream = Stream(checks.identifier("writer_id", first.open.writer_id))
         answered = asyncio.Event()
-        self._submit(pipeline, Request(stream, Kind.OPEN, resume=first.open.resume))
+        _submit(pipeline, Request(stream, Kind.OPEN, resume=first.open.resume))
         self._streams.add(stream)
-        reader = asyncio.create_task(self._read(pipeline, stream, context, answered))
+        reader = asyncio.create_task(self._read(pipeline, settings, stream, context, answered))
         try:
-            while owed := await stream.outcomes.get():
-                outcome = owed if isinstance(owed, Error) else await asyncio.shield(owed)
+            while (outcome := await stream.next_outcome()) is not None:
                 if isinstance(outcome, Error):
                     raise type(outcome)(str(outcome))
                 await context.write(outcome)
+                stream.owed.popleft()
                 answered.set()
         finally:
             reader.cancel()
@@ -88,60 +95,62 @@ class Ingest:
             pipeline.withdraw(stream)
 
     async def _read(
-        self, pipeline: Pipeline, stream: Stream, context: Any, answered: asyncio.Event
+        self,
+        pipeline: Pipeline,
+        settings: Settings,
+        stream: Stream,
+        context: Any,
+        answered: asyncio.Event,
     ) -> None:
         try:
             while (data := await context.read()) is not grpc.aio.EOF:
-                began, message = time.perf_counter(), parse(IngestRequest, data)
-                if message.HasField("close"):
-                    self._submit(pipeline, Request(stream, Kind.CLOSE))
+                message = parse(IngestRequest, data)
+                if (kind := message.WhichOneof("request")) == "close":
+                    _submit(pipeline, Request(stream, Kind.CLOSE))
                     break
-                numbered, demand = await self._prepare(pipeline, stream, message, len(data))
-                request = Request(
-                    stream, Kind.BATCH, numbered=numbered, payload=data, demand=demand
-                )
-                self._track(request, began)
-                self._submit(pipeline, request)
-                del data, message, numbered, request  # An idle stream holds no batch.
-                while stream.outcomes.qsize() >= (
-                    1 if self._held_bytes > _CROWDED_BYTES else _WINDOW
+                if kind != "batch":
+                    raise InvalidInput("after `open`, a stream takes only `batch` and `close`")
+                request, batch = Request(stream, Kind.BATCH, payload=data), message.batch
+                if len(data) <= (INLINE_BYTES if batch.HasField("packed") else _INLINE_PLAIN_BYTES):
+                    request.numbered = Numbered.of(batch, settings, self._limits)
+                else:
+                    request.numbered = await self._check_large(pipeline, settings, request, batch)
+                request.rows = len(request.numbered.batch)
+                _submit(pipeline, request)
+                del data, message, batch, request  # An idle stream holds no batch.
+                while len(stream.owed) >= (
+                    _WINDOW if self._memory.buffered < self._read_ahead_bytes else 1
                 ):
                     answered.clear()
                     await answered.wait()
-            stream.outcomes.put_nowait(None)
+            stream.owe(None)
         except Error as error:  # The batches before it still stand, so this is no `end`.
-            stream.outcomes.put_nowait(error)
+            stream.owe(error.with_traceback(None))
         except Exception as error:
             _log.exception("reading a stream failed")
-            stream.outcomes.put_nowait(Error(f"the server could not read the stream: {error!r}"))
+            stream.owe(Error(f"the server could not read the stream: {error!r}"))
 
-    async def _prepare(
-        self, pipeline: Pipeline, stream: Stream, message: IngestRequest, size: int
-    ) -> tuple[Numbered, room.Demand]:
-        if not message.HasField("batch"):
-            raise InvalidInput("after `open`, a stream takes only `batch` and `close`")
-        machine = pipeline.session.machine
+    async def _check_large(
+        self, pipeline: Pipeline, settings: Settings, request: Request, message: Any
+    ) -> Numbered:
+        """Check a batch in a job, which also bounds its growth if the session is loaded."""
+        memory, session, size = self._memory, pipeline.session, request.memory
+        if pipeline.has_input and memory.buffered + size > _INPUT_PART * memory.limit:
+            raise Unavailable("the server holds all the input that it may (max-memory)")
 
-        def prepare() -> tuple[Numbered, room.Demand]:
-            numbered = machine.decode(message.batch, self._shared.config.limits)
-            return numbered, room.bound(machine.learner, numbered.batch, stream.writer)
+        def check() -> Numbered:
+            numbered = Numbered.of(message, settings, self._limits)
+            if machine := session.machine:
+                request.demand = room.bound(machine.learner, numbered.batch, request.stream.writer)
+            return numbered
 
-        return prepare() if size < _INLINE_BYTES else await self._shared.work(prepare)
+        memory.buffer(size)
+        try:
+            return await session.work(check)
+        finally:
+            memory.buffer(-size)
 
-    def _track(self, request: Request, began: float) -> None:
-        assert request.numbered
-        batch = request.numbered.batch
-        size = len(request.payload) + batch.phi.indices.nbytes + batch.next_phi.indices.nbytes
-        self._held_bytes += size
 
-        def done(outcome: "asyncio.Future[Any]") -> None:
-            self._held_bytes -= size
-            if not isinstance(outcome.result(), Error):
-                self._shared.instruments.acknowledgement.observe(time.perf_counter() - began)
-
-        request.outcome.add_done_callback(done)
-
-    @staticmethod
-    def _submit(pipeline: Pipeline, request: Request) -> None:
-        request.stream.outcomes.put_nowait(request.outcome)
-        pipeline.submit(request)
+def _submit(pipeline: Pipeline, request: Request) -> None:
+    request.stream.owe(request)
+    pipeline.submit(request)

@@ -1,16 +1,19 @@
 """The calls that create, describe, change and delete sessions."""
 
 import asyncio
+import contextlib
 from typing import Any
 
-from ilstd_core.errors import InvalidInput
+from ilstd_core.errors import AlreadyExists, Damaged, InvalidInput
 from ilstd_proto.batches import TARGET_MESSAGE_BYTES
 from ilstd_proto.sessions import encode_session
 from ilstd_proto.settings import decode_settings
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.v1.session_pb2 import Session as SessionMessage
+from ilstd_server.rpc.waiting import in_time, patience
 from ilstd_server.sessions.registry import Registry
-from ilstd_server.sessions.session import Session, Unopened, describe
+from ilstd_server.sessions.reporting import describe
+from ilstd_server.sessions.session import Session
 
 _PAGE = 1000
 _MAX_REQUEST_ID = 128
@@ -30,30 +33,36 @@ class Management:
         self._registry, self._finish = registry, registry.shared.finish
 
     async def create_session(
-        self, request: pb.CreateSessionRequest, _context: Any
+        self, request: pb.CreateSessionRequest, context: Any
     ) -> SessionMessage:
         """Serve `CreateSession`."""
-        given = (
-            request.name,
-            decode_settings(request.settings),
-            request.exist_ok,
-            request_id(request),
-        )
-        return self._message(await self._finish(self._registry.create(*given)))
+        name, settings = request.name, decode_settings(request.settings)
+        creation = self._registry.create(name, settings, request.exist_ok, request_id(request))
+        session, made = await self._finish(creation)
+        held = await in_time(session, session.recovered(), context)
+        if not made and (differences := held.differences(settings)):
+            raise AlreadyExists(f"session {name!r} has other settings: its {differences}")
+        return await self._message(session)
 
-    async def get_session(self, request: pb.GetSessionRequest, _context: Any) -> SessionMessage:
+    async def get_session(self, request: pb.GetSessionRequest, context: Any) -> SessionMessage:
         """Serve `GetSession`."""
-        return self._message(self._registry.entry(request.name, request.uid))
+        session = self._registry.entry(request.name, request.uid)
+        with contextlib.suppress(Damaged):  # The description says so.
+            await in_time(session, session.recovered(), context)
+        return await self._message(session)
 
     async def list_sessions(
-        self, request: pb.ListSessionsRequest, _context: Any
+        self, request: pb.ListSessionsRequest, context: Any
     ) -> pb.ListSessionsResponse:
-        """Serve `ListSessions`."""
-        entries, size = dict(self._registry.entries), 0
+        """Serve `ListSessions`. Just after a start, it waits for sessions that recover quickly."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience(context)):
+                await self._registry.quick_ones_recovered.wait()
+        entries, size = dict(self._registry.sessions), 0
         names = sorted(name for name in entries if name > request.page_token)
         page = pb.ListSessionsResponse(shard=self._shard())
         for name in names[: min(request.page_size or _PAGE, _PAGE)]:
-            page.sessions.append(message := self._message(entries[name]))
+            page.sessions.append(message := await self._message(entries[name]))
             size += message.ByteSize()
             if size > TARGET_MESSAGE_BYTES:
                 break
@@ -74,14 +83,14 @@ class Management:
         """Serve `ResetSession`."""
         session = self._registry.session(request.name, request.uid)
         await self._finish(session.reset(request_id(request)))
-        return self._message(session)
+        return await self._message(session)
 
     async def solve_session(self, request: pb.SolveSessionRequest, _context: Any) -> SessionMessage:
         """Serve `SolveSession`."""
         session = self._registry.session(request.name, request.uid)
         ridge = request.ridge if request.HasField("ridge") else None
         await self._finish(session.solve(ridge, request_id(request)))
-        return self._message(session)
+        return await self._message(session)
 
     async def checkpoint_session(
         self, request: pb.CheckpointSessionRequest, _context: Any
@@ -89,7 +98,7 @@ class Management:
         """Serve `CheckpointSession`."""
         session = self._registry.session(request.name, request.uid)
         await self._finish(session.checkpoint())
-        return self._message(session)
+        return await self._message(session)
 
     async def finish_move(self, _request: pb.FinishMoveRequest, _context: Any) -> pb.Shard:
         """Serve `FinishMove`."""
@@ -99,5 +108,5 @@ class Management:
     def _shard(self) -> pb.Shard:
         return pb.Shard(**vars(self._registry.placement))
 
-    def _message(self, entry: Session | Unopened) -> SessionMessage:
-        return encode_session(describe(entry, self._registry.shared))
+    async def _message(self, session: Session) -> SessionMessage:
+        return encode_session(await describe(session, self._registry))

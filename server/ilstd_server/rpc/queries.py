@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from ilstd_core.features import Rows
 from ilstd_core.learning.value_function import ValueFunction
@@ -11,49 +11,53 @@ from ilstd_proto.batches import check_rows
 from ilstd_proto.observations import encode_coder
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.vectors import plain_vectors, unpack_vectors
+from ilstd_server.rpc.waiting import in_time
+from ilstd_server.sessions.published import Busy
 from ilstd_server.sessions.registry import Registry
+from ilstd_server.sessions.session import Session
 
+Result = TypeVar("Result")
 # Answering for fewer rows, and fewer bytes times signals, is quicker than handing them to a thread.
 _INLINE_ROWS, _INLINE_BYTES = 16, 2**17
 _WEIGHTS_A_CHUNK = 8192
 
 
 class Queries:
-    """They never wait for a learner, or for the threads that learners use."""
+    """They never wait for a long job, or for a turn in the scheduler."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry, self._limits = registry, registry.shared.config.limits
         self._latency = registry.shared.instruments.query
 
-    async def get_value(self, request: pb.GetValueRequest, _context: Any) -> pb.GetValueResponse:
+    async def get_value(self, request: pb.GetValueRequest, context: Any) -> pb.GetValueResponse:
         """Serve `GetValue`."""
         batch = pb.BatchGetValuesRequest(
             name=request.name, uid=request.uid, plain={"vectors": [request.phi]}
         )
         return pb.GetValueResponse(
-            values=(await self._answer(batch, ValueFunction.values))[0].tolist()
+            values=(await self._answer(batch, context, ValueFunction.values))[0].tolist()
         )
 
     async def batch_get_values(
-        self, request: pb.BatchGetValuesRequest, _context: Any
+        self, request: pb.BatchGetValuesRequest, context: Any
     ) -> pb.BatchGetValuesResponse:
         """Serve `BatchGetValues`."""
-        values = await self._answer(request, ValueFunction.values)
+        values = await self._answer(request, context, ValueFunction.values)
         if request.HasField("packed"):
             return pb.BatchGetValuesResponse(packed_values=values.tobytes())
         return pb.BatchGetValuesResponse(values=values.ravel().tolist())
 
     async def batch_get_coverage(
-        self, request: pb.BatchGetCoverageRequest, _context: Any
+        self, request: pb.BatchGetCoverageRequest, context: Any
     ) -> pb.BatchGetCoverageResponse:
         """Serve `BatchGetCoverage`."""
-        counts = await self._answer(request, ValueFunction.coverage)
+        counts = await self._answer(request, context, ValueFunction.coverage)
         return pb.BatchGetCoverageResponse(counts=counts.tolist())
 
     async def get_weights(self, request: pb.GetWeightsRequest, context: Any) -> None:
         """Serve `GetWeights`."""
-        estimate = self._registry.session(request.name, request.uid).published.value_function
-        features, weights = await asyncio.to_thread(estimate.weights)
+        session = self._registry.session(request.name, request.uid)
+        features, weights = await _read(session, context, ValueFunction.weights)
         size = max(1, _WEIGHTS_A_CHUNK // weights.shape[1])
         for start in range(0, features.size, size):
             part = slice(start, start + size)
@@ -64,31 +68,48 @@ class Queries:
             )
 
     async def get_encoder(
-        self, request: pb.GetEncoderRequest, _context: Any
+        self, request: pb.GetEncoderRequest, context: Any
     ) -> pb.GetEncoderResponse:
         """Serve `GetEncoder`."""
-        coder = self._registry.session(request.name, request.uid).published.value_function.coder
-        return await asyncio.to_thread(encode_coder, coder, fitted=request.fitted)
+        session = self._registry.session(request.name, request.uid)
+        return await _read(
+            session, context, lambda function: encode_coder(function.coder, fitted=request.fitted)
+        )
 
     async def _answer(
         self,
         request: pb.BatchGetValuesRequest | pb.BatchGetCoverageRequest,
+        context: Any,
         ask: Callable[[ValueFunction, Rows], Any],
     ) -> Any:
         began, session = time.perf_counter(), self._registry.session(request.name, request.uid)
-        settings, packed = session.settings, request.HasField("packed")
+        settings = await in_time(session, session.recovered(), context)
+        packed = request.HasField("packed")
         count = request.packed.rows if packed else len(request.plain.vectors)
         check_rows(count, settings, self._limits)
 
-        def answer() -> Any:
+        def answer(function: ValueFunction) -> Any:
             if packed:
                 rows = unpack_vectors("phi", request.packed, settings.width)
             else:
                 rows = plain_vectors("phi", request.plain.vectors, settings.width)
             rows.check("phi", settings.width, self._limits)
-            return ask(session.published.value_function, rows)
+            return ask(function, rows)
 
         small = count <= _INLINE_ROWS and request.ByteSize() * settings.signals <= _INLINE_BYTES
-        result = answer() if small else await asyncio.to_thread(answer)
+        result = await _read(session, context, answer, small=small)
         self._latency.observe(time.perf_counter() - began)
         return result
+
+
+async def _read(
+    session: Session, context: Any, ask: Callable[[ValueFunction], Result], *, small: bool = False
+) -> Result:
+    """Answer a `small` question in place, and any other on a thread, from a copy."""
+    published = await in_time(session, session.readable(), context)
+    if not small:
+        return await asyncio.to_thread(lambda: ask(published.lasting()))
+    try:
+        return published.read(ask, block=False)
+    except Busy:
+        return await asyncio.to_thread(published.read, ask, block=True)

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import grpc
 
+from ilstd_core import pausing
 from ilstd_core.errors import InvalidInput, Unavailable
 from ilstd_core.learning import room
 from ilstd_core.learning.merging import merge
@@ -21,13 +22,17 @@ from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.v1.session_pb2 import Session as SessionMessage
 from ilstd_server.rpc.management import request_id
 from ilstd_server.rpc.parsing import parse
+from ilstd_server.rpc.waiting import in_time
 from ilstd_server.sessions.machine import Machine
 from ilstd_server.sessions.registry import Registry
-from ilstd_server.sessions.session import Session, describe
+from ilstd_server.sessions.reporting import describe
+from ilstd_server.sessions.session import MEMORY_PER_STORED_BYTE, Session
 
 # Each transfer holds a copy of a session, and one whose client stalls must give its turn up.
 _AT_ONCE = 4
 _STALLED_AFTER = 60.0
+# An export goes through the disk only if this many of it fit, so that it never fills the disk.
+_SPOOL_MARGIN = 4 * _AT_ONCE
 _MAX_SOURCES = 256
 _UPLOAD = "the uploaded file"
 
@@ -40,17 +45,21 @@ class Transfers:
         self._under_way = 0
 
     async def export_session(self, request: pb.ExportSessionRequest, context: Any) -> None:
-        """Serve `ExportSession`, from memory, so that it works when the disk is full."""
+        """Serve `ExportSession`."""
         session = self._registry.session(request.name, request.uid, moving=request.moving)
+        memory = self._shared.memory
         with self._turn():
-            file = io.BytesIO()
-            contents = await self._shared.finish(session.capture())
-            await self._shared.work(checkpoint.write, contents, file)
-            del contents
-            file.seek(0)
-            while chunk := file.read(TARGET_MESSAGE_BYTES):
-                async with asyncio.timeout(_STALLED_AFTER):
-                    await context.write(pb.ExportSessionResponse(chunk=chunk))
+            await in_time(session, session.recovered(), context)
+            with await self._shared.finish(session.copy_out(self._spooled)) as file:
+                held = file.tell() if isinstance(file, io.BytesIO) else 0
+                memory.buffer(held)
+                try:
+                    file.seek(0)
+                    while chunk := await asyncio.to_thread(file.read, TARGET_MESSAGE_BYTES):
+                        async with asyncio.timeout(_STALLED_AFTER):
+                            await context.write(pb.ExportSessionResponse(chunk=chunk))
+                finally:
+                    memory.buffer(-held)
 
     async def import_session(self, _requests: Any, context: Any) -> SessionMessage:
         """Serve `ImportSession`."""
@@ -63,7 +72,16 @@ class Transfers:
                 with contextlib.ExitStack() as opened:
                     files = await self._receive(first, context, opened)
                     session = await self._shared.finish(self._adopt(first, files, opened.pop_all()))
-        return encode_session(describe(session, self._shared))
+        await in_time(session, session.recovered(), context)
+        return encode_session(await describe(session, self._registry))
+
+    def _spooled(self, contents: checkpoint.Checkpoint) -> IO[bytes]:
+        """A checkpoint's file, to send at the client's pace: on the disk, unless that is short."""
+        directory, size = self._shared.directory, sum(a.nbytes for a in contents.arrays.values())
+        spools = size > TARGET_MESSAGE_BYTES and directory.free_bytes() > _SPOOL_MARGIN * size
+        file = directory.scratch_file() if spools else io.BytesIO()
+        checkpoint.write(contents, file)
+        return file
 
     def _repeated(self, first: pb.ImportSessionRequest) -> Session | None:
         """The session that this request has made already, or None if it may make one."""
@@ -89,7 +107,7 @@ class Transfers:
                 self._shared.config.limits.check(
                     "session_memory", files[-1].tell(), "bytes of a file"
                 )
-                self._shared.check_memory(total)
+                self._shared.memory.check_possible(total, "the upload takes")
                 ended = request.end_of_file
             if request.finish:
                 if not (files and ended):
@@ -104,10 +122,11 @@ class Transfers:
             async with self._registry.turn(first.name):
                 if session := self._repeated(first):
                     return session
-                uid, machine = await self._shared.work(
-                    _build, first, files, self._shared.config.limits
-                )
-                return await self._registry.adopt(first.name, uid, machine, first.request_id)
+                shared, stored = self._shared, sum(file.tell() for file in files)
+                size = min(MEMORY_PER_STORED_BYTE * stored, shared.memory.limit)
+                async with self._registry.room_for(size):
+                    uid, machine = await shared.work(_build, first, files, shared.config.limits)
+                    return await self._registry.adopt(first.name, uid, machine, first.request_id)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -133,6 +152,15 @@ async def _next_request(context: Any) -> pb.ImportSessionRequest:
 def _build(
     first: pb.ImportSessionRequest, files: list[IO[bytes]], limits: Limits
 ) -> tuple[str, Machine]:
+    with pausing.borrowing(2 * max(file.tell() for file in files)):
+        uid, machine = _read_uploads(first, files, limits)
+    room.check_held(machine.learner, limits)
+    return uid, machine
+
+
+def _read_uploads(
+    first: pb.ImportSessionRequest, files: list[IO[bytes]], limits: Limits
+) -> tuple[str, Machine]:
     uploads = (checkpoint.read(file, _UPLOAD) for file in files)
     if first.mode == first.MODE_MOVE:
         contents = next(uploads)
@@ -146,5 +174,4 @@ def _build(
         for writer in list(learner.lanes.writers):
             learner.drop_writer(writer)
         uid, machine = uuid.uuid4().hex, Machine(learner, 1)
-    room.check_held(machine.learner, limits)
     return uid, machine

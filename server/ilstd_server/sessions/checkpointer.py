@@ -1,68 +1,66 @@
-"""When checkpoints are written: by age and by journal size, and never for an idle session."""
+"""When checkpoints are written: by age and by journal size, and never for an unchanged session."""
 
 import asyncio
 import logging
 import time
 
-from ilstd_core.errors import Error, NotFound
+from ilstd_core.errors import Error
 from ilstd_server.sessions.registry import Registry
 from ilstd_server.sessions.session import Session
 
 _log = logging.getLogger(__name__)
-_LOOK_EVERY = 0.25
-_RETRY_AFTER = 5.0
-# Each takes a copy of its session, so this bounds the memory that they need.
-_AT_ONCE = 2
+_LOOK_SECONDS = 0.25
+_RETRY_SECONDS = 5.0
+# The next checkpoint starts when the last has ended or taken this long. Sooner would get through a
+# crowd faster, at the cost of ingest.
+_PATIENCE_SECONDS = 0.03
+# When the server stops, enough are written at once for their syncs to overlap.
+_STOPPING_AT_ONCE = 16
 
 
 class Checkpointer:
-    """Writes the checkpoints that fall due."""
+    """Writes the checkpoints that fall due. A slow session holds up no other's."""
 
     def __init__(self, registry: Registry) -> None:
-        self._registry, self._config = registry, registry.shared.config
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._registry, self._shared = registry, registry.shared
         self._under_way: set[Session] = set()
         self._resting_until = 0.0
 
     async def run(self) -> None:
         """Go on until cancelled."""
         while True:
-            await asyncio.sleep(min(_LOOK_EVERY, self._config.checkpoint_interval))
-            now = time.monotonic()
-            if now > self._resting_until:
-                self._start([session for session in self._unsaved() if self._is_due(session, now)])
+            await asyncio.sleep(min(_LOOK_SECONDS, self._shared.config.checkpoint_interval))
+            due = filter(self._is_due, self._registry.sessions.copy().values())
+            await self._shared.start_each(map(self._save, due), _PATIENCE_SECONDS)
 
-    def save_all(self) -> None:
-        """Start a checkpoint of every session that has changed."""
-        self._resting_until = 0.0
-        self._start(self._unsaved())
+    async def save_all(self) -> None:
+        """Checkpoint every loaded session that has changed."""
+        places = asyncio.Semaphore(_STOPPING_AT_ONCE)
 
-    def _unsaved(self) -> list[Session]:
-        sessions = (
-            entry for entry in self._registry.entries.values() if isinstance(entry, Session)
-        )
-        return [s for s in sessions if s.unsaved_since and not s.fault and s not in self._under_way]
+        async def save(session: Session) -> None:
+            async with places:
+                await self._save(session)
 
-    def _is_due(self, session: Session, now: float) -> bool:
-        aged = now - (session.unsaved_since or now) >= self._config.checkpoint_interval
-        return aged or session.unsaved_bytes >= self._config.checkpoint_bytes
+        await asyncio.gather(*(save(s) for s in self._registry.sessions.values() if s.machine))
 
-    def _start(self, sessions: list[Session]) -> None:
-        self._under_way.update(sessions)
-        for session in sessions:
-            self._registry.shared.start(self._save(session))
+    def _is_due(self, session: Session) -> bool:
+        if not session.unsaved_since or session.fault or session in self._under_way:
+            return False
+        now, config = time.monotonic(), self._shared.config
+        aged = now - session.unsaved_since >= config.checkpoint_interval
+        large = session.unsaved_bytes >= config.checkpoint_bytes
+        return (aged or large) and now > self._resting_until
 
     async def _save(self, session: Session) -> None:
+        self._under_way.add(session)
         try:
-            async with self._turns:
-                await session.checkpoint()
-        except NotFound:
-            pass
+            await session.checkpoint()
         except Exception as error:
-            self._resting_until = time.monotonic() + _RETRY_AFTER
-            unexpected = not isinstance(error, Error)
-            _log.error(
-                "session %s: %s; its journal is kept", session.name, error, exc_info=unexpected
-            )
+            if not session.fault:
+                self._resting_until = time.monotonic() + _RETRY_SECONDS
+                unexpected = not isinstance(error, Error)
+                _log.error(
+                    "session %s: %s; its journal is kept", session.name, error, exc_info=unexpected
+                )
         finally:
             self._under_way.discard(session)

@@ -18,7 +18,7 @@ from ilstd_core.stored.checkpoint import Checkpoint, reading
 from ilstd_core.stored.settings import from_plain, to_plain
 from ilstd_proto.batches import decode_batch
 from ilstd_proto.v1 import evaluator_pb2
-from ilstd_server.storage.journal import Kind, Record
+from ilstd_server.storage.records import Kind, Record
 
 
 class Numbered(NamedTuple):
@@ -27,6 +27,12 @@ class Numbered(NamedTuple):
     sequence: int
     batch: Batch
     prediction: Prediction
+
+    @classmethod
+    def of(cls, message: evaluator_pb2.Batch, settings: Settings, limits: Limits) -> "Numbered":
+        """Check a batch."""
+        batch = decode_batch(message, settings, limits)
+        return cls(message.sequence, batch, Prediction(message.prediction))
 
 
 class Machine:
@@ -75,11 +81,6 @@ class Machine:
         contents.arrays["predictions"] = np.concatenate([NO_FLOATS, *(v for _, v in held.values())])
         return contents
 
-    def decode(self, message: evaluator_pb2.Batch, limits: Limits) -> Numbered:
-        """Check a batch. Safe on any thread."""
-        batch = decode_batch(message, self.learner.settings, limits)
-        return Numbered(message.sequence, batch, Prediction(message.prediction))
-
     def solution(self, ridge: float | None) -> bytes:
         """The payload of a record that solves. Replay then need not, and so cannot fail to."""
         return self.learner.solution(ridge)[:, self._feature_order()].tobytes()
@@ -88,10 +89,10 @@ class Machine:
         """Make the change that `record` describes."""
         match record.kind:
             case Kind.BATCH:
-                request = evaluator_pb2.IngestRequest.FromString
-                self._learn(
-                    record.writer, decoded or self.decode(request(record.payload).batch, UNLIMITED)
-                )
+                if not decoded:
+                    message = evaluator_pb2.IngestRequest.FromString(record.payload).batch
+                    decoded = Numbered.of(message, self.learner.settings, UNLIMITED)
+                self._learn(record.writer, decoded)
             case Kind.OPEN:
                 self.writers[record.writer] = 0
             case Kind.CLOSE:

@@ -1,162 +1,283 @@
 """A session's ingest: admit, journal, learn, acknowledge.
 
-Requests go through in groups. While one group is learnt, the next is admitted and journalled.
+Requests go through in groups. While one group is learnt, the next is admitted and journalled. The
+usual path is plain callbacks, as a task and its awaits would cost more than learning a row does.
 """
 
 import logging
+import time
 from collections import deque
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from ilstd_core.errors import Error, LimitExceeded, WriterLost
 from ilstd_core.learning import room
+from ilstd_core.stats import DISCONTINUITY_WARNING
 from ilstd_proto.v1.evaluator_pb2 import IngestResponse
+from ilstd_server.sessions.machine import Machine
+from ilstd_server.sessions.scheduler import Job
 from ilstd_server.sessions.session import Session
 from ilstd_server.sessions.writers import Outcome, Request, Stream
-from ilstd_server.storage.journal import Record
+from ilstd_server.storage.records import Kind, Record
 
 _log = logging.getLogger(__name__)
+# Larger groups share a commit better, and delay their first acknowledgement.
 _GROUP_BYTES = 2 * 2**20
-# A loose bound is held against the server's memory only while it is this small a part of the rest.
-_LOOSE_MARGIN = 4
+# A loose bound on growth is held against the budget only while it is this small a part of what is
+# free, or of the whole. Otherwise the batch is measured, which costs about as much as learning it.
+_PART_OF_FREE, _PART_OF_LIMIT = 1 / 4, 1 / 64
+# A larger batch is bounded in a job, as that would hold up the event loop.
+INLINE_BYTES = 2**14
 
 
-class _Admitted(NamedTuple):
-    request: Request
-    records: list[Record]
-    demand: room.Demand
-    reserved: int
+@dataclass
+class _Group:
+    requests: list[Request] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+    demands: list[room.Demand] = field(default_factory=list)
+    size: int = 0
+    rows: int = 0
+    promised: int = 0
+    durable: bool = False
+    failure: Error | None = None
 
 
 class Pipeline:
-    """Runs only while it has requests."""
+    """Owned by the event loop. It does nothing while it has no requests."""
 
     def __init__(self, session: Session) -> None:
         self.session, self._shared = session, session.shared
+        self._limits, self._memory = session.shared.config.limits, session.shared.memory
+        self._unanswered: dict[Request, None] = {}  # In order of arrival.
         self._waiting: deque[Request] = deque()
-        self._running = False
-        self._promised = room.Demand()  # To the batches that are admitted but not yet learnt.
+        self._next: _Group | None = None  # Being journalled, or waiting for `_learning`.
+        self._learning: _Group | None = None
+        self._preparing = self._warned = False
+        self._demand = room.Demand()  # Of the batches that are admitted but not yet learnt.
+
+    @property
+    def has_input(self) -> bool:
+        """Whether any request is unanswered."""
+        return bool(self._unanswered)
+
+    def backlog(self) -> tuple[int, float]:
+        """The transitions not yet learnt, and how long the oldest has waited. For any thread."""
+        batches = [request for request in list(self._unanswered) if request.rows]
+        lag = time.monotonic() - batches[0].arrived if batches else 0.0
+        return sum(request.rows for request in batches), lag
 
     def submit(self, request: Request) -> None:
         """Queue a request. Its outcome is always set in the end."""
+        self._unanswered[request] = None
         self._waiting.append(request)
         self._shared.instruments.queued += 1
-        if not self._running:
-            self._running = True
-            self._shared.start(self._run())
+        self._memory.buffer(request.memory)
+        self._advance()
 
     def withdraw(self, stream: Stream) -> None:
         """Drop what an ended stream left waiting, or a client could pile it up by reconnecting."""
-        # The first may be in the middle of its admission.
-        for at, request in reversed(list(enumerate(self._waiting))[1:]):
-            if request.stream is stream:
-                del self._waiting[at]
-                self._answer(request, WriterLost("the stream has ended"))
+        for request in [request for request in self._waiting if request.stream is stream]:
+            self._waiting.remove(request)
+            self._answer(request, WriterLost("the stream has ended"))
 
-    async def _run(self) -> None:
+    def _advance(self) -> None:
+        """Make every move that is possible now."""
         session = self.session
-        while self._waiting:
-            async with session.gate:
-                group = await self._admit_group()
-                try:
-                    if records := [record for each in group for record in each.records]:
-                        await session.journal(records)
-                except Error as error:
-                    await session.settled()
-                    session.writers.numbers = dict(session.machine.writers)
-                    self._conclude(group, [error] * len(group))
-                    continue
-                await session.settled()
-                session.learning = self._shared.start(self._learn(group))
-        self._running = False
+        if self._next and self._next.durable and not self._learning:
+            self._learn()
+        if self._waiting and not (self._next or self._preparing):
+            if session.machine and not session.contenders:
+                self._admit_group(session.machine)
+            if self._waiting and not self._next:
+                self._preparing = True
+                self._shared.start(self._prepare())
 
-    async def _admit_group(self) -> list[_Admitted]:
-        session, count, size = self.session, 0, 0
-        group: list[_Admitted] = []
-        while self._waiting and size < _GROUP_BYTES:
-            request, demand, reserved = self._waiting[0], room.Demand(), 0
+    def _admit_group(self, machine: Machine, measured: tuple[Request, int] | None = None) -> None:
+        """Admit requests until one needs preparing, and send them to the journal."""
+        group = _Group()
+        while self._waiting and group.size < _GROUP_BYTES:
+            request, growth = self._waiting[0], None
             try:
-                session.check()
-                if session.writers.is_new(request):
-                    if (found := self._loose_room(request)) is None and group:
+                if self.session.writers.is_new(request):
+                    known = measured and measured[0] is request
+                    growth = measured[1] if measured and known else self._loose(machine, request)
+                    if growth is None:
                         break
-                    demand, reserved = found or await self._tight_room(request)
-                changes = session.writers.admit(request)
+                changes = self.session.writers.admit(request)
             except Exception as error:
                 self._answer(self._waiting.popleft(), _refusal(error))
-                continue
-            records = [
-                Record(session.uid, session.journalled + offset, kind, writer, request.payload)
-                for offset, (kind, writer) in enumerate(changes, count + 1)
-            ]
-            count, size = count + len(records), size + len(request.payload)
-            self._promised = self._promised.plus(demand)
-            self._shared.memory += reserved
-            group.append(_Admitted(self._waiting.popleft(), records, demand, reserved))
-        return group
+            else:
+                self._join(group, self._waiting.popleft(), changes, growth)
+        if group.requests:
+            self._next = group
+            self.session.count_in_flight(1)
+            if group.records:
+                self._shared.journal.submit(group.records, self._journalled)
+            else:
+                self._journalled(None)
 
-    def _loose_room(self, request: Request) -> tuple[room.Demand, int] | None:
-        learner, limits = self.session.machine.learner, self._shared.config.limits
+    def _join(
+        self, group: _Group, request: Request, changes: list[tuple[Kind, str]], growth: int | None
+    ) -> None:
+        revision = self.session.journalled + len(group.records)
+        for offset, (kind, writer) in enumerate(changes, 1):
+            record = Record(self.session.uid, revision + offset, kind, writer, request.payload)
+            request.records.append(record)
+        group.requests.append(request)
+        group.records += request.records
+        group.size += len(request.payload)
+        if growth is not None:
+            assert request.demand is not None
+            group.demands.append(request.demand)
+            group.rows += request.rows
+            group.promised += growth
+            self._demand = self._demand.plus(request.demand)
+            self._memory.promise(growth)
+
+    def _loose(self, machine: Machine, request: Request) -> int | None:
+        """A quick bound on the growth that a batch brings, or None if that is not good enough."""
+        assert request.numbered
+        learner, memory = machine.learner, self._memory
+        if request.demand is None:
+            if len(request.payload) > INLINE_BYTES:
+                return None
+            request.demand = room.bound(learner, request.numbered.batch, request.stream.writer)
         try:
-            size = room.check(learner, self._promised.plus(request.demand), limits)
-            self._shared.check_memory(_LOOSE_MARGIN * size)
+            size = room.check(learner, self._demand.plus(request.demand), self._limits)
         except LimitExceeded:
             return None
-        return request.demand, size
+        if size:
+            slight = min(memory.free, _PART_OF_LIMIT * memory.limit)
+            if size > max(slight, _PART_OF_FREE * memory.free):
+                return None
+        return size
 
-    async def _tight_room(self, request: Request) -> tuple[room.Demand, int]:
+    async def _prepare(self) -> None:
+        """Admit a group the slow way: wait for the session, load it, and make room for a batch."""
+        session, needed = self.session, 0
+        while self._waiting:
+            first = self._waiting[0]
+            try:
+                async with session.exclusive(needed) as machine:
+                    set_aside, needed = needed, await self._measure(machine, first)
+                    session.check()
+                    if needed > set_aside and needed > set_aside + self._memory.free:
+                        continue
+                    self._admit_group(machine, (first, needed))
+                    break
+            except Exception as error:
+                needed = 0
+                if first in self._waiting:
+                    self._waiting.remove(first)
+                    self._answer(first, _refusal(error))
+        self._preparing = False
+        self._advance()
+
+    async def _measure(self, machine: Machine, request: Request) -> int:
+        """The growth that a request brings, bounded as tightly as need be. Hold `exclusive`."""
+        session, learner, writer = self.session, machine.learner, request.stream.writer
+        if not session.writers.is_new(request):
+            return 0
         assert request.numbered
-        session, shared, limits = self.session, self._shared, self._shared.config.limits
-        learner, batch = session.machine.learner, request.numbered.batch
-        await session.settled()
-        await session.make_way(request.stream.writer, batch.lanes)
-        async with shared.trials:
-            budget = shared.config.max_memory - shared.memory + learner.memory
-            given = learner, batch, request.stream.writer, limits, budget
-            demand = await shared.work(room.measure, *given)
-        size = room.check(learner, demand, limits)
-        shared.check_memory(size)
-        return demand, size
+        batch = request.numbered.batch
+        if request.demand is None and len(request.payload) > INLINE_BYTES:
+            request.demand = await session.work(room.bound, learner, batch, writer)
+        if (size := self._loose(machine, request)) is not None:
+            return size
+        await self._evict_for_lanes(machine, request)
+        given = learner, batch, writer, self._limits, self._memory.limit
+        request.demand = await session.work(room.measure, *given)
+        session.check()
+        assert session.published
+        size = room.check(learner, request.demand, self._limits)
+        if size:
+            self._memory.check_possible(session.published.memory + size, "the session could take")
+        return size
 
-    async def _learn(self, group: list[_Admitted]) -> None:
-        try:
-            outcomes = (
-                await self.session.apply(lambda: list(map(self._apply, group))) if group else []
+    async def _evict_for_lanes(self, machine: Machine, request: Request) -> None:
+        """Evict absent writers, if that lets a batch have its lanes."""
+        assert request.numbered
+        session, held = self.session, machine.learner.lanes
+        new = held.unknown(request.stream.writer, request.numbered.batch.lanes).size
+        if evicted := session.writers.to_evict(
+            held.count + new - self._limits.lanes, held.count_of
+        ):
+            records = [
+                Record(session.uid, session.journalled + offset, Kind.CLOSE, each)
+                for offset, each in enumerate(evicted, 1)
+            ]
+            await session.commit(machine, records)
+            _log.info("session %s: %d absent writers evicted for lanes", session.name, len(evicted))
+
+    def _journalled(self, failure: Error | None) -> None:
+        group = self._next
+        assert group
+        group.durable, group.failure = True, failure
+        if group.records and not failure:
+            self.session.note_journalled(group.records)
+        self._advance()
+
+    def _learn(self) -> None:
+        session, machine, group, self._next = self.session, self.session.machine, self._next, None
+        assert group
+        if machine and not group.failure:
+            self._learning = group
+            requests = group.requests
+            session.change(
+                lambda: [_apply(machine, request) for request in requests], group.rows, self._learnt
             )
-        except Error as error:
-            outcomes = [error] * len(group)
+            return
+        if machine:  # The writers' numbers had counted on this group.
+            session.writers.numbers = dict(machine.writers)
+        failure = group.failure or session.fault
+        assert failure
+        self._conclude(group, [failure] * len(group.requests))
+
+    def _learnt(self, job: Job) -> None:
+        group, self._learning, fault = self._learning, None, self.session.fault
+        assert group
+        if job.error:
+            assert fault
+            self._conclude(group, [fault] * len(group.requests))
         else:
-            learnt = (each.request.numbered for each in group if each.records)
-            self._shared.instruments.transitions += sum(len(n.batch) for n in learnt if n)
-        self._conclude(group, outcomes)
+            self._shared.instruments.transitions += group.rows
+            self._conclude(group, job.result)
+        self._advance()
 
-    def _apply(self, admitted: _Admitted) -> Outcome:
-        """On a worker thread."""
-        machine, request = self.session.machine, admitted.request
-        last = machine.writers.get(request.stream.writer, 0)
-        before = machine.learner.discontinuities
-        for record in admitted.records:
-            machine.apply(record, request.numbered)
-        if not request.numbered:
-            return IngestResponse(sequence=last)
-        try:
-            response = machine.acknowledge(request.stream.writer, request.numbered)
-        except Error as error:
-            return error
-        response.discontinuities = machine.learner.discontinuities - before
-        return response
-
-    def _conclude(self, group: list[_Admitted], outcomes: list[Outcome]) -> None:
-        for admitted, outcome in zip(group, outcomes, strict=True):
-            self._promised = self._promised.plus(admitted.demand, -1)
-            self._shared.memory -= admitted.reserved
-            self._answer(admitted.request, outcome)
+    def _conclude(self, group: _Group, outcomes: list[Outcome]) -> None:
+        for demand in group.demands:
+            self._demand = self._demand.plus(demand, -1)
+        self._memory.promise(-group.promised)
+        for request, outcome in zip(group.requests, outcomes, strict=True):
+            self._answer(request, outcome)
+        self.session.count_in_flight(-1)
 
     def _answer(self, request: Request, outcome: Outcome) -> None:
-        self._shared.instruments.queued -= 1
-        if isinstance(outcome, Error):
-            request.stream.refusal = request.stream.refusal or outcome
-        if not request.outcome.done():
-            request.outcome.set_result(outcome)
+        instruments = self._shared.instruments
+        del self._unanswered[request]
+        instruments.queued -= 1
+        self._memory.buffer(-request.memory)
+        if request.numbered and not isinstance(outcome, Error):
+            instruments.acknowledgement.observe(time.monotonic() - request.arrived)
+            if outcome.discontinuities and not self._warned:
+                self._warned = True
+                _log.warning("session %s: %s", self.session.name, DISCONTINUITY_WARNING)
+        request.answer(outcome)
+
+
+def _apply(machine: Machine, request: Request) -> Outcome:
+    """On a worker thread."""
+    last = machine.writers.get(request.stream.writer, 0)
+    before = machine.learner.discontinuities
+    for record in request.records:
+        machine.apply(record, request.numbered)
+    if not request.numbered:
+        return IngestResponse(sequence=last)
+    try:
+        response = machine.acknowledge(request.stream.writer, request.numbered)
+    except Error as error:
+        return error.with_traceback(None)
+    response.discontinuities = machine.learner.discontinuities - before
+    return response
 
 
 def _refusal(error: Exception) -> Error:

@@ -4,11 +4,13 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
+from ilstd_core import pausing
 from ilstd_core.errors import Damaged, NewerFormat
 from ilstd_core.stored import checkpoint
 from ilstd_server.sessions.machine import Machine
 from ilstd_server.storage.directory import DataDirectory
-from ilstd_server.storage.journal import Journal, Kind
+from ilstd_server.storage.journal import Journal
+from ilstd_server.storage.records import Kind
 
 _log = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ def recover(name: str, uid: str, directory: DataDirectory, journal: Journal) -> 
             break
     try:
         for record in journal.read(uid, start):
+            pausing.pause()
             replayed += len(record.payload)
             if machine:
                 machine.apply(record)
@@ -46,7 +49,7 @@ def recover(name: str, uid: str, directory: DataDirectory, journal: Journal) -> 
                 machine = Machine.created_by(record)
         if not machine or machine.revision < max(revisions, default=0):
             raise Damaged("the journal does not reach back far enough to make up for it")
-        if machine.revision < (known := directory.witnessed(uid)):
+        if machine.revision < (known := journal.high_water_mark(uid)):
             raise Damaged(f"journal records {machine.revision + 1} to {known} are missing")
     except Damaged as error:
         raise type(error)("; ".join([*faults, str(error)])) from None
@@ -57,9 +60,9 @@ def recover(name: str, uid: str, directory: DataDirectory, journal: Journal) -> 
 
 
 def _load(path: Path, uid: str, revision: int) -> Machine:
-    with path.open("rb") as file:
+    with path.open("rb") as file, pausing.borrowing(path.stat().st_size):
         contents = checkpoint.read(file, str(path))
-    machine = Machine.restored(contents, str(path))
+        machine = Machine.restored(contents, str(path))
     if (contents.header["session"].get("uid"), machine.revision) != (uid, revision):
         raise Damaged(f"{path} is a checkpoint of another session or revision")
     return machine

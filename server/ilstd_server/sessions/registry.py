@@ -1,61 +1,88 @@
-"""All of a server's sessions: opening, creating, finding and deleting them."""
+"""All of a server's sessions: finding, creating and deleting them, and recovering them."""
 
 import asyncio
 import contextlib
 import itertools
 import logging
+import time
 import uuid
 from collections.abc import AsyncIterator
 
-from ilstd_core import checks
-from ilstd_core.errors import AlreadyExists, Damaged, Error, InvalidInput, NotFound
+from ilstd_core import checks, pausing
+from ilstd_core.errors import AlreadyExists, Damaged, Error, InvalidInput, NotFound, Unavailable
 from ilstd_core.limits import exceeded
 from ilstd_core.settings import Settings
 from ilstd_server.sessions.machine import Machine
 from ilstd_server.sessions.pipeline import Pipeline
 from ilstd_server.sessions.placement import Placement
-from ilstd_server.sessions.recovery import Recovered, recover
+from ilstd_server.sessions.recovery import Recovered
 from ilstd_server.sessions.resources import Resources
-from ilstd_server.sessions.session import Session, Unopened
-from ilstd_server.storage.journal import Kind, Listing, Record
+from ilstd_server.sessions.session import Session
+from ilstd_server.storage.records import Kind, Record
 
 _log = logging.getLogger(__name__)
-_RECOVERING_AT_ONCE = 2
+# The next recovery starts when the last has ended or taken this long. Sooner would bring sessions
+# back faster behind slow ones, and run more replays at once.
+_RECOVERY_PATIENCE_SECONDS = 0.1
 _LAST_MOVE = "last move"
 
 
 class Registry:
-    """Owned by the event loop."""
+    """Owned by the event loop. It lists every session from the start, and loads none."""
 
     def __init__(self, shared: Resources) -> None:
         self.shared, config = shared, shared.config
-        self.entries: dict[str, Session | Unopened] = {}
-        self.pipelines: dict[str, Pipeline] = {}
+        self.sessions: dict[str, Session] = {}
+        self.pipelines: dict[Session, Pipeline] = {}
         self._move = f"{config.moving_from} to {config.shards}"
         moved = shared.journal.facts.get(_LAST_MOVE) == self._move
         self.placement = Placement(config.shard, config.shards, 0 if moved else config.moving_from)
         self._changing: dict[str, asyncio.Event] = {}
+        self.quick_ones_recovered = asyncio.Event()
+        """Set once each session has been recovered, or has proved slow to be."""
+        self._leftovers: list[str] = []
+        for row, crc in shared.journal.sessions.items():
+            if row.crc() != crc:
+                session = Session(row.name, row.uid, shared)
+                session.set_aside(Damaged("its journal entry is damaged"))
+                self.sessions.setdefault(row.name, session)
+            elif row.live:
+                self._add(Session(row.name, row.uid, shared))
+            else:
+                self._leftovers.append(row.uid)
 
-    async def open_all(self) -> None:
-        """Recover every session. One that cannot be is set aside, and the others start."""
-        journal, turns = self.shared.journal, asyncio.Semaphore(_RECOVERING_AT_ONCE)
-
-        async def open_one(row: Listing, crc: int) -> None:
-            async with turns:
-                if row.crc() != crc:
-                    self._set_aside(row.name, row.uid, Damaged("its journal entry is damaged"))
-                else:
-                    await (self._open(row.name, row.uid) if row.live else self._purge(row.uid))
-
-        await asyncio.gather(*itertools.starmap(open_one, journal.sessions.items()))
-        for uid in self.shared.directory.uids() - {row.uid for row in journal.sessions}:
+    async def remove_leftovers(self) -> None:
+        """Finish the deletes, and undo the imports, that the last stop cut short."""
+        for uid in self._leftovers:
+            await self._purge(uid)
+        for uid in self.shared.directory.uids() - {row.uid for row in self.shared.journal.sessions}:
             _log.warning("sessions/%s is not in the journal, and is left as it is", uid)
-        if strays := sum(not self.placement.owns(name) for name in self.entries):
+        if strays := sum(not self.placement.owns(name) for name in self.sessions):
             _log.warning("%d sessions here belong to other shards: run `ilstd reshard`", strays)
 
-    def entry(self, name: str, uid: str = "", *, moving: bool = False) -> Session | Unopened:
-        """The session of that name, open or not. If `moving`, one that belongs elsewhere."""
-        found = self.entries.get(name)
+    async def recover_all(self) -> None:
+        """Recover each session that no call has asked for yet, so that damage comes to light."""
+        began, sessions = time.monotonic(), list(self.sessions.values())
+        _log.info("recovering %d sessions", len(sessions))
+        recoveries = (session.recovered() for session in sessions if not session.settings)
+        await self.shared.start_each(recoveries, _RECOVERY_PATIENCE_SECONDS)
+        self.quick_ones_recovered.set()
+        for session in sessions:
+            with contextlib.suppress(Error):
+                await session.recovered()
+        _log.info("recovered %d sessions in %.1f s", len(sessions), time.monotonic() - began)
+
+    def interrupt(self, *, spare_settled: bool) -> None:
+        """Stop the sessions with the server, or only those with more to do than a checkpoint."""
+        fault = Unavailable("the server is shutting down")
+        self.shared.share.stop(fault)
+        for session in self.sessions.values():
+            if not (session.fault or (spare_settled and session.settled)):
+                session.fail(fault)
+
+    def entry(self, name: str, uid: str = "", *, moving: bool = False) -> Session:
+        """The session of that name, usable or not. If `moving`, one that belongs elsewhere."""
+        found = self.sessions.get(name)
         if not found:
             checks.identifier("session name", name)
         if not moving:
@@ -71,49 +98,47 @@ class Registry:
         return found
 
     def session(self, name: str, uid: str = "", *, moving: bool = False) -> Session:
-        """The session of that name, which must be usable."""
+        """The session of that name, which must not have failed. It may be yet to load."""
         found = self.entry(name, uid, moving=moving)
-        if isinstance(found, Unopened):
-            raise type(found.fault)(str(found.fault))
         found.check()
         return found
 
     async def create(
         self, name: str, settings: Settings, exist_ok: bool, request_id: str
-    ) -> Session:
-        """Create a session, or find an equal one if `exist_ok`."""
+    ) -> tuple[Session, bool]:
+        """Create a session, or find it if `exist_ok`. Says too whether its settings are these."""
         async with self.turn(name):
             if self.shared.journal.remembers(request_id):
-                return self.session(name)
-            if exist_ok and name in self.entries:
-                existing = self.session(name)
-                if differences := existing.settings.differences(settings):
-                    raise AlreadyExists(f"session {name!r} has other settings: its {differences}")
-                return existing
+                return self.session(name), True
+            if exist_ok and name in self.sessions:
+                return self.session(name), False
             self.check_free(name)
             settings.check_within(self.shared.config.limits)
             first = Machine.first_record(uuid.uuid4().hex, settings)
             machine = Machine.created_by(first)
-            self.shared.check_memory(machine.learner.memory)
-            await self.shared.journal.list_session(
-                first.uid, name, live=True, request_id=request_id, first=first
-            )
-            _log.info("session %s created", name)
-            return self._add(Session(name, first.uid, Recovered(machine, 0, 0), self.shared))
+            async with self.room_for(machine.learner.memory):
+                await self.shared.journal.list_session(
+                    first.uid, name, live=True, request_id=request_id, first=first
+                )
+                _log.info("session %s created", name)
+                session = self._add(Session(name, first.uid, self.shared))
+                session.install(Recovered(machine, 0, 0))
+            return session, True
 
     async def adopt(self, name: str, uid: str, machine: Machine, request_id: str) -> Session:
-        """Make an imported machine a session. Hold the name's `turn`."""
+        """Make an imported machine a session. Hold the name's `turn`, and `room_for` it."""
         shared = self.shared
-        if any(uid == entry.uid for entry in self.entries.values()):
+        if any(uid == session.uid for session in self.sessions.values()):
             raise AlreadyExists(f"the session that is to become {name!r} is here already")
-        shared.check_memory(machine.learner.memory)
+        shared.memory.check_possible(machine.learner.memory, "the session takes")
         # No journal leads up to this state, so it is written twice, with a record between.
         bridge = Record(uid, machine.revision + 1, Kind.MARK)
 
         def write() -> None:
             for revision in (machine.revision, bridge.revision):
                 machine.revision = revision
-                shared.directory.write(uid, revision, machine.capture(name, uid))
+                with pausing.borrowing(machine.learner.memory):
+                    shared.directory.write(uid, revision, machine.capture(name, uid))
 
         await shared.journal.list_session(uid, name, live=False)
         try:
@@ -125,24 +150,34 @@ class Registry:
             await self._purge(uid)
             raise
         _log.info("session %s imported", name)
-        start = Recovered(machine, machine.revision, 0)
-        return self._add(await shared.work(Session, name, uid, start, shared))
+        session = self._add(Session(name, uid, shared))
+        session.install(Recovered(machine, machine.revision, 0))
+        return session
 
     async def delete(self, name: str, uid: str, request_id: str, moving: bool) -> None:
-        """Remove a session and its files."""
+        """Remove a session and its files, stopping whatever it is doing."""
         journal = self.shared.journal
         async with self.turn(name):
             if journal.remembers(request_id):
                 return
             found = self.entry(name, uid, moving=moving)
-            async with found.retiring() if isinstance(found, Session) else contextlib.nullcontext():
-                await journal.list_session(found.uid, name, live=False, request_id=request_id)
-            del self.entries[name]
-            if isinstance(found, Session):
-                del self.pipelines[name]
-                self.shared.memory -= found.published.stats.memory
+            await journal.list_session(found.uid, name, live=False, request_id=request_id)
+            del self.sessions[name]
+            self.pipelines.pop(found, None)
+            await found.retire()
             await self._purge(found.uid)
             _log.info("session %s %s", name, "moved away" if moving else "deleted")
+
+    @contextlib.asynccontextmanager
+    async def room_for(self, size: int) -> AsyncIterator[None]:
+        """Wait until a new session of this size fits in memory, and keep that room meanwhile."""
+        memory = self.shared.memory
+        memory.check_possible(size, "the session takes")
+        await memory.claim(None, lambda: size)
+        try:
+            yield
+        finally:
+            memory.promise(-size)
 
     async def finish_move(self) -> None:
         """Stop waiting for sessions from other shards, also after a restart."""
@@ -153,13 +188,13 @@ class Registry:
     def check_free(self, name: str, *, arriving: bool = False) -> None:
         """Refuse a new session of this name, unless there is a place for it."""
         self.placement.check_owned(checks.identifier("session name", name))
-        if name in self.entries:
+        if name in self.sessions:
             raise AlreadyExists(f"session {name!r} exists already")
         if not arriving:
             self.placement.check_not_awaited(name)
         # Names whose turn came earlier may be about to become sessions.
         ahead = itertools.takewhile(name.__ne__, self._changing)
-        count = len(self.entries) + sum(other not in self.entries for other in ahead)
+        count = len(self.sessions) + sum(other not in self.sessions for other in ahead)
         if count >= self.shared.config.max_sessions:
             raise exceeded("sessions", f"the server has its limit of {count:,} sessions")
 
@@ -175,32 +210,8 @@ class Registry:
             self._changing.pop(name).set()
 
     def _add(self, session: Session) -> Session:
-        self.entries[session.name], self.pipelines[session.name] = session, Pipeline(session)
-        self.shared.memory += session.published.stats.memory
+        self.sessions[session.name], self.pipelines[session] = session, Pipeline(session)
         return session
-
-    async def _open(self, name: str, uid: str) -> None:
-        shared = self.shared
-
-        def rebuild() -> Session:
-            session = Session(
-                name, uid, recover(name, uid, shared.directory, shared.journal), shared
-            )
-            shared.directory.remove_partial(uid)
-            return session
-
-        try:
-            self._add(await shared.work(rebuild))
-        except Exception as error:
-            self._set_aside(name, uid, error)
-
-    def _set_aside(self, name: str, uid: str, error: Exception) -> None:
-        kind, cause = (
-            (type(error), str(error)) if isinstance(error, Damaged) else (Damaged, repr(error))
-        )
-        fault = kind(f"session {name!r} could not be opened, and its files are untouched: {cause}")
-        _log.error("%s", fault, exc_info=None if isinstance(error, Damaged) else error)
-        self.entries.setdefault(name, Unopened(name, uid, fault))
 
     async def _purge(self, uid: str) -> None:
         try:

@@ -1,6 +1,8 @@
 """Exactly once: which of a stream's requests become journal records. It does no I/O."""
 
 import asyncio
+import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -9,9 +11,11 @@ from ilstd_core.learning.room import Demand
 from ilstd_core.limits import exceeded
 from ilstd_proto.v1.evaluator_pb2 import IngestResponse
 from ilstd_server.sessions.machine import Numbered
-from ilstd_server.storage.journal import Kind
+from ilstd_server.storage.records import Kind, Record
 
 Outcome = IngestResponse | Error
+# A queued message is held as it arrived and as arrays, in which φ′ is written out in full.
+_MEMORY_PER_BYTE, _MEMORY_PER_MESSAGE = 3, 4096
 
 
 class Stream:
@@ -19,36 +23,75 @@ class Stream:
 
     def __init__(self, writer: str) -> None:
         self.writer = writer
-        self.outcomes: asyncio.Queue[asyncio.Future[Outcome] | Error | None] = asyncio.Queue()
-        """What is owed to the client, in order. An error or None ends the stream."""
+        self.owed: deque[Request | Error | None] = deque()
+        """What the client is to be sent, in order. An error or None ends the stream."""
         self.refusal: Error | None = None
         """Once set, nothing more from this stream is admitted."""
+        self._ready: asyncio.Future[None] | None = None
+
+    def owe(self, item: "Request | Error | None") -> None:
+        """Add to what is owed."""
+        self.owed.append(item)
+        if not isinstance(item, Request):
+            self.wake()
 
     def end(self, error: Error) -> None:
         """Fail the stream, after the outcomes that it is owed already."""
         self.refusal = self.refusal or error
-        self.outcomes.put_nowait(error)
+        self.owe(error)
+
+    def wake(self) -> None:
+        """Have `next_outcome` look again."""
+        if self._ready and not self._ready.done():
+            self._ready.set_result(None)
+
+    async def next_outcome(self) -> Outcome | None:
+        """Wait for the first thing owed, which stays in `owed` until the caller has sent it."""
+        while True:
+            if self.owed:
+                if not isinstance(first := self.owed[0], Request):
+                    return first
+                if first.outcome is not None:
+                    return first.outcome
+            self._ready = asyncio.Future()
+            await self._ready
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class Request:
     """An open, a batch or a close, on its way through a session."""
 
     stream: Stream
     kind: Kind
     resume: bool = False
-    numbered: Numbered | None = None
     payload: bytes = b""
-    demand: Demand = field(default_factory=Demand)
-    outcome: asyncio.Future[Outcome] = field(default_factory=asyncio.Future)
+    numbered: Numbered | None = None
+    rows: int = 0
+    demand: Demand | None = None
+    arrived: float = field(default_factory=time.monotonic)
+    records: list[Record] = field(default_factory=list)
+    outcome: Outcome | None = None
+
+    @property
+    def memory(self) -> int:
+        """About how many bytes it takes until it is answered."""
+        return _MEMORY_PER_BYTE * len(self.payload) + _MEMORY_PER_MESSAGE
+
+    def answer(self, outcome: Outcome) -> None:
+        """Set the outcome, and let go of the batch, since the client may be slow to read."""
+        self.outcome, self.payload, self.numbered, self.records = outcome, b"", None, []
+        if isinstance(outcome, Error):
+            self.stream.refusal = self.stream.refusal or outcome
+        self.stream.wake()
 
 
 class Writers:
     """The writers' numbers as of the last request admitted, which may not be learnt yet."""
 
-    def __init__(self, numbers: dict[str, int], limit: int) -> None:
-        self.numbers, self._limit = dict(numbers), limit
+    def __init__(self, limit: int) -> None:
+        self.numbers: dict[str, int] = {}
         self.streams: dict[str, Stream] = {}
+        self._limit = limit
 
     def is_new(self, request: Request) -> bool:
         """Whether a request brings a batch to learn. Raises if it is to be refused."""

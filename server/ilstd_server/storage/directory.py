@@ -2,8 +2,6 @@
 
 import contextlib
 import fcntl
-import os
-import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -12,8 +10,6 @@ from typing import IO
 from ilstd_core.errors import Damaged, Error
 from ilstd_core.stored import checkpoint
 from ilstd_core.stored.checkpoint import Checkpoint
-
-_WITNESS = "journalled"
 
 
 class DataDirectory:
@@ -39,6 +35,10 @@ class DataDirectory:
         """A file without a name, which no crash can leave behind."""
         return tempfile.TemporaryFile(dir=self.root)
 
+    def free_bytes(self) -> int:
+        """The room left on its file system."""
+        return shutil.disk_usage(self.root).free
+
     def uids(self) -> set[str]:
         """The sessions that have files."""
         return {path.name for path in self._sessions.iterdir() if path.is_dir()}
@@ -60,30 +60,10 @@ class DataDirectory:
         with checkpoint.replacing(path) as file:
             checkpoint.write(contents, file)
 
-    def witness(self, uid: str, revision: int) -> None:
-        """Note, outside the journal, that it holds this revision.
-
-        SQLite takes damage to its write-ahead log for the log's end, and says nothing of the
-        commits that it drops. The note is only a lower bound, so it needs no sync and may fail.
-        """
-        path = f"{self._sessions}/{uid}/{_WITNESS}"
-        with contextlib.suppress(OSError):
-            try:
-                descriptor = os.open(path, os.O_WRONLY)
-            except FileNotFoundError:
-                (self._sessions / uid).mkdir(exist_ok=True)
-                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
-            try:
-                os.write(descriptor, b"%020d\n" % revision * 2)
-            finally:
-                os.close(descriptor)
-
-    def witnessed(self, uid: str) -> int:
-        """The last revision given to `witness`, or 0 if the note's two copies of it differ."""
-        with contextlib.suppress(OSError):
-            note = (self._sessions / uid / _WITNESS).read_bytes()
-            if found := re.fullmatch(rb"(\d{20})\n\1\n", note):
-                return int(found[1])
+    def newest_size(self, uid: str) -> int:
+        """The bytes of a session's newest checkpoint, or 0."""
+        with contextlib.suppress(OSError, IndexError):
+            return self.path(uid, self.revisions(uid)[0]).stat().st_size
         return 0
 
     def keep_only(self, uid: str, *revisions: int) -> None:
@@ -91,12 +71,15 @@ class DataDirectory:
         for revision in set(self.revisions(uid)) - set(revisions):
             self.path(uid, revision).unlink()
 
-    def remove_partial(self, uid: str) -> None:
-        """Remove checkpoints that a crash cut short."""
+    def tidy(self, uid: str) -> None:
+        """Remove checkpoints that a crash cut short, and sync one that it left only renamed."""
         for path in (self._sessions / uid).glob(f".*{checkpoint.PARTIAL_SUFFIX}"):
             path.unlink()
+        with contextlib.suppress(FileNotFoundError):
+            checkpoint.sync_directory(self._sessions / uid)
 
     def remove(self, uid: str) -> None:
         """Remove all of a session's files."""
         if (self._sessions / uid).exists():
             shutil.rmtree(self._sessions / uid)
+            checkpoint.sync_directory(self._sessions)
