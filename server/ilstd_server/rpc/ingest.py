@@ -8,14 +8,14 @@ import grpc
 
 from ilstd_core import checks
 from ilstd_core.errors import Error, InvalidInput, Unavailable
-from ilstd_core.learning import room
 from ilstd_core.limits import exceeded
 from ilstd_core.settings import Settings
 from ilstd_proto.v1.evaluator_pb2 import IngestRequest
 from ilstd_server.rpc.parsing import parse
 from ilstd_server.rpc.waiting import in_time
+from ilstd_server.sessions.admission import INLINE_BYTES
 from ilstd_server.sessions.machine import Numbered
-from ilstd_server.sessions.pipeline import INLINE_BYTES, Pipeline
+from ilstd_server.sessions.pipeline import Pipeline
 from ilstd_server.sessions.registry import Registry
 from ilstd_server.sessions.writers import Request, Stream
 from ilstd_server.storage.records import Kind
@@ -114,7 +114,8 @@ class Ingest:
                 if len(data) <= (INLINE_BYTES if batch.HasField("packed") else _INLINE_PLAIN_BYTES):
                     request.numbered = Numbered.of(batch, settings, self._limits)
                 else:
-                    request.numbered = await self._check_large(pipeline, settings, request, batch)
+                    await self._check_large(pipeline, settings, request, batch)
+                assert request.numbered
                 request.rows = len(request.numbered.batch)
                 _submit(pipeline, request)
                 del data, message, batch, request  # An idle stream holds no batch.
@@ -132,21 +133,19 @@ class Ingest:
 
     async def _check_large(
         self, pipeline: Pipeline, settings: Settings, request: Request, message: Any
-    ) -> Numbered:
-        """Check a batch in a job, which also bounds its growth if the session is loaded."""
+    ) -> None:
+        """Check a batch in a job, which also finds its needs if the session is loaded."""
         memory, session, size = self._memory, pipeline.session, request.memory
         if pipeline.has_input and memory.buffered + size > _INPUT_PART * memory.limit:
             raise Unavailable("the server holds all the input that it may (max-memory)")
 
-        def check() -> Numbered:
-            numbered = Numbered.of(message, settings, self._limits)
-            if machine := session.machine:
-                request.demand = room.bound(machine.learner, numbered.batch, request.stream.writer)
-            return numbered
+        def check() -> None:
+            request.numbered = Numbered.of(message, settings, self._limits)
+            pipeline.admission.examine_ahead(request)
 
         memory.buffer(size)
         try:
-            return await session.work(check)
+            await session.work(check)
         finally:
             memory.buffer(-size)
 

@@ -9,34 +9,28 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from ilstd_core.errors import Error, LimitExceeded, WriterLost
-from ilstd_core.learning import room
+from ilstd_core.errors import Error, WriterLost
 from ilstd_core.stats import DISCONTINUITY_WARNING
 from ilstd_proto.v1.evaluator_pb2 import IngestResponse
+from ilstd_server.sessions.admission import Admission
 from ilstd_server.sessions.machine import Machine
 from ilstd_server.sessions.scheduler import Job
 from ilstd_server.sessions.session import Session
-from ilstd_server.sessions.writers import Outcome, Request, Stream
+from ilstd_server.sessions.writers import Needs, Outcome, Request, Stream
 from ilstd_server.storage.records import Kind, Record
 
 _log = logging.getLogger(__name__)
 # Larger groups share a commit better, and delay their first acknowledgement.
 _GROUP_BYTES = 2 * 2**20
-# A loose bound on growth is held against the budget only while it is this small a part of what is
-# free, or of the whole. Otherwise the batch is measured, which costs about as much as learning it.
-_PART_OF_FREE, _PART_OF_LIMIT = 1 / 4, 1 / 64
-# A larger batch is bounded in a job, as that would hold up the event loop.
-INLINE_BYTES = 2**14
 
 
 @dataclass
 class _Group:
     requests: list[Request] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
-    demands: list[room.Demand] = field(default_factory=list)
+    reserved: list[tuple[Needs, int]] = field(default_factory=list)
     size: int = 0
     rows: int = 0
-    promised: int = 0
     durable: bool = False
     failure: Error | None = None
 
@@ -46,13 +40,12 @@ class Pipeline:
 
     def __init__(self, session: Session) -> None:
         self.session, self._shared = session, session.shared
-        self._limits, self._memory = session.shared.config.limits, session.shared.memory
+        self.admission, self._memory = Admission(session), session.shared.memory
         self._unanswered: dict[Request, None] = {}  # In order of arrival.
         self._waiting: deque[Request] = deque()
         self._next: _Group | None = None  # Being journalled, or waiting for `_learning`.
         self._learning: _Group | None = None
         self._preparing = self._warned = False
-        self._demand = room.Demand()  # Of the batches that are admitted but not yet learnt.
 
     @property
     def has_input(self) -> bool:
@@ -98,8 +91,10 @@ class Pipeline:
             request, growth = self._waiting[0], None
             try:
                 if self.session.writers.is_new(request):
-                    known = measured and measured[0] is request
-                    growth = measured[1] if measured and known else self._loose(machine, request)
+                    if measured and measured[0] is request:
+                        growth = measured[1]
+                    else:
+                        growth = self.admission.quick(machine, request)
                     if growth is None:
                         break
                 changes = self.session.writers.admit(request)
@@ -126,30 +121,10 @@ class Pipeline:
         group.records += request.records
         group.size += len(request.payload)
         if growth is not None:
-            assert request.demand is not None
-            group.demands.append(request.demand)
+            assert request.needs
+            group.reserved.append((request.needs, growth))
             group.rows += request.rows
-            group.promised += growth
-            self._demand = self._demand.plus(request.demand)
-            self._memory.promise(growth)
-
-    def _loose(self, machine: Machine, request: Request) -> int | None:
-        """A quick bound on the growth that a batch brings, or None if that is not good enough."""
-        assert request.numbered
-        learner, memory = machine.learner, self._memory
-        if request.demand is None:
-            if len(request.payload) > INLINE_BYTES:
-                return None
-            request.demand = room.bound(learner, request.numbered.batch, request.stream.writer)
-        try:
-            size = room.check(learner, self._demand.plus(request.demand), self._limits)
-        except LimitExceeded:
-            return None
-        if size:
-            slight = min(memory.free, _PART_OF_LIMIT * memory.limit)
-            if size > max(slight, _PART_OF_FREE * memory.free):
-                return None
-        return size
+            self.admission.reserve(request.needs, growth)
 
     async def _prepare(self) -> None:
         """Admit a group the slow way: wait for the session, load it, and make room for a batch."""
@@ -158,7 +133,9 @@ class Pipeline:
             first = self._waiting[0]
             try:
                 async with session.exclusive(needed) as machine:
-                    set_aside, needed = needed, await self._measure(machine, first)
+                    set_aside, needed = needed, 0
+                    if session.writers.is_new(first):
+                        needed = await self.admission.thorough(machine, first)
                     session.check()
                     if needed > set_aside and needed > set_aside + self._memory.free:
                         continue
@@ -171,42 +148,6 @@ class Pipeline:
                     self._answer(first, _refusal(error))
         self._preparing = False
         self._advance()
-
-    async def _measure(self, machine: Machine, request: Request) -> int:
-        """The growth that a request brings, bounded as tightly as need be. Hold `exclusive`."""
-        session, learner, writer = self.session, machine.learner, request.stream.writer
-        if not session.writers.is_new(request):
-            return 0
-        assert request.numbered
-        batch = request.numbered.batch
-        if request.demand is None and len(request.payload) > INLINE_BYTES:
-            request.demand = await session.work(room.bound, learner, batch, writer)
-        if (size := self._loose(machine, request)) is not None:
-            return size
-        await self._evict_for_lanes(machine, request)
-        given = learner, batch, writer, self._limits, self._memory.limit
-        request.demand = await session.work(room.measure, *given)
-        session.check()
-        assert session.published
-        size = room.check(learner, request.demand, self._limits)
-        if size:
-            self._memory.check_possible(session.published.memory + size, "the session could take")
-        return size
-
-    async def _evict_for_lanes(self, machine: Machine, request: Request) -> None:
-        """Evict absent writers, if that lets a batch have its lanes."""
-        assert request.numbered
-        session, held = self.session, machine.learner.lanes
-        new = held.unknown(request.stream.writer, request.numbered.batch.lanes).size
-        if evicted := session.writers.to_evict(
-            held.count + new - self._limits.lanes, held.count_of
-        ):
-            records = [
-                Record(session.uid, session.journalled + offset, Kind.CLOSE, each)
-                for offset, each in enumerate(evicted, 1)
-            ]
-            await session.commit(machine, records)
-            _log.info("session %s: %d absent writers evicted for lanes", session.name, len(evicted))
 
     def _journalled(self, failure: Error | None) -> None:
         group = self._next
@@ -244,9 +185,8 @@ class Pipeline:
         self._advance()
 
     def _conclude(self, group: _Group, outcomes: list[Outcome]) -> None:
-        for demand in group.demands:
-            self._demand = self._demand.plus(demand, -1)
-        self._memory.promise(-group.promised)
+        for needs, size in group.reserved:
+            self.admission.release(needs, size)
         for request, outcome in zip(group.requests, outcomes, strict=True):
             self._answer(request, outcome)
         self.session.count_in_flight(-1)

@@ -5,10 +5,12 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ilstd_core.errors import Error, InvalidInput, Superseded, WriterLost
 from ilstd_core.learning.room import Demand
 from ilstd_core.limits import exceeded
+from ilstd_core.schema import Schema
 from ilstd_proto.v1.evaluator_pb2 import IngestResponse
 from ilstd_server.sessions.machine import Numbered
 from ilstd_server.storage.records import Kind, Record
@@ -57,6 +59,14 @@ class Stream:
             await self._ready
 
 
+class Needs(NamedTuple):
+    """What a batch asks of a learner: room, and a change from one schema to another."""
+
+    demand: Demand
+    before: Schema
+    after: Schema
+
+
 @dataclass(eq=False, slots=True)
 class Request:
     """An open, a batch or a close, on its way through a session."""
@@ -67,7 +77,7 @@ class Request:
     payload: bytes = b""
     numbered: Numbered | None = None
     rows: int = 0
-    demand: Demand | None = None
+    needs: Needs | None = None
     arrived: float = field(default_factory=time.monotonic)
     records: list[Record] = field(default_factory=list)
     outcome: Outcome | None = None
