@@ -40,7 +40,9 @@ _CAUSES = {
     "WRONG_VERSION_NUMBER|wrong version number": Cause(
         "this client uses TLS and the server does not: leave out `tls`", 0
     ),
-    "connect an http1.x server": Cause("it speaks HTTP/1, as a metrics port does, and not gRPC", 0),
+    "connect an http1.x server|Expected SETTINGS frame": Cause(
+        "what listens there does not speak gRPC: check that it is not the metrics port", 0
+    ),
     "HTTP proxy returned response code 40[37]": Cause("the proxy forbids the connection", 0),
     "Connection refused": Cause("nothing is listening there"),
 }

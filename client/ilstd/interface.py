@@ -1,7 +1,6 @@
 """The methods that an `Evaluator` shares with a `Writer` and with a `Session`."""
 
 import functools
-import threading
 from abc import abstractmethod
 from typing import Any
 
@@ -26,7 +25,6 @@ from ilstd_core.observations import Cells
 from ilstd_core.states import is_one_state
 
 _MAX_DENSE_BYTES = 2**31
-_EXTENDING = threading.Lock()
 _LANE, _RATIO = 0, 1.0  # The defaults of `add`, which it need not check.
 _WHOLE = frozenset({int, np.int64, np.int32})
 _REAL = _WHOLE | {float, np.float64, np.float32}
@@ -204,9 +202,12 @@ class Feeds(Converts):
         return extended.aligned(batch)
 
     def _extend_schema(self, batch: Batch) -> None:
-        """Remember what a batch adds, so that `add` refuses what the server would."""
-        with _EXTENDING:
-            self._known_schema = self._schema.after(batch)
+        """Remember what a batch adds, so that `add` refuses what the server would.
+
+        It takes no lock, which an interrupt could leave held. If another thread's addition is lost
+        in a race, that is only checked for a second time.
+        """
+        self._known_schema = self._schema.after(batch)
 
     def _predict(self, batch: Batch, prediction: Prediction, *, single: bool) -> Any:
         return self._shaped(self._learn(batch, prediction), single=single)

@@ -1,8 +1,10 @@
 """A handle on one served session."""
 
+import contextlib
+import functools
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,14 +14,17 @@ from ilstd.connection import Connection
 from ilstd.interface import Answers
 from ilstd.writer import Writer
 from ilstd_core import checks
+from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
-from ilstd_core.errors import Damaged
-from ilstd_core.features import Floats, Indices, Offsets, Rows
+from ilstd_core.errors import Damaged, InvalidInput, ServerTooOld
+from ilstd_core.features import Features, Floats, Indices, Offsets, Rows
 from ilstd_core.limits import MAX_MAGNITUDE, Limits
+from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_core.stats import Stats
 from ilstd_core.stored import checkpoint
 from ilstd_proto.batches import max_rows, spans
+from ilstd_proto.observations import decode_auto, decode_schema
 from ilstd_proto.sessions import SessionInfo, decode_session
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.vectors import pack_vectors
@@ -52,7 +57,10 @@ class Session(Answers):
     @property
     def encoder(self) -> Encoder:
         """The encoder as fitted so far, frozen."""
-        return self.settings.encoding
+        encoder = self.settings.encoding
+        if not isinstance(encoder, Auto) or encoder.fitted:
+            return encoder
+        return decode_auto(self._get_encoder(fitted=True).auto)
 
     def writer(self, *, resume: str | None = None) -> Writer:
         """Open a writer. Close it, or use it in a `with` block.
@@ -82,6 +90,7 @@ class Session(Answers):
         self._refresh(
             "ResetSession", pb.ResetSessionRequest(request_id=new_request_id()), slow=True
         )
+        self._known_schema = None
 
     def checkpoint(self) -> None:
         """Have the server write a checkpoint now. That speeds a restart; it is durable already."""
@@ -95,9 +104,36 @@ class Session(Answers):
 
     def _writer_arguments(
         self, resume: str | None
-    ) -> tuple[Connection, str, str, Settings, Limits, str | None]:
+    ) -> tuple[Connection, str, str, Settings, Limits, Schema, str | None]:
         resume = resume if resume is None else checks.identifier("resume", resume)
-        return self._connection, self.name, self.info.uid, self.settings, self._limits, resume
+        session = self.name, self.info.uid, self.settings, self._limits, self._current_schema()
+        return self._connection, *session, resume
+
+    def _get_encoder(self, *, fitted: bool) -> Any:
+        request = pb.GetEncoderRequest(name=self.name, uid=self.info.uid, fitted=fitted)
+        return self._connection.call("GetEncoder", request, self.name)
+
+    def _current_schema(self) -> Schema:
+        with contextlib.suppress(ServerTooOld):  # Release 1.0 keeps no names, so there are none.
+            schema = decode_schema(self._get_encoder(fitted=False).schema, self._first_schema)
+            if schema != self._schema:
+                self._known_schema = schema
+        return self._schema
+
+    def _read(self, convert: Callable[[], Rows]) -> Rows:
+        known = self._schema
+        try:
+            return convert()
+        except InvalidInput:  # Another client may have reset the session, which frees its columns.
+            if not known.started or self._current_schema() is known:
+                raise
+        return convert()
+
+    def _row(self, phi: Features, history: Features = None) -> Rows:
+        return self._read(functools.partial(super()._row, phi, history))
+
+    def _rows(self, phis: Features) -> Rows:
+        return self._read(functools.partial(super()._rows, phis))
 
     def _refresh(self, method: str, request: Any, *, slow: bool = False) -> None:
         request.name, request.uid = self.name, self.info.uid

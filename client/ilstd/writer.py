@@ -8,6 +8,7 @@ from ilstd.threads import Latch
 from ilstd_core.batch import Batch, Prediction
 from ilstd_core.features import Floats
 from ilstd_core.limits import Limits
+from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 
 
@@ -26,10 +27,11 @@ class Writer(Intake):
         uid: str,
         settings: Settings,
         limits: Limits,
+        schema: Schema,
         resume: str | None = None,
     ) -> None:
         opened = Latch()
-        super().__init__(connection, name, uid, settings, limits, resume, opened.set)
+        super().__init__(connection, name, uid, settings, limits, schema, resume, opened.set)
         opened.wait()
         self._check_opened()
 

@@ -44,6 +44,10 @@ class Unavailable(Error):
     """The server could not be reached in time."""
 
 
+class ServerTooOld(Error):
+    """The server is of an earlier release, which lacks what was asked for. Nothing was changed."""
+
+
 class AccessDenied(Error):
     """The token is missing, unknown or only allowed to query."""
 

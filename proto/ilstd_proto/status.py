@@ -60,5 +60,10 @@ def decode_error(failure: Any, address: str) -> errors.Error:
         return _KINDS.get(info.reason, errors.Error)(status.message)
     if failure.code() in _TRANSIENT:
         return errors.Unavailable(f"no answer from {address}: {failure.details()}")
+    if failure.code() == _Code.UNIMPLEMENTED:
+        return errors.ServerTooOld(
+            f"the server at {address} is too old for this call, or is not ilstd: upgrade servers "
+            f"before their clients (UNIMPLEMENTED: {failure.details()})"
+        )
     kind = errors.LimitExceeded if failure.code() == _Code.RESOURCE_EXHAUSTED else errors.Error
     return kind(f"{address} answered {failure.code().name}: {failure.details()}")

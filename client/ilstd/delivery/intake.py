@@ -23,6 +23,7 @@ from ilstd_core.batch import Batch, Prediction, concatenate
 from ilstd_core.errors import Diverged
 from ilstd_core.features import NO_FLOATS, Floats
 from ilstd_core.limits import Limits
+from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_core.stats import DISCONTINUITY_WARNING
 
@@ -39,10 +40,11 @@ class Intake(Feeds):
         uid: str,
         settings: Settings,
         limits: Limits,
+        schema: Schema,
         resume: str | None,
         on_open: Notify,
     ) -> None:
-        self._settings, self._limits = settings, limits
+        self._settings, self._limits, self._known_schema = settings, limits, schema
         self._sender = sender = Sender(connection, name, uid, settings, limits, resume, on_open)
         self._pending = sender.pending
         weakref.finalize(self, lifetime.drop, sender).atexit = False
