@@ -2,6 +2,7 @@
 
 A server does not let a session that it no longer owns change, so a copy of it is final. The
 original is deleted only once its owner has that copy durably. Any step can therefore be repeated.
+Every move raises a session's revision, so where a rollback leaves two copies the higher one counts.
 """
 
 import contextlib
@@ -15,6 +16,8 @@ from ilstd.client import Client, list_shard
 from ilstd.connection import Connection
 from ilstd_core.errors import Error, InvalidInput, Unavailable
 from ilstd_core.sharding import name_on, shard_of
+from ilstd_core.stats import RECOVERING
+from ilstd_proto.sessions import decode_session
 from ilstd_proto.v1 import evaluator_pb2 as pb
 
 # Between looks at shards that are restarting: a prompt start against the load of listing them.
@@ -29,6 +32,8 @@ class Move(NamedTuple):
     session: Any
     source: int
     target: int
+    rival: Any = None
+    """The message of a copy that the target holds already."""
 
 
 class _NotInPlace(InvalidInput):
@@ -66,7 +71,7 @@ def carry_out(shards: Shards, moves: Iterable[Move]) -> None:
     for move in moves:
         tried += 1
         try:
-            _move(move.session, shards[move.source], shards[move.target])
+            _move(move.session, move.rival, shards[move.source], shards[move.target])
         except Unavailable:
             raise
         except Error as error:
@@ -81,7 +86,7 @@ def carry_out(shards: Shards, moves: Iterable[Move]) -> None:
 
 
 def _plan(connections: list[Connection], count: int | None) -> tuple[Shards, list[Move]]:
-    listings = [list_shard(connection, name_on(0, 1)) for connection in connections]
+    listings = [_listing(connection) for connection in connections]
     places = [place for place, _ in listings]
     count = count or places[0].count
     needed = max(count, *(place.moving_from for place in places))
@@ -93,8 +98,9 @@ def _plan(connections: list[Connection], count: int | None) -> tuple[Shards, lis
         raise _NotInPlace(
             f"give each of shards 0 to {needed - 1} once, all running as I/{count}; {found}"
         )
+    held = {(place.index, each.uid): each for place, sessions in listings for each in sessions}
     moves = [
-        Move(session, place.index, target)
+        Move(session, place.index, target, held.get((target, session.uid)))
         for place, sessions in listings
         for session in sessions
         if (target := shard_of(session.name, count)) != place.index
@@ -102,7 +108,26 @@ def _plan(connections: list[Connection], count: int | None) -> tuple[Shards, lis
     return {place.index: c for place, c in zip(places, connections, strict=True)}, moves
 
 
-def _move(session: Any, source: Connection, target: Connection) -> None:
+def _listing(connection: Connection) -> tuple[pb.Shard, list[Any]]:
+    """A shard's place and sessions, once it has recovered them and so knows their revisions."""
+    while True:
+        place, sessions = list_shard(connection, name_on(0, 1))
+        if all(decode_session(each).stats.state != RECOVERING for each in sessions):
+            return place, sessions
+        time.sleep(_POLL_SECONDS)
+
+
+def _move(session: Any, rival: Any, source: Connection, target: Connection) -> None:
+    if rival and not (rival.revision and session.revision):
+        raise Error("its new shard has a copy too, and one of the two could not be opened")
+    if rival and rival.revision < session.revision:
+        _remove(rival, target)
+    if not rival or rival.revision < session.revision:
+        _copy(session, source, target)
+    _remove(session, source)
+
+
+def _copy(session: Any, source: Connection, target: Connection) -> None:
     name, uid = session.name, session.uid
     # The same in every run, so that the target knows a copy that it has taken already.
     request_id = f"in-{uid}-{session.revision}"
@@ -112,7 +137,6 @@ def _move(session: Any, source: Connection, target: Connection) -> None:
         arrived = transfer.upload(target, first, [file])
     if arrived.uid != uid or arrived.revision < session.revision:
         raise Error("its new shard has another session of that name")
-    _remove(session, source)
 
 
 def _remove(session: Any, source: Connection) -> None:

@@ -36,7 +36,7 @@ def command(
     """Move sessions to their shards, after the number of shards has changed.
 
     First restart every shard with --shard I/NEW --moving-from OLD. If this command is interrupted,
-    run it again.
+    run it again. To undo a move, finished or not, make the opposite one.
     """
     if wait and not to:
         raise InvalidInput("--wait needs --to: shards that have yet to restart agree too")

@@ -4,6 +4,8 @@ import itertools
 import zlib
 
 SESSION_HEADER = "ilstd-session"
+SHARDS_HEADER = "ilstd-shards"
+"""Set by a proxy to its number of shards, so that a shard can tell a rollout from a mistake."""
 
 
 def shard_of(name: str, shards: int) -> int:

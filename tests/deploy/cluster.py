@@ -51,8 +51,11 @@ class Cluster(contextlib.ExitStack):
         self._names = set()
         self._name_server = self.enter_context(name_server(self._names))
 
-    def upgrade(self, **values):
-        """Do what Kubernetes would on `helm upgrade --install`, but for running the Job."""
+    def upgrade(self, only=None, **values):
+        """Do what Kubernetes would on `helm upgrade --install`, but for running the Job.
+
+        With `only`, the rollout stops once it has replaced the "proxy", or each "shard".
+        """
         self.manifests = chart.render(self.values | values)
         pods = self.manifests["StatefulSet/ilstd"]
         count = pods["spec"]["replicas"]
@@ -65,6 +68,8 @@ class Cluster(contextlib.ExitStack):
             self._names.add(f"ilstd-{index}.ilstd-shards.lab.svc.cluster.local")
 
         def restart(index, shard):
+            if only == "proxy" and shard.process:
+                return
             assert shard.stop() in (None, 0)
             _, *options = map(self._local, chart.container(pods)["args"])
             shard.options = [option.replace("$(POD_INDEX)", str(index)) for option in options]
@@ -72,7 +77,8 @@ class Cluster(contextlib.ExitStack):
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(restart, itertools.count(), self.shards))
-        self.restart_proxy()
+        if only != "shard":
+            self.restart_proxy()
 
     def restart_proxy(self):
         self._proxy.close()

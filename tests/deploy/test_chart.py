@@ -134,7 +134,8 @@ def api_server(manifests):
         ((3, 0), False, (2, 4), "also set movingFrom=3"),
         ((3, 4), False, (3, 4), None),
         ((3, 4), False, (3, 0), "has not finished"),
-        ((3, 4), False, (4, 3), "has not finished"),
+        ((3, 4), False, (5, 3), "has not finished"),
+        ((3, 4), False, (4, 3), None),
         ((3, 4), True, (3, 0), None),
     ],
 )

@@ -1,16 +1,19 @@
 """Changing the number of shards, as the chart does it."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
 import ilstd
-from ilstd import resharding
+from ilstd import resharding, transfer
 from ilstd_cli import reshard
 from ilstd_core.sharding import shard_of
 from tests.deploy.cluster import SETTINGS, Agent, Cluster, session_on
 from tests.support.programs import ilstd_command
+from tests.support.servers import eventually
 from tests.support.streams import random_stream
 
 pytestmark = pytest.mark.filterwarnings("ignore:a phi is not")
@@ -156,3 +159,87 @@ def test_nothing_moves_until_every_shard_has_the_new_count(start_server, monkeyp
     reshard.command(addresses, to=2, wait=200)
     with ilstd.connect(second.address) as client:
         np.testing.assert_array_equal(client.session(name).weights(), weights[name])
+
+
+def interrupted(monkeypatch, cluster, step):
+    """Run a move that is stopped just as it would first call `step`."""
+
+    def interrupt(*_arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(*step, interrupt)
+        reshard.command([shard.address for shard in cluster.shards])
+
+
+def teach(client, name, seed):
+    with client.session(name).writer() as writer:
+        random_stream(seed, 60, SETTINGS["features"]).feed(writer)
+    return client.session(name).weights()
+
+
+@pytest.mark.parametrize("reached", ["exported", "copied", "removed"])
+def test_a_move_that_is_rolled_back_revives_no_stale_copy(cluster, monkeypatch, reached):
+    cluster.upgrade(shards=1)
+    moving, staying = session_on("moving", of2=1), session_on("staying", of2=0)
+    with cluster.connect() as client, cluster.connect(retry_for=0) as hasty:
+        weights = fill(client, [moving, staying])
+        cluster.upgrade(shards=2, movingFrom=1)
+        if reached == "removed":
+            cluster.run_job()
+        else:
+            step = (transfer, "upload") if reached == "exported" else (resharding, "_remove")
+            interrupted(monkeypatch, cluster, step)
+        if reached != "exported":
+            weights[moving] = teach(client, moving, 7)
+
+        cluster.upgrade(shards=1)  # As `helm rollback` does.
+        weights[staying] = teach(client, staying, 8)
+        hasty.wait_until_ready(60)
+        for call in (hasty.session, partial(hasty.create_session, exist_ok=True, **SETTINGS)):
+            with pytest.raises(ilstd.Unavailable, match=r"rolled back.*--moving-from 2"):
+                call(moving)
+        assert cluster.shards[0].metric("moving") == 1
+        with pytest.raises(ilstd.InvalidInput, match="give each of shards 0 to 1"):
+            reshard.command([cluster.shards[0].address])
+
+        cluster.upgrade(shards=1, movingFrom=2)
+        cluster.run_job()
+        cluster.upgrade(shards=1)
+        check_settled(cluster, client, weights, 1)
+
+
+def test_a_move_back_that_is_itself_rolled_back_keeps_the_later_copy(cluster, monkeypatch):
+    cluster.upgrade(shards=1)
+    name = session_on("moving", of2=1)
+    with cluster.connect() as client:
+        fill(client, [name])
+        cluster.upgrade(shards=2, movingFrom=1)
+        interrupted(monkeypatch, cluster, (resharding, "_remove"))
+        cluster.upgrade(shards=1, movingFrom=2)
+        cluster.upgrade(shards=2, movingFrom=1)
+        teach(client, name, 7)
+        cluster.upgrade(shards=1, movingFrom=2)
+        with monkeypatch.context() as patch:  # Both shards end up with a copy that has left.
+            patch.setattr(resharding, "_remove", lambda *_arguments: None)
+            interrupted(monkeypatch, cluster, (transfer, "upload"))
+        assert cluster.held() == [{name}, {name}]
+        cluster.upgrade(shards=2, movingFrom=1)
+        cluster.run_job()
+        assert cluster.held() == [set(), {name}]
+        assert client.session(name).stats().steps == 120
+
+
+@pytest.mark.parametrize("first", ["proxy", "shard"])
+def test_a_query_waits_while_the_proxy_and_a_shard_disagree_on_the_count(cluster, first):
+    cluster.upgrade(shards=2)
+    name = session_on("asked", of2=0, of3=1)
+    with cluster.connect() as client, ThreadPoolExecutor() as pool:
+        weights = fill(client, [name])
+        session, refusing = client.session(name), cluster.shards[first == "proxy"]
+        cluster.upgrade(shards=3, movingFrom=2, only=first)
+        asking = pool.submit(session.weights)
+        eventually(lambda: asking.done() or refusing.metric("refusals_total"))
+        cluster.upgrade(shards=3, movingFrom=2)
+        cluster.run_job()
+        np.testing.assert_array_equal(asking.result(), weights[name])

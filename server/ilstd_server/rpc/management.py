@@ -102,11 +102,12 @@ class Management:
 
     async def finish_move(self, _request: pb.FinishMoveRequest, _context: Any) -> pb.Shard:
         """Serve `FinishMove`."""
-        await self._finish(self._registry.finish_move())
+        await self._finish(self._registry.placement.finish_move())
         return self._shard()
 
     def _shard(self) -> pb.Shard:
-        return pb.Shard(**vars(self._registry.placement))
+        place = self._registry.placement
+        return pb.Shard(index=place.index, count=place.count, moving_from=place.moving_from)
 
     async def _message(self, session: Session) -> SessionMessage:
         return encode_session(await describe(session, self._registry))

@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from ilstd_core import errors
+from ilstd_core.sharding import SHARDS_HEADER
 from ilstd_proto.status import REASONS, encode_error
 from ilstd_proto.v1 import evaluator_pb2
 from ilstd_server.rpc.access import Gate
@@ -55,7 +56,7 @@ class Service:
     def __init__(self, registry: Registry, gate: Gate) -> None:
         self.ingest = Ingest(registry)
         self._parts = self.ingest, Queries(registry), Management(registry), Transfers(registry)
-        self._gate = gate
+        self._gate, self._shards = gate, str(registry.placement.count)
         self._refusals = registry.shared.instruments.refusals
         self._logged: dict[str, float] = {}
 
@@ -82,12 +83,16 @@ class Service:
             except Exception as error:
                 if context.done() or isinstance(error, grpc.aio.BaseError):
                     return None  # The client has gone.
-                status = encode_error(self._refusal(call, error))
+                status = encode_error(self._refusal(call, error, context))
             return await context.abort(status.code, status.details, status.trailing_metadata)
 
         return guarded
 
-    def _refusal(self, call: str, error: Exception) -> errors.Error:
+    def _refusal(self, call: str, error: Exception, context: Any) -> errors.Error:
+        if isinstance(error, errors.WrongShard):
+            routed_for = dict(context.invocation_metadata()).get(SHARDS_HEADER, self._shards)
+            if routed_for != self._shards:
+                error = errors.Unavailable(f"{error}; the proxy has another number of shards")
         if isinstance(error, OSError):
             error = errors.StorageFailed(f"the server cannot use its disk: {error.strerror}")
         if not isinstance(error, errors.Error):

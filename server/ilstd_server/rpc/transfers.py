@@ -49,6 +49,8 @@ class Transfers:
         session = self._registry.session(request.name, request.uid, moving=request.moving)
         memory = self._shared.memory
         with self._turn():
+            if request.moving:
+                await self._shared.finish(self._registry.placement.note_departure(session.uid))
             await in_time(session, session.recovered(), context)
             with await self._shared.finish(session.copy_out(self._spooled)) as file:
                 held = file.tell() if isinstance(file, io.BytesIO) else 0

@@ -24,19 +24,16 @@ _log = logging.getLogger(__name__)
 # The next recovery starts when the last has ended or taken this long. Sooner would bring sessions
 # back faster behind slow ones, and run more replays at once.
 _RECOVERY_PATIENCE_SECONDS = 0.1
-_LAST_MOVE = "last move"
 
 
 class Registry:
     """Owned by the event loop. It lists every session from the start, and loads none."""
 
     def __init__(self, shared: Resources) -> None:
-        self.shared, config = shared, shared.config
+        self.shared = shared
         self.sessions: dict[str, Session] = {}
         self.pipelines: dict[Session, Pipeline] = {}
-        self._move = f"{config.moving_from} to {config.shards}"
-        moved = shared.journal.facts.get(_LAST_MOVE) == self._move
-        self.placement = Placement(config.shard, config.shards, 0 if moved else config.moving_from)
+        self.placement = Placement(shared.config, shared.journal)
         self._changing: dict[str, asyncio.Event] = {}
         self.quick_ones_recovered = asyncio.Event()
         """Set once each session has been recovered, or has proved slow to be."""
@@ -81,17 +78,18 @@ class Registry:
                 session.fail(fault)
 
     def entry(self, name: str, uid: str = "", *, moving: bool = False) -> Session:
-        """The session of that name, usable or not. If `moving`, one that belongs elsewhere."""
+        """The session of that name, usable or not. If `moving`, one that is to leave."""
         found = self.sessions.get(name)
         if not found:
             checks.identifier("session name", name)
+        stale = found and self.placement.may_be_stale(found.uid)
         if not moving:
             self.placement.check_owned(name)
-        elif self.placement.owns(name):
+            if stale or not found:
+                self.placement.check_not_awaited(name)
+        elif self.placement.owns(name) and not stale:
             raise InvalidInput(f"session {name!r} belongs here, so it is not to be moved")
         if not found:
-            if not moving:
-                self.placement.check_not_awaited(name)
             raise NotFound(f"there is no session {name!r}")
         if uid and uid != found.uid:
             raise NotFound(f"session {name!r} was deleted, and another has its name now")
@@ -140,6 +138,7 @@ class Registry:
                 with pausing.borrowing(machine.learner.memory):
                     shared.directory.write(uid, revision, machine.capture(name, uid))
 
+        await self.placement.forget(uid)
         await shared.journal.list_session(uid, name, live=False)
         try:
             await shared.work(write)
@@ -161,11 +160,14 @@ class Registry:
             if journal.remembers(request_id):
                 return
             found = self.entry(name, uid, moving=moving)
+            if moving:
+                await self.placement.note_departure(found.uid)
             await journal.list_session(found.uid, name, live=False, request_id=request_id)
             del self.sessions[name]
             self.pipelines.pop(found, None)
             await found.retire()
             await self._purge(found.uid)
+            await self.placement.forget(found.uid)
             _log.info("session %s %s", name, "moved away" if moving else "deleted")
 
     @contextlib.asynccontextmanager
@@ -178,12 +180,6 @@ class Registry:
             yield
         finally:
             memory.promise(-size)
-
-    async def finish_move(self) -> None:
-        """Stop waiting for sessions from other shards, also after a restart."""
-        if self.placement.moving_from:
-            await self.shared.journal.set_fact(_LAST_MOVE, self._move)
-            self.placement.moving_from = 0
 
     def check_free(self, name: str, *, arriving: bool = False) -> None:
         """Refuse a new session of this name, unless there is a place for it."""

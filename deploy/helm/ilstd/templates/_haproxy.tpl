@@ -52,6 +52,8 @@ frontend grpc
     clitcpka-intvl 10s
     # An answer of the proxy's own has no body, and HAProxy then leaves its type out.
     http-after-response set-header content-type application/grpc if { res.hdr(grpc-status) -m found }
+    # A shard with another count then answers UNAVAILABLE, which clients retry, not WRONG_SHARD.
+    http-request set-header ilstd-shards {{ .Values.shards }}
     acl about_sessions path_beg /ilstd.
     {{- if gt (len $indices) 1 }}
     http-request return status 200 hdr grpc-status 3 hdr grpc-message "send the session name in the header ilstd-session too" if about_sessions !{ req.hdr(ilstd-session) -m found }

@@ -20,7 +20,8 @@
   {{- if and $oldShards (ne $shards $oldShards) (ne $from $oldShards) }}
     {{- fail (printf "%d shards are running: to change that, also set movingFrom=%d" $oldShards $oldShards) }}
   {{- end }}
-  {{- if and $oldFrom (or (ne $shards $oldShards) (ne $from $oldFrom)) }}
+  {{- $reversed := and (eq $shards $oldFrom) (eq $from $oldShards) }}
+  {{- if and $oldFrom (not $reversed) (or (ne $shards $oldShards) (ne $from $oldFrom)) }}
     {{- $job := lookup "batch/v1" "Job" $.Release.Namespace (get . "ilstd/reshard-job") }}
     {{- if not (dig "status" "succeeded" 0 $job) }}
       {{- fail (printf "the move has not finished: keep shards=%d and movingFrom=%d until its Job succeeds" $oldShards $oldFrom) }}
