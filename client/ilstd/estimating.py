@@ -62,12 +62,17 @@ def compare(
     if a is b:
         raise InvalidInput("cannot compare something with itself: the two need separate data")
     if isinstance(a, Estimates) and isinstance(b, Estimates):
-        for setting in ("gamma", "signals"):
-            ours, theirs = getattr(a.settings, setting), getattr(b.settings, setting)
-            if ours != theirs:
-                raise InvalidInput(
-                    f"cannot compare values with {setting} {ours} and {theirs}: "
-                    f"give both the same {setting}"
-                )
+        check_comparable(a, b)
     first, second = (side if isinstance(side, Estimate) else side.policy_value() for side in (a, b))
     return difference(first, second, level)
+
+
+def check_comparable(a: Estimates, b: Estimates) -> None:
+    """Raise unless the two policies' values measure the same thing."""
+    for setting in ("gamma", "signals"):
+        ours, theirs = getattr(a.settings, setting), getattr(b.settings, setting)
+        if ours != theirs:
+            raise InvalidInput(
+                f"cannot compare values with {setting} {ours} and {theirs}: "
+                f"give both the same {setting}"
+            )

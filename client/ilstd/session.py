@@ -11,12 +11,14 @@ import numpy as np
 
 from ilstd import transfer
 from ilstd.connection import Connection
+from ilstd.estimating import Estimates
 from ilstd.interface import Answers
 from ilstd.writer import Writer
 from ilstd_core import checks
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.errors import Damaged, InvalidInput, ServerTooOld
+from ilstd_core.estimates import Estimate
 from ilstd_core.features import Features, Floats, Indices, Offsets, Rows
 from ilstd_core.limits import MAX_MAGNITUDE, Limits
 from ilstd_core.schema import Schema
@@ -24,6 +26,7 @@ from ilstd_core.settings import Settings
 from ilstd_core.stats import Stats
 from ilstd_core.stored import checkpoint
 from ilstd_proto.batches import max_rows, spans
+from ilstd_proto.estimates import NUMBERS, decode_estimate
 from ilstd_proto.observations import decode_auto, decode_schema
 from ilstd_proto.sessions import SessionInfo, decode_session
 from ilstd_proto.v1 import evaluator_pb2 as pb
@@ -35,7 +38,7 @@ def new_request_id() -> str:
     return uuid.uuid4().hex
 
 
-class Session(Answers):
+class Session(Answers, Estimates):
     """From a `Client`. After a deletion it raises `NotFound`, even if the name is reused."""
 
     def __init__(self, connection: Connection, info: SessionInfo) -> None:
@@ -139,21 +142,32 @@ class Session(Answers):
         request.name, request.uid = self.name, self.info.uid
         self.info = decode_session(self._connection.call(method, request, self.name, slow=slow))
 
-    def _ask(self, method: str, kind: Any, rows: Rows) -> Iterator[Any]:
+    def _ask(
+        self, method: str, kind: Any, rows: Rows, answers: int = 1, *, slow: bool = False
+    ) -> Iterator[Any]:
         parts = [rows]
         if rows.size > 1:
-            parts = [
-                rows.part(*span) for span in spans(max_rows(self.settings, self._limits), 4, rows)
-            ]
+            most = max_rows(self.settings, self._limits, answers)
+            parts = [rows.part(*span) for span in spans(most, 4, rows)]
         for part in parts:
             request = kind(name=self.name, uid=self.info.uid)
             pack_vectors(part, request.packed)
-            yield self._connection.call(method, request, self.name)
+            yield self._connection.call(method, request, self.name, slow=slow)
 
     def _values(self, rows: Rows) -> Floats:
         responses = self._ask("BatchGetValues", pb.BatchGetValuesRequest, rows)
         data = bytearray().join([response.packed_values for response in responses])
         return np.frombuffer(data).reshape(rows.size, self.settings.signals)
+
+    def _estimates(self, rows: Rows, level: float) -> Estimate:
+        kind = functools.partial(pb.BatchGetEstimatesRequest, level=level)
+        responses = self._ask("BatchGetEstimates", kind, rows, len(NUMBERS), slow=True)
+        return decode_estimate(list(responses), (rows.size, self.settings.signals))
+
+    def _policy_value(self, level: float) -> Estimate:
+        request = pb.GetPolicyValueRequest(name=self.name, uid=self.info.uid, level=level)
+        response = self._connection.call("GetPolicyValue", request, self.name, slow=True)
+        return decode_estimate([response], (self.settings.signals,))
 
     def _coverage(self, rows: Rows) -> Offsets:
         responses = self._ask("BatchGetCoverage", pb.BatchGetCoverageRequest, rows)

@@ -15,6 +15,7 @@ COMMANDS = (
     "simulate",
     "sessions",
     "query",
+    "compare",
     "replay",
     "reshard",
     "reproduce",

@@ -1,13 +1,15 @@
 """`ilstd query`."""
 
 import csv
+import math
 from typing import Annotated
 
 import typer
 
 import ilstd
-from ilstd_cli import remote
+from ilstd_cli import remote, showing
 from ilstd_core.errors import InvalidInput
+from ilstd_core.estimates import DEFAULT_LEVEL, checked_level, in_order
 from ilstd_core.features import Sparse, as_vector
 from ilstd_core.schema import Schema
 from ilstd_lab import terminal
@@ -19,12 +21,13 @@ def command(
         list[str], typer.Argument(help="Each like 3,17 or 3:0.5,17:0.5.", metavar="STATE...")
     ],
     dense: Annotated[bool, typer.Option("--dense", help="Each state is a whole vector.")] = False,
+    level: showing.Level = DEFAULT_LEVEL,
     server: remote.Address = remote.DEFAULT_ADDRESS,
     tls: remote.Tls = False,
     tls_ca: remote.TlsCa = None,
     as_json: terminal.JsonFlag = False,
 ) -> None:
-    """Ask what states are worth.
+    """Ask what states are worth, and how far sampling noise may have moved each value.
 
     A state lists its active features, as INDEX or INDEX:VALUE, with commas between. If the session
     has an encoder, a state is an observation, such as 0.3,-1.2. With the encoder Auto it may be
@@ -37,19 +40,24 @@ def command(
         width = target.settings.width
         schema = target._current_schema() if not width else None
         phis = [_cells(s, schema) if schema else _parse(s, whole, width) for s in states]
-        rows = zip(
-            states, target.values(phis).tolist(), target.coverage(phis).tolist(), strict=True
-        )
-    results = [{"state": state, "value": value, "coverage": seen} for state, value, seen in rows]
+        coverage = target.coverage(phis).tolist()
+        estimates = [_estimate(target, phi, checked_level(level)) for phi in phis]
+    rows = list(zip(states, estimates, coverage, strict=True))
     if as_json:
-        terminal.print_json(results)
-    else:
-        shown = [(r["state"], _digits(r["value"]), r["coverage"]) for r in results]
-        terminal.console.print(terminal.table(["state", "value", "coverage"], shown))
+        terminal.print_json([{"state": s, **showing.plain(e), "coverage": n} for s, e, n in rows])
+        return
+    shown = [(state, seen, *showing.cells(estimate)) for state, estimate, seen in rows]
+    terminal.console.print(terminal.table(["state", "coverage", *showing.headers(level)], shown))
+    for line in showing.advice("", in_order(w for each in estimates for w in each.warnings)):
+        terminal.console.print(line)
 
 
-def _digits(value: float | list[float]) -> str:
-    return ", ".join(f"{each:.6g}" for each in (value if isinstance(value, list) else [value]))
+def _estimate(session: ilstd.Session, phi: object, level: float) -> ilstd.Estimate:
+    """One state's estimate, so that its warnings are its own. TD gives a value and no interval."""
+    if session.settings.method.keeps_matrix:
+        return session.estimate(phi, level)
+    value = session.value(phi)
+    return ilstd.Estimate.of(value, value * 0 + math.inf, 1.0, level, session.info.stats.warnings)
 
 
 def _cells(state: str, schema: Schema) -> list[object] | dict[str, object]:

@@ -1,5 +1,6 @@
 """`ilstd sessions`."""
 
+import math
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +11,8 @@ from rich.console import Group
 from rich.live import Live
 
 import ilstd
-from ilstd_cli import remote
+from ilstd_cli import remote, showing
+from ilstd_core.estimates import DEFAULT_LEVEL, in_order
 from ilstd_core.limits import size_text
 from ilstd_core.stats import pooled_error, pooled_value
 from ilstd_core.stored.settings import to_plain
@@ -18,7 +20,7 @@ from ilstd_lab import terminal
 
 command = typer.Typer(rich_markup_mode=None)
 Name = Annotated[str, typer.Argument(help="The session.")]
-_HEADERS = "session", "state", "steps", "episodes", "seen", "memory", "error", "constant", "start"
+_HEADERS = "session", "state", "steps", "episodes", "seen", "memory", "error", "constant"
 _WATCH_EVERY = 1.0
 
 
@@ -36,7 +38,7 @@ def show(
     """List a server's sessions, or act on one.
 
     "error" is the RMSE of recent predictions against realised returns, "constant" is that of the
-    best constant, and "start" is the mean predicted value of episode starts.
+    best constant, and "value" is the policy's. With several signals each is a mean over them.
     """
     if context.invoked_subcommand:  # The options hold on either side of the subcommand.
         given = {"server": server, "tls": tls, "tls_ca": tls_ca}
@@ -120,11 +122,18 @@ def _plain(info: ilstd.SessionInfo) -> dict[str, Any]:
 def _table(client: ilstd.Client) -> Group:
     infos = [session.info for session in client.sessions()]
     problems = [f"{info.name}: {info.problem}" for info in infos if info.problem]
-    return Group(terminal.table(_HEADERS, map(_row, infos)) if infos else "no sessions", *problems)
+    advice = showing.advice("", in_order(each for info in infos for each in info.stats.warnings))
+    table = terminal.table((*_HEADERS, *showing.headers(DEFAULT_LEVEL)), map(_row, infos))
+    return Group(table if infos else "no sessions", *problems, *advice)
 
 
 def _row(info: ilstd.SessionInfo) -> tuple[object, ...]:
     stats = info.stats
     counts = stats.steps, stats.episodes, stats.seen_features, size_text(stats.memory)
     errors = pooled_error(stats.prediction_error), pooled_error(stats.constant_error)
-    return info.name, stats.state, *counts, *errors, pooled_value(stats.start_value)
+    value, low, high = map(
+        pooled_value, (stats.policy_value, stats.policy_value_low, stats.policy_value_high)
+    )
+    bounds = (-math.inf, math.inf) if low is None else (low, high)
+    policy = (None, None) if value is None else showing.value_and_interval(value, *bounds)
+    return info.name, stats.state, *counts, *errors, *policy, showing.codes(stats.warnings)

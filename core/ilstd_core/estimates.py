@@ -1,6 +1,7 @@
 """Answers with error bars, and the warnings that go with them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -48,6 +49,12 @@ class Caveat:
 def caveats(*codes: str) -> tuple[Caveat, ...]:
     """The warnings with these codes, once each and in a fixed order."""
     return tuple(Caveat(code, message) for code, message in MESSAGES.items() if code in codes)
+
+
+def in_order(warnings: Iterable[Caveat]) -> tuple[Caveat, ...]:
+    """The warnings once each, in that same order. Codes from a later release come last."""
+    places = {code: place for place, code in enumerate(MESSAGES)}
+    return tuple(sorted(set(warnings), key=lambda w: (places.get(w.code, len(places)), w.code)))
 
 
 def checked_level(level: object) -> float:
@@ -124,7 +131,7 @@ class Estimate:
 
     def _text(self, index: Any, spec: str) -> str:
         value, low, high = (np.asarray(part)[index] for part in (self.value, self.low, self.high))
-        spec = spec or _precision(value, (high - low) / 2)
+        spec = spec or precision(value, (high - low) / 2)
         return f"{value:{spec}} ({100 * self.level:g}%: {low:{spec}} to {high:{spec}})"
 
 
@@ -136,7 +143,7 @@ def difference(a: Estimate, b: Estimate, level: float) -> Estimate:
     error = np.hypot(a.standard_error, b.standard_error)
     with np.errstate(invalid="ignore", divide="ignore"):
         freedom = 1 / sum((e.standard_error / error) ** 4 / e.degrees_of_freedom for e in (a, b))
-    warnings = tuple(dict.fromkeys((*a.warnings, *b.warnings)))
+    warnings = in_order((*a.warnings, *b.warnings))
     return Estimate.of(a.value - b.value, error, np.fmax(freedom, 1.0), level, warnings)
 
 
@@ -144,7 +151,7 @@ def _plain(number: Any) -> Any:
     return number if np.ndim(number) else float(number)
 
 
-def _precision(value: float, reach: float) -> str:
+def precision(value: float, reach: float) -> str:
     """A format that shows two digits of the interval's half-width."""
     if not 0 < reach < math.inf:
         return ".6g"

@@ -101,8 +101,9 @@ function* tank() {
 async function main() {
   const { uid } = await call("CreateSession", { name, settings: { gamma: 0.9 }, existOk: true });
   await write(uid, tank());
-  const { values } = await call("GetValue", { name, uid, phi: observe(3, "filling") });
-  console.log(JSON.stringify({ value: values[0] }));
+  const plain = { vectors: [observe(3, "filling")] };
+  const { value, low, high } = await call("BatchGetEstimates", { name, uid, plain });
+  console.log(JSON.stringify({ value: value[0], low: low[0], high: high[0] }));
 }
 
 main()

@@ -27,17 +27,16 @@ _MAX_VALUES = 2**18
 _WORTH_CHAINING = 32
 
 
-def max_rows(settings: Settings, limits: Limits) -> int:
-    """The most rows that one message to this session may have."""
+def max_rows(settings: Settings, limits: Limits, answers: int = 1) -> int:
+    """The most rows that one message may have, if it gets `answers` numbers per row and signal."""
     active = settings.encoder.active if isinstance(settings.encoder, Tiles) else 1
-    return max(
-        1, min(limits.batch_rows, _MAX_ENCODED_FEATURES // active, _MAX_VALUES // settings.signals)
-    )
+    answered = _MAX_VALUES // (settings.signals * answers)
+    return max(1, min(limits.batch_rows, _MAX_ENCODED_FEATURES // active, answered))
 
 
-def check_rows(count: int, settings: Settings, limits: Limits) -> None:
+def check_rows(count: int, settings: Settings, limits: Limits, answers: int = 1) -> None:
     """Refuse a message of too many rows."""
-    if count > (most := max_rows(settings, limits)):
+    if count > (most := max_rows(settings, limits, answers)):
         raise exceeded("batch_rows", f"{count:,} rows in a message; this session takes {most:,}")
 
 

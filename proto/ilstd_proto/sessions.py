@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, fields
 
-from ilstd_core.estimates import Caveat
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
 from ilstd_core.stats import BySignal, Stats, by_signal, each_signal
+from ilstd_proto.estimates import decode_warnings, encode_warnings
 from ilstd_proto.settings import decode_settings, encode_settings
 from ilstd_proto.v1 import session_pb2
 
@@ -31,7 +31,7 @@ class SessionInfo:
 def encode_session(info: SessionInfo) -> session_pb2.Session:
     """The message for `info`."""
     stats = {k: each_signal(v) if k in _BY_SIGNAL else v for k, v in vars(info.stats).items()}
-    stats["warnings"] = [vars(warning) for warning in info.stats.warnings]
+    stats["warnings"] = encode_warnings(info.stats.warnings)
     return session_pb2.Session(
         name=info.name,
         uid=info.uid,
@@ -47,7 +47,7 @@ def decode_session(message: session_pb2.Session) -> SessionInfo:
     """The description in `message`."""
     stats = {field.name: getattr(message.stats, field.name) for field in fields(Stats)}
     stats |= {name: by_signal(stats[name]) for name in _BY_SIGNAL}
-    stats["warnings"] = tuple(Caveat(each.code, each.message) for each in message.stats.warnings)
+    stats["warnings"] = decode_warnings(message.stats.warnings)
     return SessionInfo(
         name=message.name,
         uid=message.uid,

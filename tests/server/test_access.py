@@ -24,6 +24,8 @@ QUERIES = {
     "GetValue",
     "BatchGetValues",
     "BatchGetCoverage",
+    "BatchGetEstimates",
+    "GetPolicyValue",
     "GetWeights",
     "GetEncoder",
 }

@@ -38,7 +38,8 @@ def test_a_node_agent_streams_through_a_kill_and_gets_an_evaluators_bits(start_s
 
     evaluator, rows = ilstd.Evaluator(gamma=0.9), [observed(step) for step in range(ROWS + 1)]
     evaluator.add_batch(rows[:-1], [step % 20 < 10 for step in range(ROWS)], rows[1:])
-    assert json.loads(printed)["value"] == evaluator.value(observed(3))
+    estimate = evaluator.estimate(observed(3))
+    assert json.loads(printed) == {end: getattr(estimate, end) for end in ("value", "low", "high")}
     with ilstd.connect(server.address) as client:
         stats = client.session("tank").stats()
     assert (stats.steps, stats.missing, stats.lanes) == (ROWS, 81, 0)

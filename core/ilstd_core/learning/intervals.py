@@ -13,7 +13,7 @@ from ilstd_core import estimates
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import Estimate
 from ilstd_core.features import Rows
-from ilstd_core.kernels.arrays import read_only_rows
+from ilstd_core.kernels.arrays import read_only_rows, total_bytes
 from ilstd_core.kernels.spread import INFLATION, INVERSE_VISITS, spread
 from ilstd_core.kernels.state import FOLDS, Array, State
 from ilstd_core.learning import diagnosis, folding
@@ -51,6 +51,11 @@ class Intervals:
     codes: tuple[str, ...]
     """The warnings that hold for every state."""
     has_clipped: bool
+
+    @property
+    def memory(self) -> int:
+        """The bytes that it holds beside the learner's."""
+        return total_bytes((self.deviations, self.support, self.function.theta))
 
     def estimates(self, inputs: Rows, level: float) -> Estimate:
         """The estimate of each input's value, in arrays of shape (rows, signals)."""

@@ -219,6 +219,50 @@ class BatchGetCoverageResponse(_message.Message):
     counts: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
+class BatchGetEstimatesRequest(_message.Message):
+    __slots__ = ["name", "uid", "plain", "packed", "level"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    uid: str
+    plain: _data_pb2.Vectors
+    packed: _data_pb2.PackedVectors
+    level: float
+    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., plain: _Optional[_Union[_data_pb2.Vectors, _Mapping]] = ..., packed: _Optional[_Union[_data_pb2.PackedVectors, _Mapping]] = ..., level: _Optional[float] = ...) -> None: ...
+
+class GetPolicyValueRequest(_message.Message):
+    __slots__ = ["name", "uid", "level"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    uid: str
+    level: float
+    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., level: _Optional[float] = ...) -> None: ...
+
+class Estimates(_message.Message):
+    __slots__ = ["value", "low", "high", "standard_error", "degrees_of_freedom", "packed", "level", "warnings"]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    STANDARD_ERROR_FIELD_NUMBER: _ClassVar[int]
+    DEGREES_OF_FREEDOM_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    value: _containers.RepeatedScalarFieldContainer[float]
+    low: _containers.RepeatedScalarFieldContainer[float]
+    high: _containers.RepeatedScalarFieldContainer[float]
+    standard_error: _containers.RepeatedScalarFieldContainer[float]
+    degrees_of_freedom: _containers.RepeatedScalarFieldContainer[float]
+    packed: bytes
+    level: float
+    warnings: _containers.RepeatedCompositeFieldContainer[_session_pb2.Caveat]
+    def __init__(self, value: _Optional[_Iterable[float]] = ..., low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ..., standard_error: _Optional[_Iterable[float]] = ..., degrees_of_freedom: _Optional[_Iterable[float]] = ..., packed: _Optional[bytes] = ..., level: _Optional[float] = ..., warnings: _Optional[_Iterable[_Union[_session_pb2.Caveat, _Mapping]]] = ...) -> None: ...
+
 class GetWeightsRequest(_message.Message):
     __slots__ = ["name", "uid"]
     NAME_FIELD_NUMBER: _ClassVar[int]

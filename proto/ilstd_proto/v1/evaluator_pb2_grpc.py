@@ -82,6 +82,16 @@ class EvaluatorServiceStub(object):
                 request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderRequest.SerializeToString,
                 response_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderResponse.FromString,
                 )
+        self.BatchGetEstimates = channel.unary_unary(
+                '/ilstd.v1.EvaluatorService/BatchGetEstimates',
+                request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.BatchGetEstimatesRequest.SerializeToString,
+                response_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Estimates.FromString,
+                )
+        self.GetPolicyValue = channel.unary_unary(
+                '/ilstd.v1.EvaluatorService/GetPolicyValue',
+                request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetPolicyValueRequest.SerializeToString,
+                response_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Estimates.FromString,
+                )
         self.ExportSession = channel.unary_stream(
                 '/ilstd.v1.EvaluatorService/ExportSession',
                 request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.ExportSessionRequest.SerializeToString,
@@ -201,6 +211,25 @@ class EvaluatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def BatchGetEstimates(self, request, context):
+        """These two reflect every acknowledged batch too, but may wait for batches being learnt. They fail
+        with FAILED_PRECONDITION if the method has diverged. docs/error-bars.md explains the intervals.
+
+        States' values, with intervals for sampling noise. The first call after a change solves a linear
+        system. INVALID_ARGUMENT for the method TD, which keeps none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPolicyValue(self, request, context):
+        """The mean return from where episodes start, or over the states of a stream that has no episodes,
+        with an interval for its true value.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ExportSession(self, request, context):
         """A checkpoint file of the session as it is now, in chunks.
         """
@@ -290,6 +319,16 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.GetEncoder,
                     request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderRequest.FromString,
                     response_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderResponse.SerializeToString,
+            ),
+            'BatchGetEstimates': grpc.unary_unary_rpc_method_handler(
+                    servicer.BatchGetEstimates,
+                    request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.BatchGetEstimatesRequest.FromString,
+                    response_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Estimates.SerializeToString,
+            ),
+            'GetPolicyValue': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPolicyValue,
+                    request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetPolicyValueRequest.FromString,
+                    response_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Estimates.SerializeToString,
             ),
             'ExportSession': grpc.unary_stream_rpc_method_handler(
                     servicer.ExportSession,
@@ -536,6 +575,40 @@ class EvaluatorService(object):
         return grpc.experimental.unary_unary(request, target, '/ilstd.v1.EvaluatorService/GetEncoder',
             ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderRequest.SerializeToString,
             ilstd__proto_dot_v1_dot_evaluator__pb2.GetEncoderResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BatchGetEstimates(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ilstd.v1.EvaluatorService/BatchGetEstimates',
+            ilstd__proto_dot_v1_dot_evaluator__pb2.BatchGetEstimatesRequest.SerializeToString,
+            ilstd__proto_dot_v1_dot_evaluator__pb2.Estimates.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetPolicyValue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ilstd.v1.EvaluatorService/GetPolicyValue',
+            ilstd__proto_dot_v1_dot_evaluator__pb2.GetPolicyValueRequest.SerializeToString,
+            ilstd__proto_dot_v1_dot_evaluator__pb2.Estimates.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from ilstd_core.features import Rows
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_proto.batches import check_rows
+from ilstd_proto.estimates import NUMBERS, encode_estimate, level_of
 from ilstd_proto.observations import encode_coder
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.vectors import plain_vectors, unpack_vectors
@@ -17,13 +18,14 @@ from ilstd_server.sessions.registry import Registry
 from ilstd_server.sessions.session import Session
 
 Result = TypeVar("Result")
+_AboutStates = pb.BatchGetValuesRequest | pb.BatchGetCoverageRequest | pb.BatchGetEstimatesRequest
 # Answering for fewer rows, and fewer bytes times signals, is quicker than handing them to a thread.
 _INLINE_ROWS, _INLINE_BYTES = 16, 2**17
 _WEIGHTS_A_CHUNK = 8192
 
 
 class Queries:
-    """They never wait for a long job, or for a turn in the scheduler."""
+    """Only those with intervals ever wait for a long job, or for a turn in the scheduler."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry, self._limits = registry, registry.shared.config.limits
@@ -54,6 +56,30 @@ class Queries:
         counts = await self._answer(request, context, ValueFunction.coverage)
         return pb.BatchGetCoverageResponse(counts=counts.tolist())
 
+    async def batch_get_estimates(
+        self, request: pb.BatchGetEstimatesRequest, context: Any
+    ) -> pb.Estimates:
+        """Serve `BatchGetEstimates`."""
+        level = level_of(request)
+        session, rows, small = await self._question(request, context, len(NUMBERS))
+        await in_time(session, session.readable(), context)
+        intervals = await session.intervals()
+
+        def answer() -> pb.Estimates:
+            estimate = intervals.estimates(rows(), level)
+            return encode_estimate(estimate, packed=request.HasField("packed"))
+
+        return answer() if small else await asyncio.to_thread(answer)
+
+    async def get_policy_value(
+        self, request: pb.GetPolicyValueRequest, context: Any
+    ) -> pb.Estimates:
+        """Serve `GetPolicyValue`."""
+        level, session = level_of(request), self._registry.session(request.name, request.uid)
+        await in_time(session, session.readable(), context)
+        estimate = await session.inspect(lambda machine: machine.learner.policy_value(level))
+        return encode_estimate(estimate, packed=False)
+
     async def get_weights(self, request: pb.GetWeightsRequest, context: Any) -> None:
         """Serve `GetWeights`."""
         session = self._registry.session(request.name, request.uid)
@@ -77,29 +103,34 @@ class Queries:
         )
 
     async def _answer(
-        self,
-        request: pb.BatchGetValuesRequest | pb.BatchGetCoverageRequest,
-        context: Any,
-        ask: Callable[[ValueFunction, Rows], Any],
+        self, request: _AboutStates, context: Any, ask: Callable[[ValueFunction, Rows], Any]
     ) -> Any:
-        began, session = time.perf_counter(), self._registry.session(request.name, request.uid)
+        began = time.perf_counter()
+        session, rows, small = await self._question(request, context)
+        result = await _read(session, context, lambda function: ask(function, rows()), small=small)
+        self._latency.observe(time.perf_counter() - began)
+        return result
+
+    async def _question(
+        self, request: _AboutStates, context: Any, answers: int = 1
+    ) -> tuple[Session, Callable[[], Rows], bool]:
+        """The session, a function that reads the states, and whether they suit the event loop."""
+        session = self._registry.session(request.name, request.uid)
         settings = await in_time(session, session.recovered(), context)
         packed = request.HasField("packed")
         count = request.packed.rows if packed else len(request.plain.vectors)
-        check_rows(count, settings, self._limits)
+        check_rows(count, settings, self._limits, answers)
 
-        def answer(function: ValueFunction) -> Any:
+        def read() -> Rows:
             if packed:
                 rows = unpack_vectors("phi", request.packed, settings.width)
             else:
                 rows = plain_vectors("phi", request.plain.vectors, settings.width)
             rows.check("phi", settings.width, self._limits)
-            return ask(function, rows)
+            return rows
 
-        small = count <= _INLINE_ROWS and request.ByteSize() * settings.signals <= _INLINE_BYTES
-        result = await _read(session, context, answer, small=small)
-        self._latency.observe(time.perf_counter() - began)
-        return result
+        size = request.ByteSize() * settings.signals * answers
+        return session, read, count <= _INLINE_ROWS and size <= _INLINE_BYTES
 
 
 async def _read(

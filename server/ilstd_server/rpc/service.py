@@ -31,6 +31,8 @@ _QUERIES = {
     "GetValue",
     "BatchGetValues",
     "BatchGetCoverage",
+    "BatchGetEstimates",
+    "GetPolicyValue",
     "GetWeights",
     "GetEncoder",
 }

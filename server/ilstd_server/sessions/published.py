@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from ilstd_core.learning.intervals import Intervals
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_core.stats import Stats
 from ilstd_server.monitoring.instruments import Instruments
@@ -45,6 +46,8 @@ class Published:
         self._lock, self._locked_by_job = threading.Lock(), False
         self._copy: ValueFunction | None = None
         self._summary: Summary | None = None
+        self.intervals: Intervals | None = None
+        """Kept from when they are first asked for until the next change is complete."""
         self._refresh()
 
     def read(self, ask: Callable[[ValueFunction], Result], *, block: bool) -> Result:
@@ -75,6 +78,13 @@ class Published:
         finally:
             self._lock.release()
 
+    def solve_intervals(self) -> Intervals:
+        """Set `intervals`, in a job that has the machine to itself."""
+        if not self.intervals:
+            self.intervals = self._machine.learner.intervals()
+            self.memory += self.intervals.memory
+        return self.intervals
+
     def change(self, work: Callable[[], Result], rows: float) -> Result:
         """Change the machine, in a job whose `on_slow` is `freeze`. `rows` says how large it is."""
         if large := rows >= _ROWS_PER_COPY + self._live.theta.nbytes / _BYTES_PER_ROW:
@@ -103,9 +113,9 @@ class Published:
     def _refresh(self) -> None:
         learner = self._machine.learner
         self._live = learner.value_function()
-        self._copy = self._summary = None
+        self._copy = self._summary = self.intervals = None
         self.divergence = self._live.divergence
-        self.memory = learner.memory + self._live.theta.nbytes + _OVERHEAD_BYTES
+        self.memory: int = learner.memory + self._live.theta.nbytes + _OVERHEAD_BYTES
         """The bytes that the session takes, with a copy of θ."""
 
     def _make_copy(self) -> ValueFunction:

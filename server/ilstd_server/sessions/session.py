@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from ilstd_core import pausing
 from ilstd_core.errors import Damaged, Error, NotFound, StorageFailed
+from ilstd_core.learning.intervals import Intervals
 from ilstd_core.settings import Settings
 from ilstd_core.stored.checkpoint import Checkpoint
 from ilstd_server.sessions.machine import Machine
@@ -156,6 +157,17 @@ class Session:
         async with self.exclusive() as machine:
             self.shared.memory.touch(self)
             return await self.work(look, machine)
+
+    async def intervals(self) -> Intervals:
+        """Its values' uncertainty. The first call after a change solves for it between batches."""
+        if self.published and (known := self.published.intervals):
+            return known
+        async with self.exclusive():
+            assert self.published
+            intervals = await self.work(self.published.solve_intervals)
+            self.check()
+            self._account()
+            return intervals
 
     def work(self, function: Callable[..., Result], *arguments: Any) -> "asyncio.Future[Result]":
         """Run a job on the session's share."""
