@@ -17,6 +17,10 @@ from ilstd_core.kernels.state import (
 )
 from ilstd_core.settings import Settings
 
+# What is left of the TD errors' weight after a recovery. More lets a divergence widen intervals for
+# long after; less leaves them to rest on the few blocks that have followed it.
+_AFTER_TROUBLE = 1 / 16
+
 
 def no_folds(settings: Settings) -> Folds:
     """The sums before any transition, with no slots yet."""
@@ -45,6 +49,15 @@ def fade(state: State, factor: float) -> None:
         records[:] = _faded(records, factor)
     for array in (folds.errors, folds.tails, folds.starts, state.traces.lanes["episode_weight"]):
         array *= factor
+
+
+def discount_errors(folds: Folds) -> None:
+    """Let the TD errors so far count for little, as the latest came from a θ that was diverging."""
+    ramps = folds.errors, folds.totals["ramp"]
+    squares = folds.exposure, folds.progress["exposure"], folds.totals["ramp_2"]
+    for power, arrays in ((1, ramps), (2, squares)):
+        for array in arrays:
+            array *= _AFTER_TROUBLE**power
 
 
 def forget_errors(folds: Folds) -> None:

@@ -51,8 +51,11 @@ def run_due_maintenance(
         else:
             refinement.adopt(state, System(state), state.weights.theta[:, : counters["seen"]])
     if refines:
+        recoveries = counters["recoveries"]
         with np.errstate(over="ignore", invalid="ignore"):  # Diverged weights are replaced here.
             refinement.refine(state, settings, blend)
+        if counters["recoveries"] > recoveries:
+            folding.discount_errors(state.folds)
     counters["due_at"] = min(counters["refine_at"], counters["rescale_at"])
     return state
 
