@@ -14,13 +14,16 @@ from ilstd.delivery import lifetime
 from ilstd.routes import Tls, TokenSource
 from ilstd.session import Session, new_request_id
 from ilstd_core import checks
-from ilstd_core.errors import InvalidInput
+from ilstd_core.errors import InvalidInput, ServerTooOld
 from ilstd_core.settings import Settings
 from ilstd_core.sharding import name_on
 from ilstd_core.stored import checkpoint
 from ilstd_proto.sessions import decode_session
 from ilstd_proto.settings import encode_settings
 from ilstd_proto.v1 import evaluator_pb2 as pb
+
+# Release 1.0.0 has no GetServer, and knows the fields of Settings up to this number.
+_LAST_SETTING_OF_1_0 = 11
 
 
 def connect(
@@ -69,6 +72,7 @@ class Client:
             exist_ok=bool(exist_ok),
             request_id=new_request_id(),
         )
+        self._check_known(request.settings, name)
         return self._session(self._connection.call("CreateSession", request, name))
 
     def session(self, name: str) -> Session:
@@ -144,6 +148,23 @@ class Client:
         self._connection.close()
         if loss:
             raise loss
+
+    def _check_known(self, settings: Any, name: str) -> None:
+        """Refuse settings that the session's shard would ignore, as protobuf lets it."""
+        new = [f.name for f, _ in settings.ListFields() if f.number > _LAST_SETTING_OF_1_0]
+        if not new:
+            return
+        try:
+            server = self._connection.call("GetServer", pb.GetServerRequest(), name)
+        except ServerTooOld:
+            server = pb.Server(version="1.0")
+        if unknown := [setting for setting in new if setting not in server.settings]:
+            titles = {"auto": "the encoder Auto, the default without `features` or `encoder`"}
+            lacks = ", nor ".join(titles.get(each, f"the setting `{each}`") for each in unknown)
+            raise ServerTooOld(
+                f"the server at {self._connection.address} is release {server.version}, which is "
+                f"too old to know {lacks}: upgrade the server"
+            )
 
     def _session(self, message: Any) -> Session:
         return Session(self._connection, decode_session(message))

@@ -20,7 +20,7 @@ from ilstd.delivery import streams
 from ilstd.delivery.loop import loop
 from ilstd.routes import Route, Tls, Token, TokenSource, find_route, forks
 from ilstd_core import checks
-from ilstd_core.errors import Error, InvalidInput, Unauthenticated, Unavailable
+from ilstd_core.errors import Error, InvalidInput, ServerTooOld, Unauthenticated, Unavailable
 from ilstd_core.sharding import SESSION_HEADER
 from ilstd_proto.status import decode_error
 from ilstd_proto.v1.evaluator_pb2_grpc import EvaluatorServiceStub
@@ -110,9 +110,12 @@ class Connection:
     def call(self, method: str, request: Any, name: str, *, slow: bool = False) -> Any:
         """Make a call with one response. A `slow` one has no deadline, as its size is unknown."""
         timeout = None if slow else self.timeout
-        return self.retry(
-            lambda: getattr(self.stub, method)(request, timeout, metadata=self.headers(name))
-        )
+        try:
+            return self.retry(
+                lambda: getattr(self.stub, method)(request, timeout, metadata=self.headers(name))
+            )
+        except ServerTooOld as error:
+            raise ServerTooOld(f"cannot call {method}: {error}") from None
 
     def stream(self, attempt: Callable[[], Result]) -> Result:
         """Like `retry`, for a streaming call. An interrupt could leave gRPC's locks for it held."""

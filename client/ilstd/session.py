@@ -1,6 +1,6 @@
 """A handle on one served session."""
 
-import contextlib
+import dataclasses
 import functools
 import os
 import uuid
@@ -117,10 +117,12 @@ class Session(Answers, Estimates):
         return self._connection.call("GetEncoder", request, self.name)
 
     def _current_schema(self) -> Schema:
-        with contextlib.suppress(ServerTooOld):  # Release 1.0 keeps no names, so there are none.
+        try:
             schema = decode_schema(self._get_encoder(fitted=False).schema, self._first_schema)
-            if schema != self._schema:
-                self._known_schema = schema
+        except ServerTooOld:  # Release 1.0 keeps no names, so columns go by position.
+            schema = dataclasses.replace(self._first_schema, started=True)
+        if schema != self._schema:
+            self._known_schema = schema
         return self._schema
 
     def _read(self, convert: Callable[[], Rows]) -> Rows:

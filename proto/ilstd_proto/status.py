@@ -62,8 +62,8 @@ def decode_error(failure: Any, address: str) -> errors.Error:
         return errors.Unavailable(f"no answer from {address}: {failure.details()}")
     if failure.code() == _Code.UNIMPLEMENTED:
         return errors.ServerTooOld(
-            f"the server at {address} is too old for this call, or is not ilstd: upgrade servers "
-            f"before their clients (UNIMPLEMENTED: {failure.details()})"
+            f"the server at {address} is too old to have this call, unless it is not ilstd at all: "
+            "upgrade the server"
         )
     kind = errors.LimitExceeded if failure.code() == _Code.RESOURCE_EXHAUSTED else errors.Error
     return kind(f"{address} answered {failure.code().name}: {failure.details()}")

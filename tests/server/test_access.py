@@ -19,6 +19,7 @@ FULL, SECOND, FROM_ENVIRONMENT = "full-3b1f", "second-77c2", "environment-90ad"
 QUERY, WRONG = "query-5e08", "wrong-c4d6"
 METHODS = [method.name for method in pb.DESCRIPTOR.services_by_name["EvaluatorService"].methods]
 QUERIES = {
+    "GetServer",
     "GetSession",
     "ListSessions",
     "GetValue",

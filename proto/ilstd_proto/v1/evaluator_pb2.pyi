@@ -17,6 +17,18 @@ PREDICTION_UNSPECIFIED: Prediction
 PREDICTION_NEXT: Prediction
 PREDICTION_BEFORE_EACH: Prediction
 
+class GetServerRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class Server(_message.Message):
+    __slots__ = ["version", "settings"]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    settings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[str] = ..., settings: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class CreateSessionRequest(_message.Message):
     __slots__ = ["name", "settings", "exist_ok", "request_id"]
     NAME_FIELD_NUMBER: _ClassVar[int]

@@ -17,6 +17,11 @@ class EvaluatorServiceStub(object):
         Args:
             channel: A grpc.Channel.
         """
+        self.GetServer = channel.unary_unary(
+                '/ilstd.v1.EvaluatorService/GetServer',
+                request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetServerRequest.SerializeToString,
+                response_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Server.FromString,
+                )
         self.CreateSession = channel.unary_unary(
                 '/ilstd.v1.EvaluatorService/CreateSession',
                 request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.CreateSessionRequest.SerializeToString,
@@ -113,6 +118,13 @@ class EvaluatorServiceServicer(object):
     """Long-lived policy evaluators. A change that has been answered is durable, and every later query
     reflects it.
     """
+
+    def GetServer(self, request, context):
+        """Which release this is. Release 1.0.0 answers UNIMPLEMENTED, as any does to a call that it lacks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def CreateSession(self, request, context):
         """ALREADY_EXISTS if the name is taken, unless exist_ok is set and the settings are equal.
@@ -255,6 +267,11 @@ class EvaluatorServiceServicer(object):
 
 def add_EvaluatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'GetServer': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetServer,
+                    request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetServerRequest.FromString,
+                    response_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Server.SerializeToString,
+            ),
             'CreateSession': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateSession,
                     request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.CreateSessionRequest.FromString,
@@ -356,6 +373,23 @@ class EvaluatorService(object):
     """Long-lived policy evaluators. A change that has been answered is durable, and every later query
     reflects it.
     """
+
+    @staticmethod
+    def GetServer(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ilstd.v1.EvaluatorService/GetServer',
+            ilstd__proto_dot_v1_dot_evaluator__pb2.GetServerRequest.SerializeToString,
+            ilstd__proto_dot_v1_dot_evaluator__pb2.Server.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
     def CreateSession(request,

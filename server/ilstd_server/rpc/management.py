@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib.metadata
 from typing import Any
 
 from ilstd_core.errors import AlreadyExists, Damaged, InvalidInput
@@ -10,6 +11,7 @@ from ilstd_proto.sessions import encode_session
 from ilstd_proto.settings import decode_settings
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.v1.session_pb2 import Session as SessionMessage
+from ilstd_proto.v1.session_pb2 import Settings as SettingsMessage
 from ilstd_server.rpc.waiting import in_time, patience
 from ilstd_server.sessions.registry import Registry
 from ilstd_server.sessions.reporting import describe
@@ -31,6 +33,14 @@ class Management:
 
     def __init__(self, registry: Registry) -> None:
         self._registry, self._finish = registry, registry.shared.finish
+        self._server = pb.Server(
+            version=importlib.metadata.version("ilstd"),
+            settings=[field.name for field in SettingsMessage.DESCRIPTOR.fields],
+        )
+
+    async def get_server(self, _request: pb.GetServerRequest, _context: Any) -> pb.Server:
+        """Serve `GetServer`."""
+        return self._server
 
     async def create_session(
         self, request: pb.CreateSessionRequest, context: Any

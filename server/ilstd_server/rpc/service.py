@@ -26,6 +26,7 @@ Handler = Callable[[Any, Any], Awaitable[Any]]
 
 # The calls that a query-only token may make.
 _QUERIES = {
+    "GetServer",
     "GetSession",
     "ListSessions",
     "GetValue",
