@@ -4,12 +4,14 @@ BIN := $(VENV)/bin
 # Generated code refuses runtimes older than its generator, so an old generator has its own venv.
 GENERATOR := .tools/generator
 OLDEST := .tools/oldest
+# The oldest and the newest that are supported.
+PYTHONS := 3.11 3.15
 PROTOS := $(wildcard proto/ilstd_proto/v1/*.proto)
 
 # One more worker than CI has cores, since many tests wait for disks and servers.
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo kernels quick test test-oldest soak lint docs proto check-proto
+.PHONY: demo kernels quick test test-oldest test-wheel record-release soak lint docs proto check-proto
 
 demo: $(VENV)/.plot ## Start a server, stream both simulators into it, restart it, and plot
 	$(BIN)/ilstd demo
@@ -27,6 +29,18 @@ test: kernels ## Run the tests
 test-oldest: $(OLDEST)/.ready ## Test serving and reading on the oldest dependencies and extras that are allowed
 	NUMBA_CACHE_DIR=$(OLDEST)/cache $(OLDEST)/bin/pytest -p no:cacheprovider tests/server/test_sessions.py \
 		tests/client/logs/test_files.py tests/client/logs/test_columns.py
+
+test-wheel: ## Install the wheel outside the checkout on each of PYTHONS, and run the README there
+	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; unset PYTHONPATH; \
+	$(PYTHON) -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$$place" .; \
+	for version in $(PYTHONS); do \
+		micromamba create --quiet --yes --prefix "$$place/$$version" --channel conda-forge python=$$version pip; \
+		"$$place/$$version/bin/python" -m pip install --quiet "$$(echo "$$place"/*.whl)[plot,files,gym,backup]"; \
+		"$$place/$$version/bin/python" -I tests/release/readme.py; \
+	done
+
+record-release: $(VENV)/.test ## Record this version's public names and stored files, for later ones to keep
+	$(BIN)/python -m tests.release.record
 
 soak: kernels ## Run the tests at their full sizes
 	ILSTD_SOAK=1 $(PYTEST) --timeout 7200

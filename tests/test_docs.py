@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.release.readme import EXAMPLE
 from tests.support.programs import need
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLE = re.compile(r"^```(python|sh(?=\n# Try it))\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Everything that a program may rely on, as a flat mapping from a name to what is promised of it.
 
-At a release, record it with `python tests/release/surface.py tests/release/VERSION.json`.
-This file runs against any release, so it imports nothing from the tests.
+`make record-release` records it.
 """
 
 import dataclasses
@@ -195,10 +194,3 @@ def record(path, server):
         for part, facts in parts.items()
     )
     Path(path).write_text("{\n" + ",\n".join(blocks) + "\n}\n")
-
-
-if __name__ == "__main__":
-    from ilstd_lab.local_server import LocalServer
-
-    with tempfile.TemporaryDirectory() as directory, LocalServer(Path(directory)) as running:
-        record(sys.argv[1], running)

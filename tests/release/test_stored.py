@@ -1,0 +1,71 @@
+"""What each release since 1.1.0 stored opens whole, and so does what today's code stores."""
+
+import re
+import tarfile
+
+import numpy as np
+import pytest
+
+import ilstd
+from tests.release import stored
+from tests.release.record import HERE, VERSION
+from tests.support.servers import WatchedServer
+
+RELEASES = sorted(path.parent.name for path in HERE.glob("*/answers.npz"))
+
+
+@pytest.fixture(scope="module", params=dict.fromkeys([*RELEASES, VERSION]))
+def folder(request, tmp_path_factory):
+    if request.param in RELEASES:
+        return HERE / request.param
+    stored.record(fresh := tmp_path_factory.mktemp("release") / request.param)
+    return fresh
+
+
+def recorded(folder):
+    answers = dict(np.load(folder / "answers.npz"))
+    return answers, sorted({name.partition("/")[0] for name in answers if "/" in name})
+
+
+def check(target, answers, case, moment):
+    for name, found in stored.answers(target, answers, case).items():
+        # Another kind of processor may sum in another order, and an interval's solve is iterative.
+        tolerance = 1e-2 if name == "errors" else 1e-5
+        expected = answers[f"{case}/{moment}/{name}"]
+        np.testing.assert_allclose(found, expected, tolerance, 1e-6, err_msg=f"{case}: {name}")
+
+
+@pytest.mark.slow
+def test_each_checkpoint_answers_as_it_did_and_goes_on_the_same(folder):
+    answers, cases = recorded(folder)
+    for case in cases:
+        evaluator = ilstd.Evaluator.load(folder / f"{case}.npz")
+        check(evaluator, answers, case, "saved")
+        stored.feed(evaluator, answers, case, stored.HALF, stored.ROWS)
+        check(evaluator, answers, case, "final")
+
+
+@pytest.mark.slow
+def test_a_killed_servers_journal_is_replayed_to_the_same_answers(folder, tmp_path):
+    answers, cases = recorded(folder)
+    server = WatchedServer(tmp_path)
+    with tarfile.open(folder / "killed.tar.gz") as archive:
+        archive.extractall(server.data_dir.parent, filter="data")
+    with server, ilstd.connect(server.address) as client:
+        assert [each.name for each in client.sessions()] == cases
+        for case in cases:
+            check(client.session(case), answers, case, "final")
+
+
+@pytest.mark.parametrize(
+    ("path", "pattern"),
+    [
+        ("CHANGELOG.md", r"(?s)\A.*?\n## ([\d.]+)\n"),
+        ("deploy/helm/ilstd/Chart.yaml", r'(?m)^(?:version|appVersion): "?([\d.]+)'),
+        ("deploy/compose/compose.yaml", r"image: ilstd:([\d.]+)"),
+        ("deploy/docker/Dockerfile", r"-t ilstd:([\d.]+)"),
+        ("docs/operations.md", r" ilstd:(\d+\.[\d.]+)"),
+    ],
+)
+def test_the_version_is_the_same_everywhere(path, pattern):
+    assert set(re.findall(pattern, (HERE.parents[1] / path).read_text("utf-8"))) == {VERSION}
