@@ -10,6 +10,7 @@ from ilstd.client import Client, connect
 from ilstd.estimating import compare
 from ilstd.session import Session
 from ilstd.writer import Writer
+from ilstd_core.actions import Continuous
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import (
@@ -49,6 +50,7 @@ __all__ = [
     "Boltzmann",
     "Caveat",
     "Client",
+    "Continuous",
     "Damaged",
     "Diverged",
     "EpsilonGreedy",

@@ -218,6 +218,7 @@ class Session:
 
     value = _awaited(ilstd.Session.value)
     values = _awaited(ilstd.Session.values)
+    action_values = _awaited(ilstd.Session.action_values)
     coverage = _awaited(ilstd.Session.coverage)
     weights = _awaited(ilstd.Session.weights)
     stats = _awaited(ilstd.Session.stats)

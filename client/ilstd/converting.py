@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ilstd.single_rows import CellPacker
+from ilstd_core.actions import asked
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import (
     EMPTY,
@@ -126,6 +127,10 @@ class Converts(ABC):
         rows, _ = as_states("phi", phis, width, schema, single=single)
         rows.check("phi", width, self._limits)
         return rows
+
+    def _asked(self, states: Rows, action: object, policy: object) -> Rows:
+        """The checked states of a query, with what is done in them if the session has actions."""
+        return asked(states, action, policy, self.settings.actions, self._limits)
 
     def _shaped(self, values: Floats, *, single: bool = False) -> Any:
         """Drop the axes of (rows, signals) that the caller did not ask for."""

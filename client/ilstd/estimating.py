@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 
+from numpy.typing import ArrayLike
+
 from ilstd.converting import Converts
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, Estimate, checked_level, difference
@@ -12,7 +14,13 @@ class Estimates(Converts):
     """Answers with confidence intervals. Asking changes nothing that is learnt."""
 
     def estimate(
-        self, phi: Features, level: float = DEFAULT_LEVEL, *, history: Features = None
+        self,
+        phi: Features,
+        level: float = DEFAULT_LEVEL,
+        *,
+        history: Features = None,
+        action: ArrayLike | None = None,
+        policy: ArrayLike | None = None,
     ) -> Estimate:
         """A state's value, with an interval for sampling noise but not for what features miss.
 
@@ -20,19 +28,31 @@ class Estimates(Converts):
             phi: The state's features, or its observation if the session has an encoder.
             level: How often such intervals should cover, between 0 and 1.
             history: As for `value`.
+            action: As for `value`.
+            policy: As for `value`.
         """
-        estimate = self._estimates(self._row(phi, history), checked_level(level))
+        row = self._asked(self._row(phi, history), action, policy)
+        estimate = self._estimates(row, checked_level(level))
         return estimate[0] if self.settings.signals > 1 else estimate[0, 0]
 
-    def estimates(self, phis: Features, level: float = DEFAULT_LEVEL) -> Estimate:
+    def estimates(
+        self,
+        phis: Features,
+        level: float = DEFAULT_LEVEL,
+        *,
+        action: ArrayLike | None = None,
+        policy: ArrayLike | None = None,
+    ) -> Estimate:
         """Like `estimate` for a batch of states. The result holds arrays, one row per state."""
-        estimate = self._estimates(self._rows(phis), checked_level(level))
+        rows = self._asked(self._rows(phis), action, policy)
+        estimate = self._estimates(rows, checked_level(level))
         return estimate if self.settings.signals > 1 else estimate[:, 0]
 
     def policy_value(self, level: float = DEFAULT_LEVEL) -> Estimate:
         """The mean return from where episodes start, or over the states of an endless stream.
 
-        The interval is for the true value, so it allows for what the features miss.
+        The interval is for the true value, so it allows for what the features miss. With the
+        setting `actions`, it is the evaluated policy's value, and has an `effective_share`.
         """
         estimate = self._policy_value(checked_level(level))
         return estimate if self.settings.signals > 1 else estimate[0]

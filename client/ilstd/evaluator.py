@@ -91,7 +91,7 @@ class Evaluator(Feeds, Answers, Estimates):
         self._limits = limits or Limits(lanes=2**63 - 1, session_memory=2**63 - 1)
         settings.check_within(self._limits)
         may_outgrow = limits is not None or (
-            settings.method.keeps_inverse and settings.features > self._limits.lstd_features
+            settings.method.keeps_inverse and settings.weight_count > self._limits.lstd_features
         )
         self._host = Host(learner, self._limits if may_outgrow else None)
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ilstd.converting import Converts
 from ilstd.single_rows import ROW_SIZE, Row, gather, suffice_for
+from ilstd_core.actions import each_action
 from ilstd_core.arrays import numeric_array
 from ilstd_core.batch import COLUMNS, Batch, Prediction, make_batch
 from ilstd_core.errors import LimitExceeded
@@ -49,6 +50,9 @@ class Feeds(Converts):
         lane: int = _LANE,
         discount: float | None = None,
         ratio: float = _RATIO,
+        action: ArrayLike | None = None,
+        policy: ArrayLike | None = None,
+        next_policy: ArrayLike | None = None,
     ) -> None:
         """Add one transition.
 
@@ -61,9 +65,14 @@ class Feeds(Converts):
             lane: Which of several interleaved agents this is. Each has its own trace.
             discount: This step's discount, in place of the session's γ.
             ratio: The importance ratio ρ, to evaluate a policy other than the one that acted.
+                With `actions` it is optional, and sharpens the estimate.
+            action: With the setting `actions`, the action that was taken.
+            policy: With `actions`, what the evaluated policy does at `phi`: a row of
+                probabilities, or one action.
+            next_policy: The same at `next_phi`. It may be left out if `terminated`.
         """
         row = self._quick_row(phi, reward, next_phi, terminated, truncated, lane, discount, ratio)
-        if row:
+        if row and action is policy is next_policy is None:
             self._hold(row)
         else:
             self._learn(self._batch(locals(), single=True), Prediction.NONE)
@@ -79,6 +88,9 @@ class Feeds(Converts):
         lane: ArrayLike = 0,
         discount: ArrayLike | None = None,
         ratio: ArrayLike = 1.0,
+        action: ArrayLike | None = None,
+        policy: ArrayLike | None = None,
+        next_policy: ArrayLike | None = None,
     ) -> None:
         """Like `add`, with one row per transition. A single value stands for every row."""
         self._learn(self._batch(locals(), single=False), Prediction.NONE)
@@ -94,12 +106,19 @@ class Feeds(Converts):
         lane: ArrayLike = _LANE,
         discount: ArrayLike | None = None,
         ratio: ArrayLike = _RATIO,
+        action: ArrayLike | None = None,
+        policy: ArrayLike | None = None,
+        next_policy: ArrayLike | None = None,
     ) -> Any:
         """Add a transition or a batch, then return V(next_phi), which is 0 where terminated."""
         single = type(phi) is Sparse or self._is_one_transition(phi, reward)
-        if single and (
-            row := self._quick_row(
-                phi, reward, next_phi, terminated, truncated, lane, discount, ratio
+        if (
+            single
+            and action is policy is next_policy is None
+            and (
+                row := self._quick_row(
+                    phi, reward, next_phi, terminated, truncated, lane, discount, ratio
+                )
             )
         ):
             return self._step(row)
@@ -116,6 +135,9 @@ class Feeds(Converts):
         lane: ArrayLike = 0,
         discount: ArrayLike | None = None,
         ratio: ArrayLike = 1.0,
+        action: ArrayLike | None = None,
+        policy: ArrayLike | None = None,
+        next_policy: ArrayLike | None = None,
     ) -> Any:
         """Add a batch, and return V(phi) of each row as predicted just before learning from it."""
         batch = self._batch(locals(), single=False)
@@ -224,37 +246,59 @@ class Answers(Converts):
         """The names of the input's columns, or None if it has none."""
         return self._current_schema().names or None
 
-    def value(self, phi: Features, *, history: Features = None) -> Any:
+    def value(
+        self,
+        phi: Features,
+        *,
+        history: Features = None,
+        action: ArrayLike | None = None,
+        policy: ArrayLike | None = None,
+    ) -> Any:
         """What a state is worth: a float, or an array of one for each signal.
 
         Args:
             phi: The state's features, or its observation if the session has an encoder.
             history: With `Auto(history=True)`, the observations that came before, oldest first.
+            action: With the setting `actions`, the action to take before the evaluated policy
+                takes over.
+            policy: In place of `action`, what the evaluated policy does in this state.
         """
-        return self._shaped(self._values(self._row(phi, history)), single=True)
+        row = self._asked(self._row(phi, history), action, policy)
+        return self._shaped(self._values(row), single=True)
 
-    def values(self, phis: Features) -> Any:
-        """What each state of a batch is worth, as an array."""
-        return self._shaped(self._values(self._rows(phis)))
+    def values(
+        self, phis: Features, *, action: ArrayLike | None = None, policy: ArrayLike | None = None
+    ) -> Any:
+        """What each state of a batch is worth, as an array. The keywords are those of `value`."""
+        return self._shaped(self._values(self._asked(self._rows(phis), action, policy)))
+
+    def action_values(self, phis: Features) -> Any:
+        """With `actions=n`, Q of each state of a batch, with one column per action.
+
+        Several signals add a last axis.
+        """
+        rows = self._rows(phis)
+        values = self._shaped(self._values(each_action(rows, self.settings.actions)))
+        return values.reshape(rows.size, self.settings.actions, *values.shape[1:])
 
     def coverage(self, phis: Features) -> Offsets:
         """For each state of a batch, in how many transitions its least seen feature was active."""
         return self._coverage(self._rows(phis))
 
     def weights(self, *, sparse: bool = False) -> Any:
-        """θ, of shape (features,) or (features, signals).
+        """θ, of shape (features,) or (features, signals). `actions` add copies of the features.
 
         With `sparse=True` it is a SciPy COO array of that shape, over the features seen.
         """
         features, weights = self._weights()
-        shape = (self.settings.features, self.settings.signals)[: 1 + (weights.shape[1] > 1)]
+        shape = (self.settings.weight_count, self.settings.signals)[: 1 + (weights.shape[1] > 1)]
         if sparse:
             import scipy.sparse  # noqa: PLC0415 - slow to load, and seldom needed.
 
             rows, signals = np.indices(weights.shape).reshape(2, -1)
             places: Any = (features[rows].astype(np.int64), signals)[: len(shape)]
             return scipy.sparse.coo_array((weights.ravel(), places), shape=shape)
-        size = 8 * self.settings.features * self.settings.signals
+        size = 8 * self.settings.weight_count * self.settings.signals
         if size > _MAX_DENSE_BYTES:
             raise LimitExceeded(f"dense weights would take {size_text(size)}: pass sparse=True")
         dense = np.zeros(shape)

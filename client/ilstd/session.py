@@ -15,6 +15,7 @@ from ilstd.estimating import Estimates
 from ilstd.interface import Answers
 from ilstd.writer import Writer
 from ilstd_core import checks
+from ilstd_core.actions import policy_width
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.errors import Damaged, InvalidInput, ServerTooOld
@@ -150,7 +151,8 @@ class Session(Answers, Estimates):
         parts = [rows]
         if rows.size > 1:
             most = max_rows(self.settings, self._limits, answers)
-            parts = [rows.part(*span) for span in spans(most, 4, rows)]
+            row_bytes = 4 + 8 * policy_width(self.settings.actions)
+            parts = [rows.part(*span) for span in spans(most, row_bytes, rows)]
         for part in parts:
             request = kind(name=self.name, uid=self.info.uid)
             pack_vectors(part, request.packed)

@@ -8,7 +8,8 @@ from typing import Annotated, Any, get_type_hints
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ilstd_core.columns import Column, per_row
+from ilstd_core.actions import check_actions, check_policy
+from ilstd_core.columns import ACTION, NEXT_POLICY, POLICY, Column, per_row
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import (
     Features,
@@ -53,6 +54,9 @@ class Batch:
         Floats, Column("discount", low=0, high=1, default=lambda settings: settings.gamma)
     ]
     ratios: Annotated[Floats, Column("ratio", low=0, default=lambda _: 1.0)]
+    actions: Annotated[Floats, ACTION]
+    policies: Annotated[Floats, POLICY]
+    next_policies: Annotated[Floats, NEXT_POLICY]
     names: tuple[str, ...] = ()
     """The columns' names, if dense vectors were given with any. `Observations` hold their own."""
 
@@ -84,6 +88,10 @@ class Batch:
         self.next_phi.check("next_phi", settings.width, limits)
         for name, column in COLUMNS.items():
             column.check(getattr(self, name), limits)
+        if actions := settings.actions:
+            check_actions("action", self.actions, actions, limits)
+            check_policy("policy", self.policies, actions, limits)
+            check_policy("next_policy", self.next_policies, actions, limits, self.terminated)
 
 
 COLUMNS: dict[str, Column] = {
@@ -139,6 +147,10 @@ def make_batch(
         raise InvalidInput(f"phi has {rows} rows but next_phi has {next_states.size}")
     keywords.update(zip((c.keyword for c in COLUMNS.values() if c.default), optional, strict=False))
     keywords.update(reward=reward, flags=flags_of(ended, _flag("truncated", truncated, rows)))
+    if settings.actions and keywords.get("next_policy") is None:
+        for row in np.flatnonzero(~ended):
+            raise InvalidInput(f"row {row}: next_policy may be left out only when terminated")
+        keywords["next_policy"] = np.zeros(NEXT_POLICY.shape(rows, settings))
     columns: dict[str, Any] = {
         name: column.convert(keywords.get(column.keyword), rows, settings)
         for name, column in COLUMNS.items()

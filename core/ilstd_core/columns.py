@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ilstd_core import actions
 from ilstd_core.arrays import numeric_array
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import first_outside, magnitude_cause, whole_numbers
@@ -69,6 +70,39 @@ class Column:
             passed = self.high if value > high else self.low
             cause = magnitude_cause(value, limits) if passed is None else f"is {value}, {cause}"
             raise InvalidInput(f"row {at * len(values) // values.size}: {self.keyword} {cause}")
+
+
+@dataclass(frozen=True)
+class ActionColumn(Column):
+    """An action or a policy. `Batch.check` judges the three together, as `actions` says."""
+
+    read: Callable[[str, object, int, actions.Actions], NDArray[Any]] = actions.as_policy
+
+    def left_out(self, rows: int, settings: Settings) -> NDArray[Any]:
+        """No numbers, in a session without actions."""
+        if settings.actions:
+            raise InvalidInput(
+                f"row 0: {self.keyword} is missing, and a session with actions needs it"
+            )
+        return np.empty((rows, 0))
+
+    def convert(self, given: object, rows: int, settings: Settings) -> NDArray[Any]:
+        """See `Column`."""
+        if given is None:
+            return self.left_out(rows, settings)
+        return self.read(self.keyword, given, rows, settings.actions)
+
+    def check(self, values: NDArray[Any], limits: Limits) -> None:
+        """Nothing, as the range depends on the settings."""
+
+
+ACTION = ActionColumn(
+    "action", width=lambda settings: actions.action_width(settings.actions), read=actions.as_actions
+)
+POLICY, NEXT_POLICY = (
+    ActionColumn(keyword, width=lambda settings: actions.policy_width(settings.actions))
+    for keyword in ("policy", "next_policy")
+)
 
 
 def per_row(name: str, given: object, rows: int, width: int = 1) -> NDArray[Any]:

@@ -79,6 +79,8 @@ class Estimate:
     warnings: tuple[Caveat, ...] = ()
     degrees_of_freedom: Any = math.inf
     """Of the Student's t distribution that turns `standard_error` into the interval."""
+    effective_share: float | None = None
+    """For the value of a policy that did not act, the part of the data that bears on it."""
 
     @classmethod
     def of(
@@ -98,7 +100,9 @@ class Estimate:
         parts = self.value, self.low, self.high, self.standard_error
         value, low, high, error = (_plain(part[index]) for part in parts)
         freedom = _plain(freedom[index]) if np.ndim(freedom) else freedom
-        return type(self)(value, low, high, error, self.level, self.warnings, freedom)
+        return type(self)(
+            value, low, high, error, self.level, self.warnings, freedom, self.effective_share
+        )
 
     def __float__(self) -> float:
         return float(self.value)

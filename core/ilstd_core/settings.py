@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ilstd_core import checks
+from ilstd_core.actions import Actions, checked_actions, feature_count
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.encoders.plain import Plain
@@ -32,6 +33,7 @@ class Settings:
     half_life: float | None = None
     encoder: Auto | Tiles | None = None
     seed: int = 0
+    actions: Actions = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Settings":
@@ -58,6 +60,7 @@ class Settings:
             trace_cutoff=checks.number("trace_cutoff", self.trace_cutoff, 0, 1),
             signals=checks.whole("signals", self.signals, 1, MAX_INDEX),
             seed=checks.whole("seed", self.seed, 0, 2**64 - 1),
+            actions=checked_actions(self.actions),
         )
         checks.choice("method", self.method, (), ILSTD, TD, LSTD)
         if self.half_life is not None:
@@ -73,7 +76,17 @@ class Settings:
                 )
             if isinstance(self.encoding, Plain):
                 settle(self, encoder=None)
-        self.method.check_features(self.features)
+        if self.weight_count > MAX_INDEX:
+            raise InvalidInput(
+                f"with these actions, {self.features:,} features need {self.weight_count:,} "
+                f"weights, over the limit of {MAX_INDEX:,}: use fewer features"
+            )
+        self.method.check_features(self.weight_count)
+
+    @cached_property
+    def weight_count(self) -> int:
+        """The length of θ: `features`, and with `actions` their copies too."""
+        return feature_count(self.actions, self.features)
 
     @cached_property
     def encoding(self) -> Encoder:

@@ -16,12 +16,15 @@ def warm_up() -> None:
     """Run tiny sessions through everything that is compiled."""
     for encoder in (Tiles([0], [1]), Auto(size=2)):
         _run(Settings.of({"gamma": 0.5, "encoder": encoder}))
+    _run(
+        Settings.of({"gamma": 0.5, "features": 1, "actions": 2}), action=0, policy=0, next_policy=0
+    )
 
 
-def _run(settings: Settings) -> None:
+def _run(settings: Settings, **choices: int) -> None:
     learner, points = Learner(settings), np.linspace(0, 1, 65)[:, None]
     given = (points, 1.0, points, False, False, 0, None, 1.0)
-    batch = make_batch(settings, Limits(), *given, single=False)
+    batch = make_batch(settings, Limits(), *given, single=False, schema=None, **choices)
     learner.learn(batch, "warm")
     system = System(learner.state)
     for iterations in (0, system.size):  # The first is too few for elimination to be worth it.

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.batch import COLUMNS, Batch, Prediction, flags_of
-from ilstd_core.columns import Column
+from ilstd_core.columns import NEXT_POLICY, POLICY, Column
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import NO_INDICES, Indices, Offsets, Rows
 from ilstd_core.limits import Limits, exceeded
 from ilstd_core.observations import Observations, join_states
 from ilstd_core.settings import Settings
+from ilstd_proto.queries import plain_policies
 from ilstd_proto.v1 import data_pb2, evaluator_pb2
 from ilstd_proto.vectors import column, pack_vectors, plain_vectors, unpack_vectors
 
@@ -174,6 +175,11 @@ def _plain_column(
     fields = data_pb2.Transition.DESCRIPTOR.fields_by_name
     field = fields[declared.keyword if declared.keyword in fields else name]
     values = [getattr(row, field.name) for row in rows]
+    if declared in (POLICY, NEXT_POLICY):
+        unused = [0.0] * POLICY.shape(1, settings)[1] * (declared is NEXT_POLICY)
+        pairs = zip(rows, values, strict=True)
+        given = [each or (unused if row.terminated else each) for row, each in pairs]
+        return plain_policies(field.name, given, settings.actions)
     if declared.width:
         width = declared.width(settings)
         default = [declared.default(settings)] * width if declared.default else []

@@ -30,7 +30,11 @@ def decode_warnings(messages: Iterable[session_pb2.Caveat]) -> tuple[Caveat, ...
 def encode_estimate(estimate: Estimate, *, packed: bool) -> pb.Estimates:
     """The message for an estimate whose numbers are arrays of one shape."""
     numbers = np.array([getattr(estimate, name) for name in NUMBERS])
-    message = pb.Estimates(level=estimate.level, warnings=encode_warnings(estimate.warnings))
+    message = pb.Estimates(
+        level=estimate.level,
+        warnings=encode_warnings(estimate.warnings),
+        effective_share=estimate.effective_share,
+    )
     if packed:
         message.packed = numbers.tobytes()
     else:
@@ -49,4 +53,6 @@ def decode_estimate(messages: Sequence[pb.Estimates], shape: tuple[int, ...]) ->
     ]
     value, low, high, error, freedom = np.concatenate(parts, axis=1).reshape(len(NUMBERS), *shape)
     warnings = decode_warnings(each for message in messages for each in message.warnings)
-    return Estimate(value, low, high, error, messages[0].level, in_order(warnings), freedom)
+    first = messages[0]
+    share = first.effective_share if first.HasField("effective_share") else None
+    return Estimate(value, low, high, error, first.level, in_order(warnings), freedom, share)

@@ -6,6 +6,7 @@ A message has the fields of its dataclass, and a oneof stands for a field of sev
 from dataclasses import fields
 from typing import Any
 
+from ilstd_core.actions import Continuous
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule
@@ -13,7 +14,7 @@ from ilstd_core.settings import Settings
 from ilstd_proto.observations import decode_auto, encode_auto
 from ilstd_proto.v1 import session_pb2
 
-# The member of its oneof that holds each type. A string goes in the member `<oneof>_rule`.
+# The member of its oneof that holds each type.
 _MEMBERS: dict[type, str] = {
     ILSTD: "ilstd",
     TD: "td",
@@ -22,7 +23,10 @@ _MEMBERS: dict[type, str] = {
     EpsilonGreedy: "epsilon_greedy",
     Boltzmann: "boltzmann",
     Tiles: "tiles",
+    Continuous: "continuous",
 }
+# The member of each oneof that holds a string or a number.
+_SCALAR_MEMBERS = {"selection": "selection_rule", "step": "step_rule", "actions": "discrete"}
 _TYPES = {member: kind for kind, member in _MEMBERS.items()}
 
 
@@ -47,7 +51,7 @@ def _encoded(value: Any) -> dict[str, Any]:
         elif name == "groups":
             parts[name] = [{"columns": group} for group in part]
         elif part is not None:
-            parts[f"{name}_rule" if name in ("selection", "step") else name] = part
+            parts[_SCALAR_MEMBERS.get(name, name)] = part
     return parts
 
 

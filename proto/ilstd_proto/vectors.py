@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ilstd_core.actions import Choices
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import (
     Rows,
@@ -30,6 +31,8 @@ _ONLY_AUTO = "which only a session with the encoder Auto takes"
 def pack_vectors(rows: Rows, into: data_pb2.PackedVectors) -> None:
     """Fill a message with `rows`."""
     into.rows = rows.size
+    if isinstance(rows, Choices):
+        into.policies, rows = rows.policy.tobytes(), rows.states
     if isinstance(rows, Observations):
         pack_observations(rows, into)
         return

@@ -70,7 +70,7 @@ def random_stream(seed, rows, features, *, gamma=0.9, lanes=3, signals=1, active
 
 def inside(evaluator):
     """An evaluator's A, b, C, μ and θ as dense arrays by feature."""
-    state, size = evaluator._learner.state, evaluator.settings.features
+    state, size = evaluator._learner.state, evaluator.settings.weight_count
     system, weight = System(state), state.counters["sample_weight"][0]
     features = state.seen.features[: system.size]
 
@@ -97,5 +97,6 @@ def learnt_bits(evaluator):
     arrays["a_rows"], arrays["a_values"] = arrays["a_rows"][order], arrays["a_values"][order]
     for name in ("theta", "mu", "inverse"):
         arrays[name] = arrays[name] + 0.0  # −0.0 and 0.0 are the same number.
-    held = ("lane", "trace", "cohorts", "blend.traces")
+    held = ("lane", "trace", "cohorts", "blend.traces", "off_policy.lanes")
+    held += ("encoder.history", "encoder.running", "first_rows.is_open")
     return {name: array.tobytes() for name, array in arrays.items() if not name.startswith(held)}

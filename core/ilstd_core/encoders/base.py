@@ -72,6 +72,13 @@ class Piece(NamedTuple):
     batch: "Batch"
     clipped: int = 0
     """How many of them had an observation outside the encoder's range."""
+    states: "Batch | None" = None
+    """In a session with actions, the same transitions over the features of the states alone."""
+
+    def part(self, start: int, stop: int) -> "Piece":
+        """The rows from `start` up to `stop`. The first part takes the count of clipped rows."""
+        states = self.states and self.states.part(start, stop)
+        return Piece(self.batch.part(start, stop), 0 if start else self.clipped, states)
 
 
 class Extent(NamedTuple):
@@ -86,6 +93,8 @@ class Extent(NamedTuple):
     """Features that are new to the learner, or None if the batch's own indices tell."""
     state_bytes: int = 0
     """Growth of the coder's own state."""
+    dense: int = 0
+    """What `Coder.dense` was taken to be."""
 
 
 class Layout(NamedTuple):
@@ -118,6 +127,11 @@ class Coder(ABC):
     @property
     def memory(self) -> int:
         """The bytes of state."""
+        return 0
+
+    @property
+    def dense(self) -> int:
+        """How many of the first features are active in every state, by construction."""
         return 0
 
     @property

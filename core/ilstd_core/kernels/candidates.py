@@ -101,6 +101,16 @@ def follow(
 
 
 @primitive
+def branch(candidates: Candidates, k: int, lane: int, cut: float, value: float) -> None:
+    """Go on from an action worth `value`, whose TD errors count by `cut` in the earlier errors."""
+    trace = candidates.traces[lane, k]
+    for i in range(_WEIGHT):
+        trace[i] = cut * trace[i]
+    trace[_WEIGHT] *= cut * cut
+    trace[_NEXT_VALUE] = value
+
+
+@primitive
 def _add_error(sums: Array, trace: Array, delta: float) -> None:
     for i in range(MOST):
         sums[CROSS, i] += trace[i] * delta

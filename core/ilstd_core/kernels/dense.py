@@ -11,7 +11,7 @@ import numpy as np
 
 from ilstd_core.kernels import folds, ranking, stepping
 from ilstd_core.kernels.arrays import zeros
-from ilstd_core.kernels.candidates import MOST, Candidates, follow, score
+from ilstd_core.kernels.candidates import MOST, Candidates, branch, follow, score
 from ilstd_core.kernels.index import intern
 from ilstd_core.kernels.jit import kernel, primitive, reduction
 from ilstd_core.kernels.loading import repeats
@@ -76,7 +76,9 @@ def run_dense(
         counters.initialised, n = counters.seen, padded(counters.seen)
         phi, next_phi = phi[:n], next_phi[:n]
         follows = stepping.follows_last(lane, _sketch(held, phi), _sketch(held, next_phi))
-        _predict(params, state, candidates, held, side, row, follows and lane.running != 0)
+        goes_on, cut = follows or params.has_actions, stepping.cut_of(params, batch, t)
+        lane.discount *= cut
+        _predict(params, state, candidates, held, side, row, goes_on and lane.running != 0, cut)
         stepping.report(state, predictions, t)
         z, difference = held.traces[count, :n], held.differences[count, :n]
         _advance_trace(params, state, row, phi, z)
@@ -138,6 +140,7 @@ def _predict(
     side: int,
     row: Scalars,
     follows: bool,
+    cut: float,
 ) -> None:
     """Put V(φ) and δ of each signal in `scratch`, and score the candidates."""
     counters, scratch, n = state.counters[0], state.scratch, padded(state.counters[0].seen)
@@ -151,6 +154,8 @@ def _predict(
         counters.reward_peak = max(counters.reward_peak, abs(row.rewards[k]))
         if candidates.number:
             phi = held.rows[side : side + 1, :n]
+            if params.has_actions:
+                branch(candidates, k, row.lane, min(1.0, cut), value)
             score(candidates, k, row.lane, phi, value, weight, follows, held.predictions)
             decay = row.discount * min(1.0, row.ratio)
             follow(candidates, k, row.lane, row.ratio * delta, decay, following)

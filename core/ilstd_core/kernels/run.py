@@ -54,6 +54,7 @@ def run(
             traces.locate(state.traces, lane, scratch.position)
             located = step.lane
         stepping.begin(params, counters)
+        lane.discount *= stepping.cut_of(params, batch, t)
         alpha = rate / counters.steps if params.step_rule == StepRule.PER_STEP else rate
         stable = _predict(params, state, step)
         stepping.report(state, predictions, t)

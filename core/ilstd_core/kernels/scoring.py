@@ -22,7 +22,7 @@ _RECENT_ERRORS = 4096
 
 
 @primitive
-def score(state: State, step: Scalars, begins: bool, follows: bool) -> None:
+def score(state: State, step: Scalars, begins: bool, follows: bool, own_returns: bool) -> None:
     """Account for this step's predictions and TD errors, which are in `scratch`."""
     counters = state.counters[0]
     counters.starts += begins
@@ -40,7 +40,7 @@ def score(state: State, step: Scalars, begins: bool, follows: bool) -> None:
             # The rewards to come are not the rest of the waiting returns, or not this policy's.
             _clear(cohorts[_YOUNG])
             _clear(cohorts[_OLD])
-        if step.ratio == 1:
+        if step.ratio == 1 and own_returns:
             scored = _advance_cohorts(
                 signal, cohorts, value, delta, step.rewards[k], step.discount, step.terminated
             )

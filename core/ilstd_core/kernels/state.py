@@ -78,6 +78,7 @@ class Params(NamedTuple):
     n0: float = 0.0
     exponent: float = 0.0
     omega: float = 0.0
+    has_actions: bool = False  # Then a batch's ratios are the c of `kernels.acting`.
 
 
 def _record(**fields: Any) -> np.dtype[Any]:

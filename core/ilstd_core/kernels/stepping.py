@@ -56,9 +56,15 @@ def scalars_of(params: Params, batch: Transitions, t: int) -> Scalars:
     """All of row `t` but its features."""
     terminated = batch.flags[t] & _TERMINATED != 0
     discount = 0.0 if terminated else batch.discounts[t] if batch.discounts.size else params.gamma
-    ratio = batch.ratios[t] if batch.ratios.size else 1.0
+    ratio = batch.ratios[t] if batch.ratios.size and not params.has_actions else 1.0
     lane = np.int64(batch.lanes[t]) if batch.lanes.size else batch.lane
     return Scalars(batch.rewards[t], discount, ratio, int(lane), terminated, batch.flags[t] != 0)
+
+
+@primitive
+def cut_of(params: Params, batch: Transitions, t: int) -> float:
+    """With actions, the factor on the trace that row `t` finds; else 1."""
+    return batch.ratios[t] if batch.ratios.size and params.has_actions else 1.0
 
 
 @primitive
@@ -80,9 +86,10 @@ def follows_last(lane: Any, phi: Sketch, next_phi: Sketch) -> bool:
 def finish(params: Params, state: State, row: Scalars, follows: bool, stable: bool) -> bool:
     """Score the step, end its episode if need be, and let the guard look. False if unstable."""
     counters, lane = state.counters[0], state.traces.lanes[row.lane]
-    counters.discontinuities += params.lam > 0 and not follows
+    # With actions, φ′ is a mean that no φ repeats, and the returns are another policy's.
+    counters.discontinuities += params.lam > 0 and not (follows or params.has_actions)
     if stable and not counters.diverged:
-        score(state, row, not lane.running, follows)
+        score(state, row, not lane.running, follows, not params.has_actions)
     lane.running = not row.ends
     if row.ends:
         lane.length = 0

@@ -60,7 +60,7 @@ def with_capacity(state: State, settings: Settings, capacity: int) -> State:
     features = resized(state.seen.features, capacity)
     # A quarter full at most, because a collision costs a mispredicted branch. Features that are
     # few enough get a table in which none collide.
-    roomy = min(32 * capacity, 2**15, 2 * settings.features)
+    roomy = min(32 * capacity, 2**15, 2 * settings.weight_count)
     table = zeros((1 << (max(4 * capacity, roomy) - 1).bit_length(),), np.uint64)
     if not fill_table(table, features[:seen]):
         raise ValueError("a feature is listed twice")
@@ -88,7 +88,7 @@ def with_capacity(state: State, settings: Settings, capacity: int) -> State:
 def with_features(empty: State, settings: Settings, features: Array) -> State:
     """An empty state in which `features` have been seen, in that order. A is left to the caller."""
     empty.counters["seen"] = empty.counters["initialised"] = features.size
-    capacity = capacity_for(features.size, settings.features)
+    capacity = capacity_for(features.size, settings.weight_count)
     state = empty._replace(seen=empty.seen._replace(features=features))
     scratch = new_scratch(capacity, 0, settings.signals)
     return with_capacity(state, settings, capacity)._replace(scratch=scratch)

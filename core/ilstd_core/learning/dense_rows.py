@@ -26,7 +26,7 @@ def first_dense(phi: Rows, settings: Settings, steps: int) -> int | None:
     if steps >= _FIRST_ROWS or settings.encoder or not settings.method.blends:
         return None
     least = max(_LEAST_ACTIVE, _LEAST_SHARE * settings.features)
-    if settings.features > MAX_FEATURES or phi.values.size < least:
+    if settings.weight_count > MAX_FEATURES or phi.values.size < least:
         return None
     for row in np.flatnonzero(phi.lengths()[: _FIRST_ROWS - steps] >= least):
         values = phi.values[phi.offsets[row] : phi.offsets[row + 1]]

@@ -103,7 +103,7 @@ def intervals_of(state: State, settings: Settings, function: ValueFunction) -> I
             with borrowing(4 * 8 * FOLDS * system.size):
                 sums = state.folds.errors[k, :, : system.size]
                 rhs = np.vstack([scale * (sums - shares[:, None] * sums.sum(axis=0)), offsets[k]])
-                diagonal = _diagonal(state, settings, system, k)
+                diagonal = ridge_and_damping(state, settings, system, k)
                 deviations[:, k] = system.approximate(diagonal, rhs, _ITERATIONS, _TOLERANCE).T
     return Intervals(
         function,
@@ -116,7 +116,7 @@ def intervals_of(state: State, settings: Settings, function: ValueFunction) -> I
     )
 
 
-def _diagonal(state: State, settings: Settings, system: System, signal: int) -> Array:
+def ridge_and_damping(state: State, settings: Settings, system: System, signal: int) -> Array:
     """The ridge under which θ was found, and a little damping."""
     ridge = state.weights.ridge[signal, : system.size]
     if settings.method.keeps_inverse:

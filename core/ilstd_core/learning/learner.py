@@ -8,7 +8,8 @@ import numpy as np
 
 from ilstd_core import checks, stats
 from ilstd_core.batch import Batch, Prediction
-from ilstd_core.encoders.base import Coder
+from ilstd_core.encoders.base import Coder, Piece
+from ilstd_core.encoders.pairs import PairCoder
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import Estimate
 from ilstd_core.features import NO_FLOATS, NO_INDICES, Floats, Indices, Rows
@@ -30,6 +31,7 @@ from ilstd_core.learning import (
 )
 from ilstd_core.learning.first_rows import FirstRows
 from ilstd_core.learning.intervals import Intervals, intervals_of
+from ilstd_core.learning.off_policy import OffPolicy
 from ilstd_core.learning.parameters import params_of
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_core.limits import MAX_MAGNITUDE
@@ -62,7 +64,9 @@ class Learner:
     def reset(self) -> None:
         """Forget everything but the settings."""
         self._intervals: Intervals | None = None
-        self.coder = self.settings.encoding.start()
+        encoder, actions = self.settings.encoding, self.settings.actions
+        self.coder = PairCoder(encoder, actions) if actions else encoder.start()
+        self.off_policy = OffPolicy(self.settings) if actions else None
         self.first_rows = FirstRows(self.settings) if self.coder.last_refit else None
         self.blend: Blend | None = None
         """Only in a session of dense rows: see `dense_rows`."""
@@ -89,7 +93,7 @@ class Learner:
     @property
     def memory(self) -> int:
         """The bytes of state."""
-        parts = (self.coder, self.first_rows, self.blend)
+        parts = (self.coder, self.first_rows, self.blend, self.off_policy)
         return allocation.held_bytes(self.state) + sum(part.memory for part in parts if part)
 
     def learn(self, batch: Batch, writer: str, prediction: Prediction = Prediction.NONE) -> Floats:
@@ -124,7 +128,7 @@ class Learner:
         if writer in self.lanes.writers:
             self.lanes, kept = self.lanes.without(writer)
             self.state = self.state._replace(traces=lanes.only(self.state.traces, kept))
-            for part in (self.coder, self.first_rows, self.blend):
+            for part in (self.coder, self.first_rows, self.blend, self.off_policy):
                 if part:
                     part.keep_lanes(kept)
 
@@ -170,6 +174,12 @@ class Learner:
         np.fill_diagonal(self.state.inverse, 1 / ridge)
         self.state.inverse[:n, :n] = np.linalg.pinv(system.dense() + ridge * np.eye(n), 1e-16).T
 
+    def solve_influence(self) -> None:
+        """With actions, find afresh how each transition bears on the evaluated policy's value."""
+        if self.off_policy:
+            layout = self.blend.layout if self.blend else None
+            self.off_policy.solve(self.state, layout, dense=self.blend is not None)
+
     def drain_timings(self) -> tuple[Array, list[float]]:
         """The histogram of `kernels.stepping`, and the refinements' seconds, since last asked."""
         steps, refinements = self.state.timings.copy(), list(self._maintenance_seconds)
@@ -199,11 +209,15 @@ class Learner:
     def policy_value(self, level: float) -> Estimate:
         """The policy's value, in arrays with one entry per signal."""
         self.value_function().check()
-        return reporting.policy_estimate(self.state, self.settings, level)
+        if self.off_policy and not self.settings.method.keeps_matrix:
+            raise InvalidInput(
+                "TD keeps no A, which this interval needs; use the method ILSTD or LSTD"
+            )
+        return reporting.policy_estimate(self.state, self.settings, level, self.off_policy)
 
     def stats(self) -> stats.Stats:
         """The counters and quality figures."""
-        figures = reporting.stats_of(self.state, self.settings, self.memory)
+        figures = reporting.stats_of(self.state, self.settings, self.memory, self.off_policy)
         return replace(figures, missing=self.coder.missing) if self.coder.missing else figures
 
     def _lane_numbers(self, batch: Batch, writer: str) -> Indices:
@@ -214,8 +228,9 @@ class Learner:
 
     def _add_lanes(self, total: int) -> None:
         self.state = self.state._replace(traces=lanes.with_lanes(self.state.traces, total))
-        if self.first_rows:
-            self.first_rows.add_lanes(total)
+        for part in (self.first_rows, self.off_policy):
+            if part:
+                part.add_lanes(total)
 
     def _learn_batch(
         self, batch: Batch, numbers: Indices, prediction: Prediction, values: Floats
@@ -253,6 +268,8 @@ class Learner:
         if self.blend:  # Nothing is predicted, so only the error bars need solves on the way.
             aside.blend = self.blend.for_relearning(coder.layout())
             aside._params = self._params._replace(updates=0, guarded=False)
+        if aside.off_policy:  # Only the later rows count towards the effective share.
+            aside.off_policy.due_at = 1 + len(rows) // 2
         earlier, later = rows.part(0, len(rows) - recent), rows.part(len(rows) - recent, len(rows))
         aside._feed(earlier, earlier.lanes, Prediction.NONE, NO_FLOATS)
         next_phis = aside._feed(later, later.lanes, Prediction.NEXT, NO_FLOATS)
@@ -263,6 +280,10 @@ class Learner:
         if self.settings.method.refines:
             aside.state.counters["refine_at"] = self.steps
             aside._maintain(unstable=False)
+        if aside.off_policy:
+            aside.off_policy.keep_lanes(kept.is_open)
+            aside.solve_influence()
+        self.off_policy = aside.off_policy
         self.coder, self.state, self.blend, self._held = coder, aside.state, aside.blend, None
         return next_phis
 
@@ -271,16 +292,32 @@ class Learner:
     ) -> list[Rows]:
         """Encode and learn with the encoder as it is. Returns each encoded φ′, for NEXT."""
         start, next_phis = 0, []
-        for piece, clipped in self.coder.pieces(batch, numbers) if len(batch) else ():
-            rows = slice(start, start := start + len(piece))
-            self.state.counters["clipped"] += clipped
+        for piece in self.coder.pieces(batch, numbers) if len(batch) else ():
+            rows = slice(start, start := start + len(piece.batch))
+            self.state.counters["clipped"] += piece.clipped
             before = values[rows] if prediction is Prediction.BEFORE_EACH else _NO_PREDICTIONS
-            self._learn_encoded(piece, _of_rows(numbers, rows), before)
+            if self.off_policy:
+                self._learn_pairs(self.off_policy, piece, _of_rows(numbers, rows), before)
+            else:
+                self._learn_encoded(piece.batch, _of_rows(numbers, rows), before)
             if prediction is Prediction.NEXT:
-                next_phis.append(piece.next_phi)
+                next_phis.append(piece.batch.next_phi)
             if start < len(batch):
                 pause()
         return next_phis
+
+    def _learn_pairs(
+        self, kept: OffPolicy, piece: Piece, numbers: Indices, predictions: Floats
+    ) -> None:
+        """Learn rows over the features of states and actions, stopping wherever y is due."""
+        start, count = 0, len(piece.batch)
+        while start < count:
+            rows = slice(start, start := min(start + kept.due_at - self.steps, count))
+            part, own = piece.part(rows.start, start), _of_rows(numbers, rows)
+            given = self._params, self.state, self.coder, part, _transitions(part.batch, own)
+            self._learn_encoded(kept.prepare(*given), own, predictions[rows])
+            if self.steps == kept.due_at:
+                self.solve_influence()
 
     def _learn_encoded(self, batch: Batch, numbers: Indices, predictions: Floats) -> None:
         """Run a kernel over rows of features, doing between its calls what it cannot."""
@@ -290,17 +327,7 @@ class Learner:
         if row is not None:
             traces = dense_rows.in_slot_order(self.state.traces, self.seen)
             self.state, self.blend = self.state._replace(traces=traces), Blend(self.settings, None)
-        transitions = Transitions(
-            read_only_rows(batch.phi),
-            read_only(batch.rewards),
-            read_only_rows(batch.next_phi),
-            read_only(batch.flags),
-            int(numbers[0]),
-            read_only(numbers if batch.lanes.size else NO_INDICES),
-            read_only(batch.discounts),
-            read_only(batch.ratios),
-        )
-        row = row or 0
+        transitions, row = _transitions(batch, numbers), row or 0
         while row < len(batch):
             if row:
                 pause()
@@ -320,7 +347,7 @@ class Learner:
         if (matrix := storage.as_block(state.matrix, self.seen, capacity)) is not state.matrix:
             self.state = state._replace(matrix=matrix)
         if not self._held or self._held.directions.size != capacity:
-            self._held = new_held(self.settings.features, capacity)
+            self._held = new_held(self.settings.weight_count, capacity)
         blend.fit(state)
         return self.state, blend.candidates, self._held
 
@@ -340,7 +367,7 @@ class Learner:
         active, next_active = row.phi.indices.size, row.next_phi.indices.size
         capacity, needed = state.seen.features.size, self.seen + self.unseen(row).size
         if needed > capacity:
-            capacity = allocation.capacity_for(needed, settings.features)
+            capacity = allocation.capacity_for(needed, settings.weight_count)
             state = allocation.with_capacity(state, settings, capacity)
         trace = state.traces.lanes[lane]
         if self.blend:  # Its traces hold every slot.
@@ -358,6 +385,19 @@ class Learner:
         self.state = state._replace(
             scratch=allocation.new_scratch(capacity, length, settings.signals)
         )
+
+
+def _transitions(batch: Batch, numbers: Indices) -> Transitions:
+    return Transitions(
+        read_only_rows(batch.phi),
+        read_only(batch.rewards),
+        read_only_rows(batch.next_phi),
+        read_only(batch.flags),
+        int(numbers[0]),
+        read_only(numbers if batch.lanes.size else NO_INDICES),
+        read_only(batch.discounts),
+        read_only(batch.ratios),
+    )
 
 
 def _of_rows(numbers: Indices, rows: slice) -> Indices:

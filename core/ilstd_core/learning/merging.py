@@ -41,6 +41,8 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
         fade = 1 / source.state.counters["sample_weight"][0]
         _add_vectors(state, source.state, slots, fade)
         folding.add(state, source.state, settings, slots, steps)
+        if merged.off_policy and source.off_policy:
+            merged.off_policy.merge(source.off_policy, source.steps, steps)
         a = storage.to_columns(source.state.matrix, source.seen)
         places = slots[a.rows], slots[a.column_numbers()]
         total += scipy.sparse.csc_array((a.values * fade, places), shape=total.shape)
@@ -60,6 +62,7 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
         refinement.adopt_blend(merged.state, System(merged.state), merged.blend)
     if not (blends and layout):
         merged.adopt(merged.solution(None))
+    merged.solve_influence()
     return merged
 
 

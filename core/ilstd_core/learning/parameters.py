@@ -19,5 +19,6 @@ def params_of(settings: Settings) -> Params:
         cutoff=settings.trace_cutoff,
         growth=2 ** (1 / settings.half_life) if settings.half_life else 1.0,
         half_life=settings.half_life or math.inf,
+        has_actions=settings.actions is not None,
         **given,
     )

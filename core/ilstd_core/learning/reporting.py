@@ -7,13 +7,17 @@ from ilstd_core.estimates import Estimate
 from ilstd_core.kernels.guard import relative_residual
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.learning import diagnosis
+from ilstd_core.learning.off_policy import OffPolicy
+from ilstd_core.learning.off_policy_value import off_policy_estimate
 from ilstd_core.learning.policy_value import policy_value
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
 from ilstd_core.solving.system import System
 
 
-def stats_of(state: State, settings: Settings, memory: int) -> stats.Stats:
+def stats_of(
+    state: State, settings: Settings, memory: int, off_policy: OffPolicy | None
+) -> stats.Stats:
     """A learner's counters and quality figures."""
     counters, signals = state.counters[0], state.signals
     seen, steps = int(counters["seen"]), int(counters["steps"])
@@ -25,7 +29,7 @@ def stats_of(state: State, settings: Settings, memory: int) -> stats.Stats:
     def figure(values: Array, known: object) -> stats.BySignal:
         return stats.by_signal(values.tolist()) if known and not counters["diverged"] else None
 
-    policy = policy_estimate(state, settings, estimates.DEFAULT_LEVEL)
+    policy = policy_estimate(state, settings, estimates.DEFAULT_LEVEL, off_policy)
     bounded = np.isfinite(policy.standard_error).all()
     activity = stats.PAUSED if steps < counters["paused_until"] else stats.LEARNING
     return stats.Stats(
@@ -45,7 +49,7 @@ def stats_of(state: State, settings: Settings, memory: int) -> stats.Stats:
         td_error=figure(np.sqrt(signals["td_square"]), steps),
         prediction_error=figure(np.sqrt(error), counters["scored"]),
         constant_error=figure(np.sqrt(np.maximum(square - mean**2, 0)), counters["scored"]),
-        start_value=figure(signals["start_value"], counters["starts"]),
+        start_value=figure(signals["start_value"], counters["starts"] and not off_policy),
         policy_value=figure(policy.value, state.folds.totals["horizons"].any()),
         policy_value_low=figure(policy.low, bounded),
         policy_value_high=figure(policy.high, bounded),
@@ -53,8 +57,12 @@ def stats_of(state: State, settings: Settings, memory: int) -> stats.Stats:
     )
 
 
-def policy_estimate(state: State, settings: Settings, level: float) -> Estimate:
+def policy_estimate(
+    state: State, settings: Settings, level: float, off_policy: OffPolicy | None
+) -> Estimate:
     """The policy's value, in arrays with one entry per signal."""
+    if off_policy:
+        return off_policy_estimate(state, settings, off_policy, level)
     (value, error, freedom), codes = policy_value(state), diagnosis.codes(state, settings)
     if estimates.NO_EPISODE_ENDED in codes:
         error[:] = np.inf

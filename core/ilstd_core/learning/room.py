@@ -23,6 +23,7 @@ from ilstd_core.solving import storage
 # high would refuse one that fits.
 _BYTES_PER_ENTRY = 40
 _BYTES_PER_SLOT, _BYTES_PER_WEIGHT, _BYTES_PER_TRACE_ENTRY = 330, 176, 40
+_BYTES_PER_START = 280
 # A trial checks its size after about this many updates to A: overshoot against Python's overhead.
 _TRIAL_UPDATES = 2**22
 
@@ -64,7 +65,7 @@ def _demand(learner: Learner, batch: Batch, writer: str, extent: Extent) -> Dema
     if settings.lam:
         discount = batch.discounts.max() if batch.discounts.size else settings.gamma
         rate = settings.lam * discount * batch.ratios.max(initial=1.0)
-        rows = len(batch)
+        rate, rows = 1.0 if settings.actions else rate, len(batch)  # Its c may exceed its ratio.
         if 0 < rate < 1 and settings.trace_cutoff:
             fade = math.log(settings.trace_cutoff) + math.log1p(-rate)
             rows = min(rows, math.ceil(fade / math.log(rate)) + 1)
@@ -73,6 +74,8 @@ def _demand(learner: Learner, batch: Batch, writer: str, extent: Extent) -> Dema
     entries, encoder_bytes = trace * (extent.phi + extent.next_phi), extent.state_bytes
     if kept := learner.first_rows:
         encoder_bytes += kept.growth(batch, learner.coder.last_refit)
+    if settings.actions:
+        encoder_bytes += features * _BYTES_PER_START
     dense = first_dense(batch.phi, settings, learner.steps) is not None or not settings.width
     return Demand(features, entries, lanes, traced, encoder_bytes, dense)
 
@@ -95,9 +98,8 @@ def measure(
         return demand
     relative_cutoff = learner.settings.method.parameters().get("relative_cutoff")
     method = ILSTD(updates=0, step="auto" if relative_cutoff else "steepest", refine=False)
-    trial = Learner(
-        replace(learner.settings, method=method, signals=1, half_life=None, encoder=None)
-    )
+    plain = replace(learner.settings, method=method, signals=1, half_life=None, encoder=None)
+    trial = Learner(replace(plain, features=plain.weight_count, actions=None))
     rows = replace(batch, rewards=np.zeros((len(batch), 1)))
     done, width = 0, _longest(batch.phi) + _longest(batch.next_phi)
     while done < len(batch):
@@ -123,7 +125,7 @@ def growth(learner: Learner, demand: Demand) -> int:
     settings, state = learner.settings, learner.state
     old = capacity = state.seen.features.size
     if learner.seen + demand.features > old:
-        capacity = capacity_for(learner.seen + demand.features, settings.features)
+        capacity = capacity_for(learner.seen + demand.features, settings.weight_count)
     size = demand.encoder_bytes + (capacity - old) * (
         _BYTES_PER_SLOT + _BYTES_PER_WEIGHT * settings.signals
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ilstd_core.actions import Choices, states_of
 from ilstd_core.batch import Batch
 from ilstd_core.encoders.base import Coder
 from ilstd_core.errors import Diverged
@@ -48,8 +49,8 @@ class ValueFunction:
     def of_features(self, phi: Rows, asked: Rows | None = None) -> Floats:
         """V of encoded rows: those of the query `asked`, or else of a lane, with its history."""
         self.check()
-        theta = self.theta
-        if self.memoryless is not None and isinstance(asked, Observations) and not asked.history:
+        theta, states = self.theta, asked and states_of(asked)
+        if self.memoryless is not None and isinstance(states, Observations) and not states.history:
             theta = self.memoryless
         values = np.zeros((phi.size, len(theta)))
         evaluate(self.index.table, theta, *read_only_rows(phi), values)
@@ -57,7 +58,8 @@ class ValueFunction:
 
     def next_values(self, batch: Batch) -> Floats:
         """V(φ′) of each transition as a query would give it, and 0 where it terminated."""
-        values = self.values(batch.next_phi)
+        policy = batch.next_policies
+        values = self.values(Choices.of(batch.next_phi, policy) if policy.size else batch.next_phi)
         values[batch.terminated] = 0.0
         return values
 

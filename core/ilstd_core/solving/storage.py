@@ -39,6 +39,16 @@ class Columns(NamedTuple):
         """The column of each entry."""
         return np.repeat(np.arange(self.offsets.size - 1, dtype=np.uint32), np.diff(self.offsets))
 
+    def transposed(self) -> "Columns":
+        """The transposed matrix, with each column's rows in order."""
+        order, counts = (
+            self.rows.argsort(kind="stable"),
+            np.bincount(self.rows, minlength=self.offsets.size - 1),
+        )
+        return Columns(
+            np.append(0, counts.cumsum()), self.column_numbers()[order], self.values[order]
+        )
+
 
 def no_matrix() -> Matrix:
     """The matrix of a learner that has seen nothing, or keeps no A."""

@@ -1,11 +1,12 @@
 """The linear system that a learner has accumulated, and ways to solve it."""
 
+import copy
 import warnings
 
 import numpy as np
 
 from ilstd_core.kernels import krylov
-from ilstd_core.kernels.arrays import zeros
+from ilstd_core.kernels.arrays import resized, zeros
 from ilstd_core.kernels.krylov import Krylov, Operator, multiply
 from ilstd_core.kernels.methods import MAX_WEIGHT
 from ilstd_core.kernels.state import Array, State
@@ -74,6 +75,19 @@ class System:
         result: Array = np.ascontiguousarray(self.b + prior_rhs - ridge * theta)
         multiply(self._operator, np.ascontiguousarray(-theta), result)
         return result
+
+    def product(self, vectors: Array) -> Array:
+        """A times each row of `vectors`."""
+        result = np.zeros(vectors.shape)
+        multiply(self._operator, np.ascontiguousarray(vectors), result)
+        return result
+
+    def transposed(self) -> "System":
+        """The same system with Aᵀ in place of A."""
+        other, block = copy.copy(self), self._operator.block
+        other.columns = self.columns.transposed()
+        other._operator = Operator(resized(block.T, *block.shape), *other.columns)
+        return other
 
     def approximate(self, diagonal: Array, rhs: Array, iterations: int, tolerance: float) -> Array:
         """An x with about (A + diag(diagonal))x = rhs, for each row of `rhs`.

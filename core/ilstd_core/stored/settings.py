@@ -3,6 +3,7 @@
 import base64
 from typing import Any
 
+from ilstd_core.actions import Continuous
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule
@@ -11,7 +12,11 @@ from ilstd_core.settings import Settings
 # Each class's stored name, and its stored fields. These names never change: after a rename in
 # Python, write "stored=python". A field that old data lacks takes its constructor's default.
 STORED: dict[type, tuple[str, str]] = {
-    Settings: ("Settings", "features gamma lam method trace_cutoff signals half_life encoder seed"),
+    Settings: (
+        "Settings",
+        "features gamma lam method trace_cutoff signals half_life encoder seed actions",
+    ),
+    Continuous: ("Continuous", "dimensions"),
     ILSTD: ("ILSTD", "updates selection step refine ridge"),
     TD: ("TD", "step"),
     LSTD: ("LSTD", "omega"),

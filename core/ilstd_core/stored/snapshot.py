@@ -22,7 +22,7 @@ from ilstd_core.stored.checkpoint import Checkpoint, reading
 from ilstd_core.stored.schema import require
 from ilstd_core.stored.settings import from_plain, to_plain
 
-_ENCODER, _FIRST_ROWS, _BLEND = "encoder.", "first_rows.", "blend."
+_ENCODER, _FIRST_ROWS, _BLEND, _OFF_POLICY = "encoder.", "first_rows.", "blend.", "off_policy."
 
 
 def capture(learner: Learner) -> Checkpoint:
@@ -44,6 +44,7 @@ def capture(learner: Learner) -> Checkpoint:
         (_ENCODER, learner.coder.capture()),
         (_FIRST_ROWS, learner.first_rows.capture() if learner.first_rows else {}),
         (_BLEND, learner.blend.capture(learner.state) if learner.blend else {}),
+        (_OFF_POLICY, learner.off_policy.capture() if learner.off_policy else {}),
     ):
         for name, part in parts.items():
             (arrays if isinstance(part, np.ndarray) else header)[prefix + name] = part
@@ -70,15 +71,15 @@ def restore(checkpoint: Checkpoint, name: str, limits: Limits | None = None) -> 
         )
         _restore_columns(learner, checkpoint.header)
         _restore_parts(learner, checkpoint.header | given)
-        require((arrays["features"] < learner.coder.encoder.feature_count).all(), "features")
+        require((arrays["features"] < settings.weight_count).all(), "features")
         return learner
 
 
 def _restore_parts(learner: Learner, stored: dict[str, Any]) -> None:
     """Restore the parts that store themselves, each under its prefix."""
-    fitted, first_rows, blend = (
+    fitted, first_rows, blend, off_policy = (
         {key.removeprefix(prefix): part for key, part in stored.items() if key.startswith(prefix)}
-        for prefix in (_ENCODER, _FIRST_ROWS, _BLEND)
+        for prefix in (_ENCODER, _FIRST_ROWS, _BLEND, _OFF_POLICY)
     )
     coder, settings = learner.coder, learner.settings
     coder.restore(fitted, learner.lanes.count)
@@ -86,10 +87,14 @@ def _restore_parts(learner: Learner, stored: dict[str, Any]) -> None:
         learner.first_rows.restore(first_rows, coder.schema, learner.steps, learner.lanes.count)
     else:
         learner.first_rows = None
+    if learner.off_policy:
+        learner.off_policy.restore(off_policy, learner.state)
     if blend:
         layout = coder.layout()
-        most = layout.nonlinear.size if layout else min(settings.features, dense_rows.MAX_FEATURES)
-        require(settings.method.blends and (layout or settings.features == most), "the blend")
+        most = (
+            layout.nonlinear.size if layout else min(settings.weight_count, dense_rows.MAX_FEATURES)
+        )
+        require(settings.method.blends and (layout or settings.weight_count == most), "the blend")
         require((learner.state.seen.features[: learner.seen] < most).all(), "features")
         learner.blend = Blend(settings, layout)
         learner.blend.restore(blend, learner.state)

@@ -6,16 +6,18 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Vector(_message.Message):
-    __slots__ = ["indices", "values", "cells", "history"]
+    __slots__ = ["indices", "values", "cells", "history", "policy"]
     INDICES_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     CELLS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
     indices: _containers.RepeatedScalarFieldContainer[int]
     values: _containers.RepeatedScalarFieldContainer[float]
     cells: _containers.RepeatedCompositeFieldContainer[Cell]
     history: _containers.RepeatedCompositeFieldContainer[Vector]
-    def __init__(self, indices: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ..., cells: _Optional[_Iterable[_Union[Cell, _Mapping]]] = ..., history: _Optional[_Iterable[_Union[Vector, _Mapping]]] = ...) -> None: ...
+    policy: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, indices: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ..., cells: _Optional[_Iterable[_Union[Cell, _Mapping]]] = ..., history: _Optional[_Iterable[_Union[Vector, _Mapping]]] = ..., policy: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Cell(_message.Message):
     __slots__ = ["name", "number", "label"]
@@ -64,23 +66,25 @@ class Vectors(_message.Message):
     def __init__(self, vectors: _Optional[_Iterable[_Union[Vector, _Mapping]]] = ...) -> None: ...
 
 class PackedVectors(_message.Message):
-    __slots__ = ["rows", "lengths", "indices", "values", "columns", "history"]
+    __slots__ = ["rows", "lengths", "indices", "values", "columns", "history", "policies"]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
+    POLICIES_FIELD_NUMBER: _ClassVar[int]
     rows: int
     lengths: bytes
     indices: bytes
     values: bytes
     columns: Columns
     history: PackedVectors
-    def __init__(self, rows: _Optional[int] = ..., lengths: _Optional[bytes] = ..., indices: _Optional[bytes] = ..., values: _Optional[bytes] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., history: _Optional[_Union[PackedVectors, _Mapping]] = ...) -> None: ...
+    policies: bytes
+    def __init__(self, rows: _Optional[int] = ..., lengths: _Optional[bytes] = ..., indices: _Optional[bytes] = ..., values: _Optional[bytes] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., history: _Optional[_Union[PackedVectors, _Mapping]] = ..., policies: _Optional[bytes] = ...) -> None: ...
 
 class Transition(_message.Message):
-    __slots__ = ["phi", "rewards", "next_phi", "terminated", "truncated", "lane", "discount", "ratio"]
+    __slots__ = ["phi", "rewards", "next_phi", "terminated", "truncated", "lane", "discount", "ratio", "action", "policy", "next_policy"]
     PHI_FIELD_NUMBER: _ClassVar[int]
     REWARDS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PHI_FIELD_NUMBER: _ClassVar[int]
@@ -89,6 +93,9 @@ class Transition(_message.Message):
     LANE_FIELD_NUMBER: _ClassVar[int]
     DISCOUNT_FIELD_NUMBER: _ClassVar[int]
     RATIO_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    NEXT_POLICY_FIELD_NUMBER: _ClassVar[int]
     phi: Vector
     rewards: _containers.RepeatedScalarFieldContainer[float]
     next_phi: Vector
@@ -97,7 +104,10 @@ class Transition(_message.Message):
     lane: int
     discount: float
     ratio: float
-    def __init__(self, phi: _Optional[_Union[Vector, _Mapping]] = ..., rewards: _Optional[_Iterable[float]] = ..., next_phi: _Optional[_Union[Vector, _Mapping]] = ..., terminated: bool = ..., truncated: bool = ..., lane: _Optional[int] = ..., discount: _Optional[float] = ..., ratio: _Optional[float] = ...) -> None: ...
+    action: _containers.RepeatedScalarFieldContainer[float]
+    policy: _containers.RepeatedScalarFieldContainer[float]
+    next_policy: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, phi: _Optional[_Union[Vector, _Mapping]] = ..., rewards: _Optional[_Iterable[float]] = ..., next_phi: _Optional[_Union[Vector, _Mapping]] = ..., terminated: bool = ..., truncated: bool = ..., lane: _Optional[int] = ..., discount: _Optional[float] = ..., ratio: _Optional[float] = ..., action: _Optional[_Iterable[float]] = ..., policy: _Optional[_Iterable[float]] = ..., next_policy: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Transitions(_message.Message):
     __slots__ = ["transitions"]
@@ -106,7 +116,7 @@ class Transitions(_message.Message):
     def __init__(self, transitions: _Optional[_Iterable[_Union[Transition, _Mapping]]] = ...) -> None: ...
 
 class PackedTransitions(_message.Message):
-    __slots__ = ["phi", "rewards", "next_phi", "flags", "lanes", "discounts", "ratios", "next_rows", "names"]
+    __slots__ = ["phi", "rewards", "next_phi", "flags", "lanes", "discounts", "ratios", "next_rows", "names", "actions", "policies", "next_policies"]
     PHI_FIELD_NUMBER: _ClassVar[int]
     REWARDS_FIELD_NUMBER: _ClassVar[int]
     NEXT_PHI_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +126,9 @@ class PackedTransitions(_message.Message):
     RATIOS_FIELD_NUMBER: _ClassVar[int]
     NEXT_ROWS_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    POLICIES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_POLICIES_FIELD_NUMBER: _ClassVar[int]
     phi: PackedVectors
     rewards: bytes
     next_phi: PackedVectors
@@ -125,4 +138,7 @@ class PackedTransitions(_message.Message):
     ratios: bytes
     next_rows: bytes
     names: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, phi: _Optional[_Union[PackedVectors, _Mapping]] = ..., rewards: _Optional[bytes] = ..., next_phi: _Optional[_Union[PackedVectors, _Mapping]] = ..., flags: _Optional[bytes] = ..., lanes: _Optional[bytes] = ..., discounts: _Optional[bytes] = ..., ratios: _Optional[bytes] = ..., next_rows: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
+    actions: bytes
+    policies: bytes
+    next_policies: bytes
+    def __init__(self, phi: _Optional[_Union[PackedVectors, _Mapping]] = ..., rewards: _Optional[bytes] = ..., next_phi: _Optional[_Union[PackedVectors, _Mapping]] = ..., flags: _Optional[bytes] = ..., lanes: _Optional[bytes] = ..., discounts: _Optional[bytes] = ..., ratios: _Optional[bytes] = ..., next_rows: _Optional[bytes] = ..., names: _Optional[_Iterable[str]] = ..., actions: _Optional[bytes] = ..., policies: _Optional[bytes] = ..., next_policies: _Optional[bytes] = ...) -> None: ...

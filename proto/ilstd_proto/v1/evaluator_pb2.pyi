@@ -256,7 +256,7 @@ class GetPolicyValueRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., level: _Optional[float] = ...) -> None: ...
 
 class Estimates(_message.Message):
-    __slots__ = ["value", "low", "high", "standard_error", "degrees_of_freedom", "packed", "level", "warnings"]
+    __slots__ = ["value", "low", "high", "standard_error", "degrees_of_freedom", "packed", "level", "warnings", "effective_share"]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     LOW_FIELD_NUMBER: _ClassVar[int]
     HIGH_FIELD_NUMBER: _ClassVar[int]
@@ -265,6 +265,7 @@ class Estimates(_message.Message):
     PACKED_FIELD_NUMBER: _ClassVar[int]
     LEVEL_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    EFFECTIVE_SHARE_FIELD_NUMBER: _ClassVar[int]
     value: _containers.RepeatedScalarFieldContainer[float]
     low: _containers.RepeatedScalarFieldContainer[float]
     high: _containers.RepeatedScalarFieldContainer[float]
@@ -273,7 +274,8 @@ class Estimates(_message.Message):
     packed: bytes
     level: float
     warnings: _containers.RepeatedCompositeFieldContainer[_session_pb2.Caveat]
-    def __init__(self, value: _Optional[_Iterable[float]] = ..., low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ..., standard_error: _Optional[_Iterable[float]] = ..., degrees_of_freedom: _Optional[_Iterable[float]] = ..., packed: _Optional[bytes] = ..., level: _Optional[float] = ..., warnings: _Optional[_Iterable[_Union[_session_pb2.Caveat, _Mapping]]] = ...) -> None: ...
+    effective_share: float
+    def __init__(self, value: _Optional[_Iterable[float]] = ..., low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ..., standard_error: _Optional[_Iterable[float]] = ..., degrees_of_freedom: _Optional[_Iterable[float]] = ..., packed: _Optional[bytes] = ..., level: _Optional[float] = ..., warnings: _Optional[_Iterable[_Union[_session_pb2.Caveat, _Mapping]]] = ..., effective_share: _Optional[float] = ...) -> None: ...
 
 class GetWeightsRequest(_message.Message):
     __slots__ = ["name", "uid"]

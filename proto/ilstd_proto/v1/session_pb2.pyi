@@ -24,7 +24,7 @@ class Session(_message.Message):
     def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., settings: _Optional[_Union[Settings, _Mapping]] = ..., stats: _Optional[_Union[Stats, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., problem: _Optional[str] = ..., revision: _Optional[int] = ...) -> None: ...
 
 class Settings(_message.Message):
-    __slots__ = ["features", "gamma", "lam", "ilstd", "td", "lstd", "trace_cutoff", "signals", "half_life", "tiles", "auto", "seed"]
+    __slots__ = ["features", "gamma", "lam", "ilstd", "td", "lstd", "trace_cutoff", "signals", "half_life", "tiles", "auto", "seed", "discrete", "continuous"]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     GAMMA_FIELD_NUMBER: _ClassVar[int]
     LAM_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +37,8 @@ class Settings(_message.Message):
     TILES_FIELD_NUMBER: _ClassVar[int]
     AUTO_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    DISCRETE_FIELD_NUMBER: _ClassVar[int]
+    CONTINUOUS_FIELD_NUMBER: _ClassVar[int]
     features: int
     gamma: float
     lam: float
@@ -49,7 +51,15 @@ class Settings(_message.Message):
     tiles: Tiles
     auto: Auto
     seed: int
-    def __init__(self, features: _Optional[int] = ..., gamma: _Optional[float] = ..., lam: _Optional[float] = ..., ilstd: _Optional[_Union[Ilstd, _Mapping]] = ..., td: _Optional[_Union[Td, _Mapping]] = ..., lstd: _Optional[_Union[Lstd, _Mapping]] = ..., trace_cutoff: _Optional[float] = ..., signals: _Optional[int] = ..., half_life: _Optional[float] = ..., tiles: _Optional[_Union[Tiles, _Mapping]] = ..., auto: _Optional[_Union[Auto, _Mapping]] = ..., seed: _Optional[int] = ...) -> None: ...
+    discrete: int
+    continuous: Continuous
+    def __init__(self, features: _Optional[int] = ..., gamma: _Optional[float] = ..., lam: _Optional[float] = ..., ilstd: _Optional[_Union[Ilstd, _Mapping]] = ..., td: _Optional[_Union[Td, _Mapping]] = ..., lstd: _Optional[_Union[Lstd, _Mapping]] = ..., trace_cutoff: _Optional[float] = ..., signals: _Optional[int] = ..., half_life: _Optional[float] = ..., tiles: _Optional[_Union[Tiles, _Mapping]] = ..., auto: _Optional[_Union[Auto, _Mapping]] = ..., seed: _Optional[int] = ..., discrete: _Optional[int] = ..., continuous: _Optional[_Union[Continuous, _Mapping]] = ...) -> None: ...
+
+class Continuous(_message.Message):
+    __slots__ = ["dimensions"]
+    DIMENSIONS_FIELD_NUMBER: _ClassVar[int]
+    dimensions: int
+    def __init__(self, dimensions: _Optional[int] = ...) -> None: ...
 
 class Ilstd(_message.Message):
     __slots__ = ["updates", "selection_rule", "epsilon_greedy", "boltzmann", "step_rule", "schedule", "refine", "ridge"]

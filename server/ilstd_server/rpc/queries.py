@@ -10,8 +10,8 @@ from ilstd_core.learning.value_function import ValueFunction
 from ilstd_proto.batches import check_rows
 from ilstd_proto.estimates import NUMBERS, encode_estimate, level_of
 from ilstd_proto.observations import encode_coder
+from ilstd_proto.queries import decode_query
 from ilstd_proto.v1 import evaluator_pb2 as pb
-from ilstd_proto.vectors import plain_vectors, unpack_vectors
 from ilstd_server.rpc.waiting import in_time
 from ilstd_server.sessions.published import Busy
 from ilstd_server.sessions.registry import Registry
@@ -122,12 +122,7 @@ class Queries:
         check_rows(count, settings, self._limits, answers)
 
         def read() -> Rows:
-            if packed:
-                rows = unpack_vectors("phi", request.packed, settings.width)
-            else:
-                rows = plain_vectors("phi", request.plain.vectors, settings.width)
-            rows.check("phi", settings.width, self._limits)
-            return rows
+            return decode_query(request, settings, self._limits)
 
         size = request.ByteSize() * settings.signals * answers
         return session, read, count <= _INLINE_ROWS and size <= _INLINE_BYTES

@@ -54,6 +54,11 @@ class AutoCoder(Coder):
         return total_bytes((self._map.scales, self._map.projection, self._lanes))
 
     @property
+    def dense(self) -> int:
+        """The constant, the columns and the units."""
+        return self._map.dense
+
+    @property
     def last_refit(self) -> int:
         """0 if the encoder is frozen."""
         return 0 if self._auto.fitted else _most_kept(self.schema.width)
@@ -112,7 +117,9 @@ class AutoCoder(Coder):
             indicators += min(len(self._map.combinations) + 2 * len(batch), MAX_COMBINATIONS)
         longest, unseen = dense + labelled + 1, max(dense + indicators - seen, 0)
         projection = 8 * self._auto.size * min(width, MAX_LINEAR) if dense > seen else 0
-        return Extent(longest, longest * len(batch), longest * len(batch), unseen, projection)
+        return Extent(
+            longest, longest * len(batch), longest * len(batch), unseen, projection, dense
+        )
 
     def frozen(self) -> Self:
         """A coder for queries, which later batches leave as it is."""

@@ -1,0 +1,232 @@
+"""What a session with actions does with each transition before it is learnt.
+
+LSTDQ's trace is z ← g₋λc·z + φ(s, a). Every choice of c has the true Q as a solution, so c only
+decides how much of what the features miss gets into the answer. The importance ratio lets in least,
+but its products explode. Retrace's min(1, ρ) is safe, but shortens every trace ("Safe and Efficient
+Off-Policy Reinforcement Learning", 2016). So c is ρ until the trace's total weight reaches a cap.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ilstd_core.kernels import stepping
+from ilstd_core.kernels.index import probe
+from ilstd_core.kernels.jit import kernel, primitive
+from ilstd_core.kernels.state import FOLDS, Array, Params, Transitions
+
+# A trace may weigh this many times what it would on-policy. More is less biased, and noisier.
+TRACE_CAP = 3.0
+# The model of the acting policy hashes features into this many. More cost memory for each action.
+MODEL_FEATURES = 1024
+# The model's steps are this over the root of the visits. Larger ones learn sooner, and are noisier.
+_RATE = 0.5
+# An estimated probability is at least this, so that one surprise cannot dominate the mean ratio.
+_LEAST_PROBABILITY = 0.01
+# A continuous action's likeness falls to a quarter at this share of the mean squared distance from
+# the evaluated action. Less keeps only the closest actions in a trace, and makes it shorter.
+_BANDWIDTH = 0.5
+# Running means cover about one part in this many of the steps, as early ones rest on little data.
+_RECENT = 4.0
+
+
+def _floats(names: str) -> np.dtype[Any]:
+    return np.dtype([(name, "f8") for name in names.split()])
+
+
+# `weight` is the sum of the trace's coefficients, `usual` what that would be on-policy, `influence`
+# is y·z, and `reach` the product of the episode's discounts. For the last two, see `follows_last`.
+ACTING_LANE = _floats(
+    "running has_ratios discount weight usual influence reach next_projection next_norm"
+)
+# Running means but for the first two: of ρ, of y·z and of `reach`, their squares, and of likeness.
+# `affinity` is the model's weight on the evaluated policy's probabilities.
+SUMMARY = _floats(
+    "steps affinity ratio ratio_square influence influence_square reach reach_square likeness"
+)
+# Of `Starts`: how many states it has been given, the step at which a weight was 1, the fold that is
+# being filled, and the step until which it is.
+DEALING = _floats("count base fold until")
+# The stored parts that a kernel takes the root of, or divides by.
+NOT_NEGATIVE = frozenset({"steps", "visits", "likeness", "discount", "weight", "usual"})
+
+
+class Acting(NamedTuple):
+    """The state of `prepare`."""
+
+    summary: Array
+    lanes: Array
+    model: Array
+    """By hashed feature: a weight for each discrete action, and then the visits."""
+    by_action: Array
+    """Working space, or for continuous actions each dimension's mean squared distance."""
+
+
+class Acts(NamedTuple):
+    """The rest of a batch whose `Transitions` are over the features of states and actions."""
+
+    states: Any
+    next_states: Any
+    actions: Array
+    policies: Array
+
+
+@kernel
+def prepare(
+    params: Params,
+    acting: Acting,
+    table: Array,
+    influence: Array,
+    batch: Transitions,
+    acts: Acts,
+    cuts: Array,
+    begins: Array,
+) -> int:
+    """Fill in each row's c and whether it begins an episode. Returns the discontinuities.
+
+    `influence` is y by slot: see `learning.off_policy`.
+    """
+    summary, discontinuities = acting.summary[0], 0
+    for t in range(batch.flags.size):
+        row = stepping.scalars_of(params, batch, t)
+        lane, ratio = acting.lanes[row.lane], stepping.cut_of(params, batch, t)
+        summary.steps += 1
+        rate = min(1.0, max(_RECENT / summary.steps, 1 / params.half_life))
+        lane.has_ratios = 1.0 if ratio != 1 else lane.has_ratios
+        if not lane.has_ratios and acting.model.size:
+            ratio = _estimated_ratio(acting, acts, t)
+        elif not lane.has_ratios:
+            ratio = _relative_likeness(acting, acts, t, rate)
+        begins[t] = not lane.running
+        sketches = _sketch(acts.states, t), _sketch(acts.next_states, t)
+        discontinuities += params.lam > 0 and not stepping.follows_last(lane, *sketches)
+        decay = lane.discount * params.lam * lane.running
+        cuts[t] = _capped(lane, ratio, decay)
+        lane.influence *= decay * cuts[t]
+        lane.influence += _dot(table, influence, batch.phi, t)
+        lane.reach = lane.reach * lane.discount if lane.running else 1.0
+        lane.running, lane.discount = not row.ends, row.discount
+        _summarise(summary, lane, ratio, rate)
+    return discontinuities
+
+
+@primitive
+def _capped(lane: Any, ratio: float, decay: float) -> float:
+    lane.usual = 1 + decay * lane.usual
+    earlier = decay * lane.weight
+    cut: float = min(ratio, (TRACE_CAP * lane.usual - 1) / max(earlier, 1.0))
+    lane.weight = 1 + cut * earlier
+    return cut
+
+
+@primitive
+def _summarise(summary: Any, lane: Any, ratio: float, rate: float) -> None:
+    summary.ratio += rate * (ratio - summary.ratio)
+    summary.ratio_square += rate * (ratio * ratio - summary.ratio_square)
+    summary.influence += rate * (lane.influence - summary.influence)
+    summary.influence_square += rate * (min(lane.influence**2, 1e200) - summary.influence_square)
+    summary.reach += rate * (lane.reach - summary.reach)
+    summary.reach_square += rate * (lane.reach**2 - summary.reach_square)
+
+
+@primitive
+def _estimated_ratio(acting: Acting, acts: Acts, t: int) -> float:
+    """π(a|s) over a model's probability that a was taken. The model then learns from the row.
+
+    It is a logistic regression on the state's features and on the evaluated policy, which often
+    resembles the acting one. Square roots stand in for exp, as they round alike on every machine.
+    """
+    summary, scores, states = acting.summary[0], acting.by_action, acts.states
+    policy, taken, n = acts.policies[t], int(acts.actions[t, 0]), scores.size
+    square = total = 0.0
+    for b in range(n):
+        scores[b] = summary.affinity * policy[b]
+    for i in range(states.offsets[t], states.offsets[t + 1]):
+        weights, value = acting.model[states.indices[i] % MODEL_FEATURES], _value(states, i)
+        square += value * value
+        for b in range(n):
+            scores[b] += weights[b] * value
+    for b in range(n):
+        score = min(max(scores[b], -100.0), 100.0)
+        scores[b] = (score + math.sqrt(score * score + 4)) ** 4
+        total += scores[b]
+    probability: float = scores[taken] / total
+    for b in range(n):
+        scores[b] = _RATE * ((b == taken) - scores[b] / total)
+        summary.affinity += scores[b] * policy[b] / math.sqrt(summary.steps)
+    for i in range(states.offsets[t], states.offsets[t + 1] if square > 1e-100 else 0):
+        weights, value = acting.model[states.indices[i] % MODEL_FEATURES], _value(states, i)
+        weights[n] += 1
+        step = value / (square * math.sqrt(weights[n]))
+        for b in range(n):
+            weights[b] += step * scores[b]
+    scores[:] = 0.0
+    return float(policy[taken] / max(probability, _LEAST_PROBABILITY))
+
+
+@primitive
+def _relative_likeness(acting: Acting, acts: Acts, t: int, rate: float) -> float:
+    """A kernel of the distance between the two policies' actions, over its mean."""
+    summary, squares, distance = acting.summary[0], acting.by_action, 0.0
+    for i in range(squares.size):
+        square = (acts.actions[t, i] - acts.policies[t, i]) ** 2
+        squares[i] += rate * (square - squares[i])
+        distance += square / max(squares[i] * squares.size, 1e-300)
+    likeness = 1 / (1 + distance / _BANDWIDTH) ** 2
+    summary.likeness += rate * (likeness - summary.likeness)
+    return float(likeness / max(summary.likeness, likeness * rate))
+
+
+@primitive
+def _value(rows: Any, at: int) -> Any:
+    return rows.values[at] if rows.values.size else 1.0
+
+
+@primitive
+def _sketch(rows: Any, t: int) -> stepping.Sketch:
+    sketch = stepping.Sketch(0.0, 0.0)
+    for i in range(rows.offsets[t], rows.offsets[t + 1]):
+        sketch = stepping.sketched(sketch, rows.indices[i], _value(rows, i))
+    return sketch
+
+
+@primitive
+def _dot(table: Array, by_slot: Array, rows: Any, t: int) -> float:
+    total = 0.0
+    for i in range(rows.offsets[t], rows.offsets[t + 1]):
+        slot = probe(table, rows.indices[i])[1]
+        if 0 <= slot < by_slot.size:
+            total += by_slot[slot] * _value(rows, i)
+    return total
+
+
+@kernel
+def deal(
+    dealing: Array, sums: Array, rows: Any, steps: Array, half_life: float, block: float
+) -> None:
+    """Add `rows` to `sums`, by place and fold. Its last row sums their weights.
+
+    A fold is filled for this share of the steps, which keeps neighbouring states together.
+    """
+    now = dealing[0]
+    for t in range(steps.size):
+        if steps[t] >= now.until:
+            now.fold, now.until = (now.fold + 1) % FOLDS, steps[t] * (1 + block)
+        if steps[t] - now.base > 32 * half_life:
+            fade, now.base = 2 ** ((now.base - steps[t]) / half_life), steps[t]
+            for place in range(len(sums)):
+                for fold in range(FOLDS):
+                    sums[place, fold] *= fade
+        weight, fold = 2 ** ((steps[t] - now.base) / half_life), int(now.fold)
+        for i in range(rows.offsets[t], rows.offsets[t + 1]):
+            sums[rows.indices[i], fold] += weight * rows.values[i]
+        sums[-1, fold] += weight
+        now.count += 1
+
+
+@kernel
+def find_slots(table: Array, features: Array, out: Array) -> None:
+    """Each feature's slot, or −1."""
+    for i in range(features.size):
+        out[i] = probe(table, features[i])[1]

@@ -1,0 +1,66 @@
+"""The states of a query from the wire, with what is done in them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ilstd_core import actions
+from ilstd_core.errors import InvalidInput
+from ilstd_core.features import Floats, Rows
+from ilstd_core.limits import Limits
+from ilstd_core.settings import Settings
+from ilstd_proto.v1 import data_pb2
+from ilstd_proto.v1 import evaluator_pb2 as pb
+from ilstd_proto.vectors import column, plain_vectors, unpack_vectors
+
+
+def decode_query(request: Any, settings: Settings, limits: Limits) -> Rows:
+    """The checked query in a request's `plain` or `packed`, whose rows the caller has limited."""
+    packed = request.HasField("packed")
+    if packed:
+        states = unpack_vectors("phi", request.packed, settings.width)
+    else:
+        states = plain_vectors("phi", request.plain.vectors, settings.width)
+    states.check("phi", settings.width, limits)
+    if isinstance(request, pb.BatchGetCoverageRequest):
+        return states
+    policy = (
+        _unpack(request.packed, settings) if packed else _plain(request.plain.vectors, settings)
+    )
+    return actions.asked(states, None, policy, settings.actions, limits)
+
+
+def plain_policies(name: str, rows: Sequence[Sequence[float]], kind: actions.Actions) -> Floats:
+    """A policy from each row's numbers, where a single one may name a discrete action."""
+    width = actions.policy_width(kind)
+    chosen = np.array([row[0] if len(row) == 1 else 0 for row in rows], np.float64)[:, None]
+    policies = np.zeros((len(rows), width))
+    for at, row in enumerate(rows):
+        if len(row) == width:
+            policies[at] = row
+        elif not width:
+            raise actions.not_taken(name)
+        elif len(row) != 1 or not isinstance(kind, int):
+            raise InvalidInput(f"row {at}: {name} has {len(row)} numbers, not {width}")
+    if isinstance(kind, int):
+        single = np.array([len(row) == 1 for row in rows], np.bool_)
+        policies[single] = actions.certain(name, chosen, kind)[single]
+    return policies
+
+
+def _unpack(message: data_pb2.PackedVectors, settings: Settings) -> Floats | None:
+    width = actions.policy_width(settings.actions)
+    if not (message.policies or (width and not message.rows)):
+        return None
+    if not width:
+        raise actions.not_taken("policy")
+    shape = message.rows, width
+    return column("policies", message.policies, np.float64, shape[0] * width).reshape(shape)
+
+
+def _plain(vectors: Sequence[data_pb2.Vector], settings: Settings) -> Floats | None:
+    rows = [vector.policy for vector in vectors]
+    if not (any(rows) or (settings.actions and not rows)):
+        return None
+    return plain_policies("policy", rows, settings.actions)
