@@ -18,6 +18,7 @@ COMMANDS = (
     "compare",
     "replay",
     "reshard",
+    "restore",
     "reproduce",
     "bench",
 )

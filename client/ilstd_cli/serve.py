@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ilstd.extras import require
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import Limits
@@ -42,6 +43,16 @@ def command(
     checkpoint_bytes: Annotated[
         str, _size("checkpoint-bytes", "Journal of one session that brings it forward.")
     ] = "256MiB",
+    backup_to: Annotated[
+        str | None,
+        _option("backup-to", "A folder, or a URL such as s3://bucket/path.", metavar="URL"),
+    ] = None,
+    backup_interval: Annotated[
+        float, _option("backup-interval", "Seconds between backups of what has changed.")
+    ] = Config.backup_interval,
+    backup_keep: Annotated[
+        int, _option("backup-keep", "Backups to keep, and copies of each session.", min=1)
+    ] = Config.backup_keep,
     tls_cert: Annotated[Path | None, _option("tls-cert", "The PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, _option("tls-key", "Its PEM private key.")] = None,
     token_file: Annotated[
@@ -92,12 +103,17 @@ def command(
 ) -> None:
     """Run a server until SIGTERM or Ctrl-C."""
     index, count = _shard(shard, moving_from)
+    if backup_to:
+        require("fsspec")
     config = Config(
         listen=listen,
         metrics=metrics,
         data_dir=data_dir,
         checkpoint_interval=checks.number("--checkpoint-interval", checkpoint_interval, 0.01, 1e9),
         checkpoint_bytes=_bytes("--checkpoint-bytes", checkpoint_bytes),
+        backup_to=backup_to,
+        backup_interval=checks.number("--backup-interval", backup_interval, 0.01, 1e9),
+        backup_keep=backup_keep,
         limits=Limits(
             writers=max_writers,
             lanes=max_lanes,

@@ -41,6 +41,9 @@ class Config:
     data_dir: Path = Path("ilstd-data")
     checkpoint_interval: float = 60.0
     checkpoint_bytes: int = 256 * 2**20
+    backup_to: str | None = field(default=None, repr=False)
+    backup_interval: float = 300.0
+    backup_keep: int = 5
     limits: Limits = field(default_factory=Limits)
     max_sessions: int = 10_000
     max_streams: int = 2048

@@ -19,6 +19,8 @@ from ilstd_core.errors import Error
 from ilstd_core.warmup import warm_up
 from ilstd_proto.batches import MAX_MESSAGE_BYTES
 from ilstd_server import open_files
+from ilstd_server.backup.schedule import Backups
+from ilstd_server.backup.source import Source
 from ilstd_server.config import Config, split_address
 from ilstd_server.monitoring.endpoint import Monitoring
 from ilstd_server.monitoring.metrics import Metrics
@@ -62,6 +64,7 @@ async def _serve(config: Config) -> None:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     connections = open_files.connection_limit(config.max_streams)
     registry = Registry(Resources(config))
+    backups = Backups(config, Source(registry))
     server, service, checker = (
         grpc.aio.server(
             options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", connections))
@@ -76,7 +79,7 @@ async def _serve(config: Config) -> None:
     )
     metrics = Metrics(config, registry.shared.instruments, lambda: report(registry))
     try:
-        monitoring = Monitoring(config.metrics, metrics, gate)
+        monitoring = Monitoring(config.metrics, metrics, gate, backups)
     except OSError as error:
         raise Error(f"cannot serve metrics on {config.metrics}: {error.strerror}") from None
     port = _bind(server, config.listen, gate.credentials)
@@ -95,6 +98,7 @@ async def _serve(config: Config) -> None:
     background = [
         asyncio.create_task(work) for work in (registry.recover_all(), checkpointer.run())
     ]
+    backups.start()
     _log.info(
         "serving on %s:%d, metrics on %s:%d; shard %d/%d, %d sessions from %s, ready in %.1f s",
         *(
@@ -114,12 +118,14 @@ async def _serve(config: Config) -> None:
     await stop.wait()
 
     _log.info("draining")
+    deadline = time.monotonic() + _DRAIN_SECONDS + _CHECKPOINT_SECONDS + 2 * _STOP_SECONDS
     monitoring.serving = False
     for task in background:
         task.cancel()
     await checker.enter_graceful_shutdown()
     service.ingest.drain()
     await _drain(server, registry, checkpointer)
+    await backups.finish(deadline - time.monotonic())
     await registry.shared.journal.close()
     _log.info("stopped")
 

@@ -27,18 +27,21 @@ _ORIGINAL, _one_at_a_time = dict(os.environ), threading.Lock()
 def can_fork(environment):
     """Whether `environment` differs from the template's only in what is read after the imports."""
     changed = {name for name, _ in environment.items() ^ _ORIGINAL.items()}
-    late = all(name.startswith(("ILSTD_", "PYTEST_")) for name in changed)
+    late = all(name.startswith(("ILSTD_", "PYTEST_", "AWS_", "no_proxy")) for name in changed)
     return late and sys.platform == "linux" and not os.environ.get("ILSTD_SOAK")
 
 
 class Forked:
-    """The command `ilstd *arguments`, writing to two paths, with the usual parts of a `Popen`."""
+    """The command `ilstd *arguments`, writing to two paths, with the usual parts of a `Popen`.
 
-    def __init__(self, arguments, environment, stdout, stderr, cwd="."):
+    `under` is a command, such as strace, that runs the template and so all its forks.
+    """
+
+    def __init__(self, arguments, environment, stdout, stderr, cwd=".", *, under=()):
         self.args, self.returncode = [*COMMAND, *arguments], None
         paths = [os.path.abspath(path) for path in (cwd, stdout, stderr)]  # noqa: PTH100
         with _one_at_a_time:
-            template, prctl = _template(), ctypes.CDLL(None).prctl
+            template, prctl = _template(tuple(under)), ctypes.CDLL(None).prctl
             prctl(_PR_SET_CHILD_SUBREAPER, 1)  # The fork is orphaned at once, and so becomes ours.
             try:
                 print(json.dumps([arguments, dict(environment), *paths]), file=template.stdin)
@@ -69,9 +72,9 @@ class Forked:
 
 
 @functools.cache
-def _template():
+def _template(under):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    template = subprocess.Popen([sys.executable, "-P", __file__], env=_ORIGINAL, **pipes)
+    template = subprocess.Popen([*under, sys.executable, "-P", __file__], env=_ORIGINAL, **pipes)
     atexit.register(template.communicate)
     return template
 

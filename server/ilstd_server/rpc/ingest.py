@@ -7,10 +7,10 @@ from typing import Any
 import grpc
 
 from ilstd_core import checks
-from ilstd_core.errors import Error, InvalidInput, Unavailable
+from ilstd_core.errors import Error, InvalidInput, NotFound, Unavailable
 from ilstd_core.limits import exceeded
 from ilstd_core.settings import Settings
-from ilstd_proto.v1.evaluator_pb2 import IngestRequest
+from ilstd_proto.v1.evaluator_pb2 import IngestRequest, IngestResponse
 from ilstd_server.rpc.parsing import parse
 from ilstd_server.rpc.waiting import in_time
 from ilstd_server.sessions.admission import INLINE_BYTES
@@ -19,6 +19,7 @@ from ilstd_server.sessions.pipeline import Pipeline
 from ilstd_server.sessions.registry import Registry
 from ilstd_server.sessions.writers import Request, Stream
 from ilstd_server.storage.records import Kind
+from ilstd_server.storage.rollback import Rollback
 
 _log = logging.getLogger(__name__)
 # Requests of one stream that may be unanswered: enough to keep the network, the journal and the
@@ -42,6 +43,7 @@ class Ingest:
         self._memory, self._limits = registry.shared.memory, registry.shared.config.limits
         self._read_ahead_bytes = min(_READ_AHEAD_PART * self._memory.limit, _READ_AHEAD_BYTES)
         self._streams: set[Stream] = set()
+        self._rollback = Rollback.of(self._shared.journal)
         self._draining = False
 
     def drain(self) -> None:
@@ -71,20 +73,29 @@ class Ingest:
     async def _serve_writer(self, first: IngestRequest, context: Any) -> None:
         if not first.HasField("open"):
             raise InvalidInput("a stream must begin with `open`")
-        session = self._registry.session(first.open.name, first.open.uid)
+        opening, rollback = first.open, self._rollback
+        try:
+            session = self._registry.session(opening.name, opening.uid)
+        except NotFound:
+            if rollback.dropped_session(opening.ticket, opening.uid):
+                await context.write(IngestResponse(sequence=0))  # Nothing of the writer's is left.
+            raise
         pipeline = self._registry.pipelines[session]
-        stream = Stream(checks.identifier("writer_id", first.open.writer_id))
+        stream = Stream(checks.identifier("writer_id", opening.writer_id))
         settings = await in_time(session, session.recovered(), context)
         if self._draining:
             raise Unavailable("the server is shutting down")
         answered = asyncio.Event()
-        _submit(pipeline, Request(stream, Kind.OPEN, resume=first.open.resume))
+        resume = opening.resume and not rollback.dropped_writer(opening.ticket, session.uid)
+        _submit(pipeline, opened := Request(stream, Kind.OPEN, resume=resume))
         self._streams.add(stream)
         reader = asyncio.create_task(self._read(pipeline, settings, stream, context, answered))
         try:
             while (outcome := await stream.next_outcome()) is not None:
                 if isinstance(outcome, Error):
                     raise type(outcome)(str(outcome))
+                if outcome is opened.outcome:
+                    outcome.ticket = rollback.ticket(session.journalled)
                 await context.write(outcome)
                 stream.owed.popleft()
                 answered.set()

@@ -11,18 +11,32 @@ from ilstd_core.errors import Damaged, Error
 from ilstd_core.stored import checkpoint
 from ilstd_core.stored.checkpoint import Checkpoint
 
+UNFINISHED_RESTORE = "unfinished-restore"
+
+
+def make_directory(path: Path) -> None:
+    """Make a directory and any missing parents, so that they survive a power loss."""
+    if not path.is_dir():
+        make_directory(path.parent)
+        path.mkdir(exist_ok=True)
+        checkpoint.sync_directory(path.parent)
+
 
 class DataDirectory:
     """Locked for as long as this process lives."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, restoring: bool = False) -> None:
         self.root, self.journal, self._sessions = root, root / "journal.db", root / "sessions"
-        self._sessions.mkdir(parents=True, exist_ok=True)
+        make_directory(self._sessions)
         self._lock = (root / "lock").open("a")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Error(f"{root} is locked: another ilstd server is using it") from None
+        if restoring:
+            return
+        if (root / UNFINISHED_RESTORE).exists():
+            raise Damaged(f"a restore to {root} did not finish: run `ilstd restore` again")
         if self.uids() and not (self.journal.exists() and self.journal.stat().st_size):
             raise Damaged(
                 f"{self.journal} is missing, but there are sessions beside it: put it back, or "

@@ -1,0 +1,74 @@
+"""`ilstd restore`."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ilstd.extras import require
+from ilstd_core.errors import Damaged, InvalidInput, NotFound
+from ilstd_server.backup.choice import choose, read_shard
+from ilstd_server.backup.series import shards_in
+from ilstd_server.backup.store import Store
+from ilstd_server.config import Config
+
+
+def command(
+    url: Annotated[
+        str, typer.Argument(envvar="ILSTD_BACKUP_TO", help="What --backup-to was.", metavar="URL")
+    ],
+    data_dir: Annotated[
+        Path, typer.Option(envvar="ILSTD_DATA_DIR", help="A new or empty directory.")
+    ] = Config.data_dir,
+    shard: Annotated[
+        str | None,
+        typer.Option(envvar="ILSTD_SHARD", metavar="I", help="Which shard, if there are several."),
+    ] = None,
+    backup: Annotated[
+        str | None, typer.Option(metavar="ID", help="A backup or series. Default: the newest.")
+    ] = None,
+    listing: Annotated[bool, typer.Option("--list", help="Only list the backups.")] = False,
+    if_needed: Annotated[
+        bool,
+        typer.Option("--if-needed", help="Do nothing if the directory has data, or URL has none."),
+    ] = False,
+) -> None:
+    """Rebuild a server's data directory from its backups."""
+    require("fsspec")
+    from ilstd_server.backup.restore import is_vacant, restore  # noqa: PLC0415 - it loads numba.
+
+    store, index = Store(url), None if shard is None else _index(shard)
+    if listing:
+        return _list(store, shards_in(store) if index is None else [index])
+    if if_needed and not is_vacant(data_dir):
+        return typer.echo(f"{data_dir} has data, so nothing is restored.")
+    every = read_shard(store, index)
+    if not any(series.backups or series.damaged for series in every):
+        if if_needed:
+            return typer.echo(f"{store.name} has no backups, so nothing is restored.")
+        raise NotFound(f"{store.name} has no backups" + (f" of shard {index}" if shard else ""))
+    chosen = choose(every, backup)
+    lost = restore(every, chosen, data_dir, functools.partial(typer.echo, err=True))
+    if lost:
+        raise Damaged(
+            f"restored {chosen} to {data_dir}, without these sessions, which have no sound copy: "
+            + ", ".join(lost)
+        )
+    return typer.echo(f"Restored {chosen} to {data_dir}.")
+
+
+def _index(text: str) -> int:
+    if not (found := re.fullmatch(r"(\d{1,4})(/\d+)?", text)):
+        raise InvalidInput(f"--shard must be I or I/N, such as 0 or 0/3, not {text!r}")
+    return int(found[1])
+
+
+def _list(store: Store, shards: list[int]) -> None:
+    lines = []
+    for shard in shards:
+        for series in read_shard(store, shard):
+            lines += [f"shard {shard}: {each}" for each in series.backups]
+            lines += [f"shard {shard}: {fault}" for fault in series.damaged.values()]
+    typer.echo("\n".join(lines) or f"{store.name} has no backups.")

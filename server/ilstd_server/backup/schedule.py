@@ -1,0 +1,84 @@
+"""When backups are taken, and what Prometheus is told of them."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from ilstd_core.errors import Error, InvalidInput
+from ilstd_server.backup.copier import Copier
+from ilstd_server.backup.source import Source
+from ilstd_server.backup.store import Store
+from ilstd_server.config import Config
+
+_log = logging.getLogger(__name__)
+# After a failure. Sooner would close the gap earlier, and press harder on a store in trouble.
+_RETRY_SECONDS = 30.0
+
+
+class Backups(Collector):
+    """Only its own thread ever waits for the store. Without `--backup-to` it does nothing."""
+
+    def __init__(self, config: Config, source: Source) -> None:
+        self._copier: Copier | None = None
+        self._interval, self._failures = 0.0, 0
+        self._stopping, self._abandoned = threading.Event(), False
+        self._thread = threading.Thread(target=self._run, name="backup", daemon=True)
+        if config.backup_to:
+            store = Store(config.backup_to)
+            roots = config.data_dir.absolute(), config.data_dir.resolve()
+            if store.folder and any(map(store.folder.is_relative_to, roots)):
+                raise InvalidInput("--backup-to is inside --data-dir, and would be lost with it")
+            self._copier = Copier(source, store, config)
+            self._interval = config.backup_interval
+
+    def start(self) -> None:
+        """Take the first backup now. Call it once `Source` lists every session."""
+        if self._copier:
+            self._thread.start()
+
+    async def finish(self, seconds: float) -> None:
+        """Take a last backup, unless that takes longer than this."""
+        self._stopping.set()
+        if self._thread.is_alive():
+            await asyncio.to_thread(self._thread.join, seconds)
+        if self._thread.is_alive():
+            self._abandoned = True
+            _log.warning("the last backup did not finish in time; the next start takes one")
+
+    def collect(self) -> Iterator[Metric]:
+        """For Prometheus."""
+        age = max(0.0, time.time() - self._copier.progress.complete_at) if self._copier else 0.0
+        text = "Time since the last good backup was begun, or 0 without --backup-to."
+        yield GaugeMetricFamily("ilstd_backup_age_seconds", text, age)
+        text = "The option --backup-interval, or 0 without --backup-to."
+        yield GaugeMetricFamily("ilstd_backup_interval_seconds", text, self._interval)
+        text = "Backups that failed, in whole or in part."
+        yield CounterMetricFamily("ilstd_backup_failures_total", text, self._failures)
+
+    def _run(self) -> None:
+        while not self._abandoned:
+            last, began = self._stopping.is_set(), time.monotonic()
+            if self._back_up():
+                pause = began + self._interval - time.monotonic()
+            else:
+                pause = min(self._interval, _RETRY_SECONDS)
+            if last:
+                return
+            self._stopping.wait(pause)
+
+    def _back_up(self) -> bool:
+        assert self._copier
+        try:
+            return self._copier.back_up()
+        except Exception as error:
+            self._failures += 1
+            if not self._abandoned:
+                unexpected = not isinstance(error, Error)
+                _log.error("the backup failed: %s", error, exc_info=unexpected)
+            return False

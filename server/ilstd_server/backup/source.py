@@ -1,0 +1,130 @@
+"""All that backups ask of a running server.
+
+A backup uploads the server's own checkpoint files. So a session that has left memory is not loaded
+for it, and while the store is awaited nothing is held but an open file.
+"""
+
+import asyncio
+import contextlib
+import functools
+import tempfile
+from collections.abc import Coroutine, Iterable, Iterator
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import IO, Any, NamedTuple, TypeVar
+
+from ilstd_core.errors import Damaged, NotFound, StorageFailed, Unavailable
+from ilstd_core.stored import checkpoint
+from ilstd_server.backup.verified import Verified, verify
+from ilstd_server.sessions.registry import Registry
+from ilstd_server.sessions.session import Session
+
+Result = TypeVar("Result")
+# A session whose checkpoint takes longer goes to the back of the queue. Sooner would have more
+# checkpoints written at once, and later would let slow sessions hold up the others' copies.
+_PATIENCE_SECONDS = 0.5
+# A copy that is taken from memory stays there up to this size, and beyond it goes to the data disk.
+_IN_MEMORY_BYTES = 8 * 2**20
+
+
+class Held(NamedTuple):
+    """A session on this server."""
+
+    name: str
+    uid: str
+    revision: int | None
+    """None if it is not known yet."""
+
+
+class Source:
+    """Make it on the event loop, and call it from one other thread."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry, self._shared = registry, registry.shared
+        self._loop = asyncio.get_running_loop()
+        self._saving: dict[str, Future[Held]] = {}
+
+    def sessions(self) -> list[Held]:
+        """Every session, even those that are unopened or belong to another shard."""
+        return self._on_loop(self._sessions()).result()
+
+    def checkpoint(self, sessions: Iterable[Held], patience: float) -> Iterator[Held]:
+        """Yield each session once it is checkpointed, or `patience` seconds after the last was due.
+
+        A checkpoint that is not waited for goes on, and serves a later backup.
+        """
+        self._saving = {uid: saving for uid, saving in self._saving.items() if not saving.done()}
+        slow = []
+        for held in sessions:
+            if held.uid not in self._saving:
+                self._saving[held.uid] = self._on_loop(self._save(held))
+            if wait([self._saving[held.uid]], _PATIENCE_SECONDS).done:
+                yield self._updated(held)
+            else:
+                slow.append(held)
+        wait([self._saving[held.uid] for held in slow], patience)
+        yield from map(self._updated, slow)
+
+    def open(self, held: Held, stored: int) -> Verified | None:
+        """A checkpoint that is newer than the revision `stored`, if the session has one yet.
+
+        Raises `NotFound` if the session has been deleted, and `Damaged` if it is unopened.
+        """
+        saving = self._saving[held.uid]
+        failure = saving.exception() if saving.done() else None
+        if failure and not isinstance(failure, StorageFailed | Unavailable):
+            raise failure
+        unwritten = isinstance(failure, StorageFailed)
+        return self._on_loop(self._open(held, stored, unwritten)).result()
+
+    def _updated(self, held: Held) -> Held:
+        """With its revision, if that has become known."""
+        saving = self._saving[held.uid]
+        known = held.revision is None and saving.done() and not saving.exception()
+        return saving.result() if known else held
+
+    def _on_loop(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    async def _sessions(self) -> list[Held]:
+        return [
+            Held(each.name, each.uid, each.journalled if each.settings else None)
+            for each in self._registry.sessions.values()
+        ]
+
+    async def _save(self, held: Held) -> Held:
+        session = self._session(held)
+        await self._shared.finish(session.checkpoint())
+        return held._replace(revision=session.checkpointed)
+
+    async def _open(self, held: Held, stored: int, unwritten: bool) -> Verified | None:
+        session = self._session(held)
+        if not unwritten:
+            if session.checkpointed <= stored:
+                return None
+            path = self._shared.directory.path(session.uid, session.checkpointed)
+            with contextlib.suppress(Damaged, OSError):
+                return await session.work(_open_file, path)
+        # A disk that is full or failing is when a backup is needed most.
+        root = str(self._shared.directory.root)
+        with contextlib.ExitStack() as opened:
+            file = opened.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=root))
+            await session.copy_out(functools.partial(checkpoint.write, file=file))
+            return _keep(await session.work(verify, file, f"the copy of {held.name}"), opened)
+
+    def _session(self, held: Held) -> Session:
+        session = self._registry.sessions.get(held.name)
+        if not session or session.uid != held.uid:
+            raise NotFound(f"session {held.name!r} has gone")
+        return session
+
+
+def _open_file(path: Path) -> Verified:
+    with contextlib.ExitStack() as opened:
+        file: IO[bytes] = opened.enter_context(path.open("rb"))
+        return _keep(verify(file, str(path)), opened)
+
+
+def _keep(found: Verified, opened: contextlib.ExitStack) -> Verified:
+    opened.pop_all()
+    return found
