@@ -8,20 +8,42 @@ x-ilstd: &ilstd
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+# Set these where Compose runs, to back up to an object store in place of the volume `backups`.
+x-backup: &backup
+  ILSTD_BACKUP_TO: ${ILSTD_BACKUP_TO:-/var/backups/ilstd}
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_DEFAULT_REGION:
+  AWS_ENDPOINT_URL:
+
 services:
+  # Refills the volume `ilstd` from the backups, if it is empty.
+  restore:
+    <<: *ilstd
+    pull_policy: never
+    command: [restore, --if-needed]
+    environment: *backup
+    volumes: &volumes ["ilstd:/var/lib/ilstd", "backups:/var/backups/ilstd"]
+    healthcheck:
+      disable: true
+
   ilstd:
     <<: *ilstd
     build:
       context: ../..
       dockerfile: deploy/docker/Dockerfile
+    depends_on:
+      restore:
+        condition: service_completed_successfully
     environment:
+      <<: *backup
       ILSTD_INSECURE: "true" # No TLS and no tokens, so the ports are published on loopback only.
       # Change these three together: docs/operations.md has the rule.
       ILSTD_MAX_MEMORY: 1792MiB
       ILSTD_MAX_SESSION_MEMORY: 896MiB
     mem_limit: 4g
     ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
-    volumes: ["ilstd:/var/lib/ilstd"]
+    volumes: *volumes
     stop_grace_period: 2m
     restart: unless-stopped
 
@@ -62,4 +84,5 @@ services:
 
 volumes:
   ilstd:
+  backups:
   prometheus:

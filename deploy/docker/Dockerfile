@@ -4,7 +4,7 @@ ARG BASE=python:3.11-slim
 FROM ${BASE} AS build
 COPY . /src
 RUN python -m venv /opt/ilstd \
- && /opt/ilstd/bin/pip install --no-cache-dir /src \
+ && /opt/ilstd/bin/pip install --no-cache-dir "/src[backup]" \
  && /opt/ilstd/bin/pip uninstall --yes pip setuptools \
  && install -m 755 /src/deploy/docker/entrypoint.sh /opt/ilstd/bin/entrypoint
 # The directory's name tells this build's kernels from any other's on a volume.
@@ -13,7 +13,7 @@ RUN NUMBA_CACHE_DIR="/opt/ilstd/kernels/build-$(date +%s%N)" \
 
 FROM ${BASE}
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/ilstd ilstd \
- && install -d -o ilstd -g ilstd /var/lib/ilstd
+ && install -d -o ilstd -g ilstd /var/lib/ilstd /var/backups/ilstd
 COPY --from=build /opt/ilstd /opt/ilstd
 ENV PATH=/opt/ilstd/bin:$PATH \
     HOME=/var/lib/ilstd \

@@ -111,6 +111,40 @@ tests:
               summary: "a has a change that has waited 10m 0s for a checkpoint."
               action: Look in the log for a full or slow disk. Nothing is lost, but the journal and the time to restart grow.
 
+  - name: backups stop, while b has a long interval and c takes none
+    interval: 1m
+    input_series:
+      - {series: 'ilstd_backup_age_seconds{instance="a"}', values: 0+60x24}
+      - {series: 'ilstd_backup_interval_seconds{instance="a"}', values: 300x24}
+      - {series: 'ilstd_backup_age_seconds{instance="b"}', values: 0+60x24}
+      - {series: 'ilstd_backup_interval_seconds{instance="b"}', values: 3600x24}
+      - {series: 'ilstd_backup_age_seconds{instance="c"}', values: 0x24}
+      - {series: 'ilstd_backup_interval_seconds{instance="c"}', values: 0x24}
+    alert_rule_test:
+      - {alertname: IlstdBackupStale, eval_time: 17m}
+      - alertname: IlstdBackupStale
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: "The last good backup of a is 18m 0s old."
+              action: Look in the log for the cause, such as a store that is full or away, or keys that have expired. Ingest is not affected.
+
+  - name: a renewal is refused, and on b is soon mended
+    interval: 1m
+    input_series:
+      - {series: 'ilstd_renewal_failing{instance="a"}', values: 0 1x9}
+      - {series: 'ilstd_renewal_failing{instance="b"}', values: 0 1 1 0x7}
+    alert_rule_test:
+      - {alertname: IlstdRenewalFailing, eval_time: 5m}
+      - alertname: IlstdRenewalFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: "a has refused a new token or certificate file, and uses the old one."
+              action: The log gives the cause. Put sound files in place before the old certificate expires or the server restarts.
+
   - name: the journal fails once
     interval: 1m
     input_series:

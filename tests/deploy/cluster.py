@@ -42,6 +42,9 @@ class Cluster(contextlib.ExitStack):
         self.directory, self.values, self.tls, self.tokens = directory, values, tls, tokens
         self.shards = []
         self._environment = {"ILSTD_TOKEN": "\n".join(tokens)}
+        self.token_dir = directory / "tokens"
+        self.token_dir.mkdir()
+        (self.token_dir / "tokens").write_text("\n".join(tokens))
         # HAProxy inherits these sockets, so that it keeps its addresses over restarts.
         self._listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.address = "{}:{}".format(*self._listener.getsockname())
@@ -63,7 +66,7 @@ class Cluster(contextlib.ExitStack):
             assert self.shards.pop().stop() == 0
         for index in range(len(self.shards), count):
             place = self.directory / f"shard-{index}"
-            self.shards.append(WatchedServer(place, environment=self._environment))
+            self.shards.append(WatchedServer(place))
             self.callback(self.shards[-1].kill)
             self._names.add(f"ilstd-{index}.ilstd-shards.lab.svc.cluster.local")
 
@@ -131,6 +134,7 @@ class Cluster(contextlib.ExitStack):
         return found
 
     def _local(self, text):
+        text = text.replace("/etc/ilstd/tokens", str(self.token_dir))
         return text.replace("/etc/ilstd/tls", str(self.tls))
 
 

@@ -19,6 +19,7 @@ EVERYTHING = GUARDED | {
     "discard": ["broken"],
     "imagePullSecrets": [{"name": "registry"}],
     "server": PLACED | {"storage": {"className": "fast"}, "extraArgs": ["--max-lanes=9"]},
+    "backup": {"url": "s3://b/p", "secretName": "s", "serviceAccountName": "a", "claimName": "c"},
     "proxy": PLACED,
     "service": {"type": "LoadBalancer", "annotations": {"internal": "true"}},
     "monitoring": {"podMonitor": True, "rules": True, "dashboard": True, "labels": {"a": "b"}},
@@ -62,6 +63,11 @@ def test_each_selector_finds_only_its_own_pods():
     assert selected(manifests["PodMonitor/ilstd"]["spec"]["selector"]["matchLabels"]) == [owners[0]]
 
 
+def test_values_that_were_kept_from_before_there_were_backups_still_render():
+    pod = render(OPEN | {"backup": None})["StatefulSet/ilstd"]["spec"]["template"]["spec"]
+    assert "initContainers" not in pod and "backup" not in json.dumps(pod)
+
+
 @pytest.mark.parametrize(("pod", "sessions"), [("4Gi", 1792), ("1536Mi", 512)])
 def test_the_servers_memory_limits_follow_the_pods(pod, sessions):
     server = container(render(OPEN | {"server": {"memory": pod}})["StatefulSet/ilstd"])
@@ -79,6 +85,8 @@ def test_the_servers_memory_limits_follow_the_pods(pod, sessions):
         (OPEN | {"replicas": 4}, "replicas"),
         (OPEN | {"movingFrom": 3}, "must differ"),
         (OPEN | {"discard": ["left-over"]}, "empty discard"),
+        (OPEN | {"backup": {"url": "/var/lib/ilstd/backups", "claimName": "c"}}, "/var/backups"),
+        (OPEN | {"backup": {"url": "file:///var/backups/ilstd"}}, "claimName"),
         (OPEN | {"server": {"memory": "4G"}}, "memory"),
         (OPEN | {"server": {"memory": "512Mi"}}, "at least 1Gi"),
     ],

@@ -42,13 +42,27 @@ def test_prometheus_and_grafana_find_their_files(services, tmp_path):
     assert str(Path(home).parent) == providers["providers"][0]["options"]["path"]
 
 
-def test_the_load_generator_feeds_a_server_with_composes_settings(services, start_server):
-    server = start_server(environment=services["ilstd"]["environment"])
+def environment(service, backups):
+    """With a folder of the test's own in place of the volume, and no store's keys."""
+    given = {name: value for name, value in service["environment"].items() if "ILSTD" in name}
+    assert given["ILSTD_BACKUP_TO"] in {each["target"] for each in service["volumes"]}
+    return given | {"ILSTD_BACKUP_TO": str(backups)}
+
+
+def test_a_server_with_composes_settings_is_fed_and_restored(services, start_server, tmp_path):
+    server = start_server(environment=environment(services["ilstd"], tmp_path / "backups"))
     command = [word.replace("ilstd:50051", server.address) for word in services["load"]["command"]]
     ilstd_command(*command, "--episodes=4")
     assert server.samples("ilstd_transitions_total")[0].value > 0
     pod = int(services["ilstd"]["mem_limit"])
     assert server.samples("ilstd_memory_limit_bytes")[0].value == (pod - 2**29) / 2
+
+    assert server.stop() == 0
+    shutil.rmtree(server.data_dir)
+    given = environment(services["restore"], tmp_path / "backups")
+    given["ILSTD_DATA_DIR"] = str(server.data_dir)
+    ilstd_command(*services["restore"]["command"], env=os.environ | given)
+    assert list(server.data_dir.glob("sessions/*/*.npz"))
 
 
 def test_the_entry_point_copies_each_builds_kernels_to_the_volume_once(tmp_path):

@@ -41,6 +41,19 @@ server:
   tolerations: []
   affinity: {}
 
+backup:
+  # Where every shard backs up to, such as s3://bucket/ilstd. A shard with an empty volume restores
+  # from there before it starts.
+  url: ""
+  intervalSeconds: 300
+  keep: 5
+  # A secret whose keys become environment variables, such as AWS_ACCESS_KEY_ID.
+  secretName: ""
+  # For clouds that give pods access to a store by their service account.
+  serviceAccountName: ""
+  # A ReadWriteMany claim, mounted at /var/backups/ilstd, for a url in that folder.
+  claimName: ""
+
 proxy:
   image: haproxy:2.6-alpine # The long-term branch that the tests run.
   replicas: 2

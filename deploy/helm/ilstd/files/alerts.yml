@@ -52,6 +52,22 @@ groups:
           summary: "{{ $labels.instance }} has a change that has waited {{ $value | humanizeDuration }} for a checkpoint."
           action: Look in the log for a full or slow disk. Nothing is lost, but the journal and the time to restart grow.
 
+      - alert: IlstdBackupStale
+        expr: ilstd_backup_age_seconds > 2 * ilstd_backup_interval_seconds + 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The last good backup of {{ $labels.instance }} is {{ $value | humanizeDuration }} old."
+          action: Look in the log for the cause, such as a store that is full or away, or keys that have expired. Ingest is not affected.
+
+      - alert: IlstdRenewalFailing
+        expr: ilstd_renewal_failing > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has refused a new token or certificate file, and uses the old one."
+          action: The log gives the cause. Put sound files in place before the old certificate expires or the server restarts.
+
       - alert: IlstdJournalFailing
         expr: increase(ilstd_journal_failures_total[5m]) > 0
         labels: {severity: critical}

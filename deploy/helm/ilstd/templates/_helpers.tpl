@@ -74,3 +74,34 @@ securityContext:
   allowPrivilegeEscalation: false
   capabilities: {drop: [ALL]}
 {{- end }}
+
+{{/* What a server shares with the restore that runs before it. */}}
+{{- define "ilstd.shardContainer" -}}
+{{- $backup := .Values.backup | default dict -}}
+{{ include "ilstd.image" . }}
+{{ include "ilstd.containerSecurity" . }}
+env:
+  - name: POD_INDEX
+    valueFrom:
+      fieldRef:
+        fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
+{{- with $backup.secretName }}
+envFrom:
+  - secretRef: {name: {{ quote . }}}
+{{- end }}
+resources:
+  requests: {cpu: {{ quote .Values.server.cpu }}, memory: {{ .Values.server.memory }}}
+  limits: {memory: {{ .Values.server.memory }}}
+volumeMounts:
+  - {name: data, mountPath: /var/lib/ilstd}
+  - {name: tmp, mountPath: /tmp}
+  {{- if .Values.tls.secretName }}
+  - {name: tls, mountPath: /etc/ilstd/tls, readOnly: true}
+  {{- end }}
+  {{- if .Values.tokens.secretName }}
+  - {name: tokens, mountPath: /etc/ilstd/tokens, readOnly: true}
+  {{- end }}
+  {{- if $backup.claimName }}
+  - {name: backups, mountPath: /var/backups/ilstd}
+  {{- end }}
+{{- end }}

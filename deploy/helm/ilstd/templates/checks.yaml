@@ -3,6 +3,12 @@
   {{- fail "set tls.secretName and tokens.secretName, or accept the risk with insecure=true" }}
 {{- end }}
 
+{{- $backup := .Values.backup | default dict }}
+{{- $url := $backup.url | default "" | trimPrefix "file://" }}
+{{- if and $url (not (contains "://" $url)) (not (and $backup.claimName (hasPrefix "/var/backups/ilstd" $url))) }}
+  {{- fail "a folder as backup.url must be in /var/backups/ilstd, with backup.claimName set" }}
+{{- end }}
+
 {{- $shards := int .Values.shards }}
 {{- $from := int .Values.movingFrom }}
 {{- if eq $shards $from }}

@@ -1,5 +1,6 @@
 {{- $name := include "ilstd.name" . }}
 {{- $server := .Values.server }}
+{{- $backup := .Values.backup | default dict }}{{/* Absent after --reuse-values from 1.0.0. */}}
 {{- $memory := include "ilstd.sessionsMiB" . }}
 apiVersion: v1
 kind: Service
@@ -41,10 +42,18 @@ spec:
     spec:
       {{- include "ilstd.pod" (list . $server) | nindent 6 }}
       terminationGracePeriodSeconds: {{ $server.terminationGracePeriodSeconds }}
+      {{- with $backup.serviceAccountName }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
+      {{- if $backup.url }}
+      initContainers:
+        - name: restore
+          {{- include "ilstd.shardContainer" . | nindent 10 }}
+          args: [restore, {{ quote $backup.url }}, --shard=$(POD_INDEX), --if-needed]
+      {{- end }}
       containers:
         - name: ilstd
-          {{- include "ilstd.image" . | nindent 10 }}
-          {{- include "ilstd.containerSecurity" . | nindent 10 }}
+          {{- include "ilstd.shardContainer" . | nindent 10 }}
           args:
             - serve
             - --shard=$(POD_INDEX)/{{ .Values.shards }}
@@ -57,24 +66,19 @@ spec:
             - --tls-cert=/etc/ilstd/tls/tls.crt
             - --tls-key=/etc/ilstd/tls/tls.key
             {{- end }}
+            {{- if .Values.tokens.secretName }}
+            - --token-dir=/etc/ilstd/tokens
+            {{- end }}
+            {{- with $backup.url }}
+            - {{ printf "--backup-to=%s" . | quote }}
+            - --backup-interval={{ $backup.intervalSeconds | default 300 }}
+            - --backup-keep={{ $backup.keep | default 5 }}
+            {{- end }}
             {{- if .Values.insecure }}
             - --insecure
             {{- end }}
             {{- range $server.extraArgs }}
             - {{ quote . }}
-            {{- end }}
-          env:
-            - name: POD_INDEX
-              valueFrom:
-                fieldRef:
-                  fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
-            {{- with .Values.tokens.secretName }}
-            - name: ILSTD_TOKEN
-              valueFrom:
-                secretKeyRef: {name: {{ quote . }}, key: tokens}
-            - name: ILSTD_QUERY_TOKEN
-              valueFrom:
-                secretKeyRef: {name: {{ quote . }}, key: query-tokens, optional: true}
             {{- end }}
           ports:
             - {name: grpc, containerPort: 50051}
@@ -94,19 +98,16 @@ spec:
             periodSeconds: 15
             timeoutSeconds: 6
             failureThreshold: 8
-          resources:
-            requests: {cpu: {{ quote $server.cpu }}, memory: {{ $server.memory }}}
-            limits: {memory: {{ $server.memory }}}
-          volumeMounts:
-            - {name: data, mountPath: /var/lib/ilstd}
-            - {name: tmp, mountPath: /tmp}
-            {{- if .Values.tls.secretName }}
-            - {name: tls, mountPath: /etc/ilstd/tls, readOnly: true}
-            {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
         {{- with .Values.tls.secretName }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with .Values.tokens.secretName }}
+        - {name: tokens, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- with $backup.claimName }}
+        - {name: backups, persistentVolumeClaim: {claimName: {{ quote . }}}}
         {{- end }}
   volumeClaimTemplates:
     - metadata:
