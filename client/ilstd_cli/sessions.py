@@ -136,4 +136,5 @@ def _row(info: ilstd.SessionInfo) -> tuple[object, ...]:
     )
     bounds = (-math.inf, math.inf) if low is None else (low, high)
     policy = (None, None) if value is None else showing.value_and_interval(value, *bounds)
-    return info.name, stats.state, *counts, *errors, *policy, showing.codes(stats.warnings)
+    state = f"{stats.state}, {stats.lag:,.0f} s behind" if stats.lag >= 1 else stats.state
+    return info.name, state, *counts, *errors, *policy, showing.codes(stats.warnings)

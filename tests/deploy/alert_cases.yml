@@ -174,10 +174,40 @@ tests:
               summary: "a has 5% of its disk left."
               action: Grow the volume, delete sessions, or lower --checkpoint-bytes.
 
+  - name: a server starts quickly once, and later hangs
+    interval: 1m
+    input_series:
+      - {series: 'ilstd_serving{instance="a"}', values: 0x1 1x2 0x9}
+    alert_rule_test:
+      - {alertname: IlstdNotServing, eval_time: 2m}
+      - {alertname: IlstdNotServing, eval_time: 6m}
+      - alertname: IlstdNotServing
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: "a gives metrics, but takes no calls."
+              action: "Read its log: it is still starting or stopping, or its event loop is stuck. If it is stuck, restart it."
+
+  - name: a session pauses once, and later stays behind
+    interval: 1m
+    input_series:
+      - {series: 'ilstd_lag_seconds{instance="a"}', values: 0 30 0x7 45x9}
+    alert_rule_test:
+      - {alertname: IlstdSessionBehind, eval_time: 7m}
+      - {alertname: IlstdSessionBehind, eval_time: 14m}
+      - alertname: IlstdSessionBehind
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: "A session on a is 45s behind its input."
+              action: Find it with `ilstd sessions`. If the server's cores are busy, add shards; otherwise give the session a lower lam, fewer features or fewer signals.
+
   - name: sessions near the server's limit
     interval: 1m
     input_series:
-      - {series: 'ilstd_memory_bytes{instance="a"}', values: 79x9 90x9}
+      - {series: 'ilstd_active_memory_bytes{instance="a"}', values: 79x9 90x9}
       - {series: 'ilstd_memory_limit_bytes{instance="a"}', values: 100x19}
     alert_rule_test:
       - {alertname: IlstdMemoryNearLimit, eval_time: 14m}
@@ -186,8 +216,8 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations:
-              summary: "Sessions on a hold 90% of --max-memory."
-              action: Delete sessions, add memory or add shards. At the limit, batches that need room are refused.
+              summary: "Active sessions on a need 90% of --max-memory."
+              action: Add memory or shards, or delete sessions. Past the limit, sessions take turns in memory and fall behind.
 
   - name: a session nears its own limit
     interval: 1m

@@ -56,6 +56,7 @@ def test_series_are_capped_favour_trouble_and_go_with_their_session(start_server
 
 def test_a_serving_server_is_healthy(server):
     assert get(server.metrics_address, "/healthz")[0] == 200
+    assert server.metric("serving") == 1
     assert get(server.metrics_address, "/elsewhere")[0] == 404
 
 
@@ -66,6 +67,6 @@ def test_a_server_that_is_compiling_gives_metrics_but_is_not_healthy(tmp_path):
         server.launch()
         eventually(lambda: "loading the kernels" in server.log, lambda: server.log)
         assert get(server.metrics_address, "/healthz")[0] == 503
-        assert "ilstd_sessions" in server.scrape()
+        assert [sample.value for sample in server.samples("ilstd_serving")] == [0]
     finally:
         server.kill()

@@ -5,10 +5,13 @@ import contextlib
 import socket
 import socketserver
 import threading
+from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from ilstd_server.config import split_address
@@ -16,7 +19,7 @@ from ilstd_server.config import split_address
 _LOOP_ANSWERS_WITHIN = 5.0
 
 
-class Monitoring(socketserver.ThreadingTCPServer):
+class Monitoring(socketserver.ThreadingTCPServer, Collector):
     """Serves on threads of its own, so metrics come while kernels load. Make it on the loop."""
 
     allow_reuse_address = daemon_threads = True
@@ -28,7 +31,7 @@ class Monitoring(socketserver.ThreadingTCPServer):
             host = "0.0.0.0"  # As gRPC does, so that one setting suits every machine.
         self.address_family, *_, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[0]
         metrics = CollectorRegistry(auto_describe=False)
-        for collector in (ProcessCollector(registry=None), *collectors):
+        for collector in (ProcessCollector(registry=None), self, *collectors):
             metrics.register(collector)
         super().__init__(address, _Handler.factory(metrics))  # type: ignore[arg-type]
         self.port: int = self.socket.getsockname()[1]
@@ -42,6 +45,10 @@ class Monitoring(socketserver.ThreadingTCPServer):
         if self.address_family == socket.AF_INET6:
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         super().server_bind()
+
+    def collect(self) -> Iterator[Metric]:
+        """For Prometheus."""
+        yield GaugeMetricFamily("ilstd_serving", "1 while /healthz answers 200.", self.healthy())
 
     def healthy(self) -> bool:
         """Whether calls are being taken, by an event loop that is not stuck."""

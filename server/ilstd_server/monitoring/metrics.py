@@ -26,6 +26,8 @@ from ilstd_server.monitoring.report import Report, SessionReport
 
 # A session that lags this many seconds gets series ahead of others. Less would churn the series.
 _BEHIND_SECONDS = 1.0
+# A session is active for this long after its last use. It matches the alert's own five minutes.
+_ACTIVE_SECONDS = 300.0
 _DURATIONS = {
     "step": "Single learner steps, sampled and timed inside the kernel.",
     "refinement": "Solves and rescalings between steps.",
@@ -39,6 +41,8 @@ _TOTALS = {
     "journal_failures_total": "Changes that could not be journalled.",
     "checkpoint_failures_total": "Checkpoints that could not be written.",
     "queue_depth": "Ingest requests received and not yet answered.",
+    "backlog_transitions": "Transitions received and not yet learnt.",
+    "lag_seconds": "How long the oldest of those, or a session that is recovering, has waited.",
     "streams": "Open ingest streams.",
     "journal_bytes": "The journal's files.",
     "disk_free_bytes": "Room left on the data directory's file system.",
@@ -46,6 +50,10 @@ _TOTALS = {
     "checkpoint_age_seconds": "Age of the oldest change in no checkpoint.",
     "checkpoint_interval_seconds": "The option --checkpoint-interval.",
     "memory_bytes": "Learner state of the sessions in memory.",
+    "active_memory_bytes": "Learner state of the sessions used in the last five minutes.",
+    "loaded_sessions": "Sessions in memory.",
+    "unloads_total": "Times that a session left memory to make room.",
+    "memory_waiters": "Sessions and jobs that wait for memory.",
     "memory_limit_bytes": "The option --max-memory.",
     "largest_session_memory_bytes": "Learner state of the largest session.",
     "session_memory_limit_bytes": "The option --max-session-memory.",
@@ -62,6 +70,8 @@ _BY_SESSION: dict[str, tuple[str, Callable[[Stats], float | None]]] = {
         lambda s: s.discontinuities,
     ),
     "clipped_total": ("Transitions outside the encoder's range.", lambda s: s.clipped),
+    "backlog_transitions": (_TOTALS["backlog_transitions"], lambda s: s.backlog),
+    "lag_seconds": ("How long the oldest of those has waited.", lambda s: s.lag),
     "seen_features": ("Features seen.", lambda s: s.seen_features),
     "entries": ("Cells of A held in memory.", lambda s: s.entries),
     "memory_bytes": ("Learner state.", lambda s: s.memory),
@@ -100,6 +110,8 @@ class Metrics(Collector):
         yield _family("refusals_total", "Calls refused.", refusals, "cause")
         for name, value in self._totals(report).items():
             yield _family(name, _TOTALS[name], {(): value})
+        uses = {(use,): size for use, size in report.memory_uses.items()}
+        yield _family("memory_budget_bytes", "What counts against --max-memory.", uses, "use")
         counts = Counter(each.stats.state for each in report.sessions.values())
         yield _family("sessions", "Sessions.", {(s,): counts[s] for s in STATES}, "state")
         yield from self._by_session(report.sessions)
@@ -112,6 +124,8 @@ class Metrics(Collector):
             "journal_failures_total": instruments.journal_failures,
             "checkpoint_failures_total": instruments.checkpoint_failures,
             "queue_depth": instruments.queued,
+            "backlog_transitions": sum(each.stats.backlog for each in sessions),
+            "lag_seconds": max((each.stats.lag for each in sessions), default=0),
             "streams": instruments.streams,
             "journal_bytes": report.journal_bytes,
             "disk_free_bytes": disk.free,
@@ -119,6 +133,12 @@ class Metrics(Collector):
             "checkpoint_age_seconds": max((each.checkpoint_age for each in sessions), default=0),
             "checkpoint_interval_seconds": config.checkpoint_interval,
             "memory_bytes": sum(each.stats.memory for each in sessions if each.loaded),
+            "active_memory_bytes": sum(
+                each.stats.memory for each in sessions if each.idle_seconds < _ACTIVE_SECONDS
+            ),
+            "loaded_sessions": sum(each.loaded for each in sessions),
+            "unloads_total": report.unloads,
+            "memory_waiters": report.memory_waiters,
             "memory_limit_bytes": config.max_memory,
             "largest_session_memory_bytes": max((s.stats.memory for s in sessions), default=0),
             "session_memory_limit_bytes": config.limits.session_memory,

@@ -10,6 +10,14 @@ groups:
           summary: '{{ or $labels.instance "ilstd" }} cannot be scraped.'
           action: Read its log and start it again. Writers give up after two minutes by default.
 
+      - alert: IlstdNotServing
+        expr: ilstd_serving == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} gives metrics, but takes no calls."
+          action: "Read its log: it is still starting or stopping, or its event loop is stuck. If it is stuck, restart it."
+
       # `absent` sees only the loss of every server, so this remembers which releases there were.
       - alert: IlstdReleaseMissing
         expr: >-
@@ -43,6 +51,14 @@ groups:
         annotations:
           summary: "Unopened sessions on {{ $labels.instance }}: {{ $value }}."
           action: The log gives the cause. Restart the server; failing that, delete the session and restore a backup.
+
+      - alert: IlstdSessionBehind
+        expr: max_over_time(ilstd_lag_seconds[1m]) > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A session on {{ $labels.instance }} is {{ $value | humanizeDuration }} behind its input."
+          action: Find it with `ilstd sessions`. If the server's cores are busy, add shards; otherwise give the session a lower lam, fewer features or fewer signals.
 
       - alert: IlstdCheckpointStale
         expr: ilstd_checkpoint_age_seconds > 2 * ilstd_checkpoint_interval_seconds + 120
@@ -84,12 +100,12 @@ groups:
           action: Grow the volume, delete sessions, or lower --checkpoint-bytes.
 
       - alert: IlstdMemoryNearLimit
-        expr: ilstd_memory_bytes / ilstd_memory_limit_bytes > 0.8
+        expr: ilstd_active_memory_bytes / ilstd_memory_limit_bytes > 0.8
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Sessions on {{ $labels.instance }} hold {{ $value | humanizePercentage }} of --max-memory.
-          action: Delete sessions, add memory or add shards. At the limit, batches that need room are refused.
+          summary: Active sessions on {{ $labels.instance }} need {{ $value | humanizePercentage }} of --max-memory.
+          action: Add memory or shards, or delete sessions. Past the limit, sessions take turns in memory and fall behind.
 
       - alert: IlstdSessionMemoryNearLimit
         expr: ilstd_largest_session_memory_bytes / ilstd_session_memory_limit_bytes > 0.8
