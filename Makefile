@@ -13,7 +13,7 @@ PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo kernels quick test test-oldest test-wheel record-release soak lint docs proto check-proto
 
-demo: $(VENV)/.plot ## Start a server, stream both simulators into it, restart it, and plot
+demo: $(VENV)/.plot ## Start a server, go from raw observations to error bars, restart it, and plot
 	$(BIN)/ilstd demo
 
 kernels: $(VENV)/.test ## Compile the kernels, with bounds checks and without

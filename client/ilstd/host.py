@@ -19,7 +19,6 @@ from ilstd_core.features import NO_FLOATS, Floats
 from ilstd_core.learning import room
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
-from ilstd_core.stats import DISCONTINUITY_WARNING
 
 Result = TypeVar("Result")
 
@@ -53,7 +52,8 @@ class Host:
         self._working = threading.Lock()
         self._settled = True  # False while an interrupted caller's work may be under way.
         self._part = _FIRST_PART
-        self._warned = self._inherited = self._torn = False
+        self._inherited = self._torn = False
+        self._last_warning = ""
         _hosts.add(self)
 
     def make_room(self) -> bool:
@@ -94,9 +94,9 @@ class Host:
                     self._note_length(error)
                 raise
             self._settled = True
-        if not self._warned and self.learner.discontinuities:
-            self._warned = True
-            warnings.warn(DISCONTINUITY_WARNING, stacklevel=4)
+        if (mistake := self.learner.likely_mistake()) and mistake != self._last_warning:
+            self._last_warning = mistake
+            warnings.warn(mistake, stacklevel=4)
         return result
 
     def _work(self, work: Callable[[Learner], Result]) -> Result:

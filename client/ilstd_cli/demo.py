@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ilstd.extras import MissingExtra
+from ilstd_cli import showing
 from ilstd_lab import demo, terminal
 
 
@@ -13,8 +14,9 @@ def command(
     out: Annotated[Path, typer.Option(help="Where to save the picture.")] = Path("ilstd-demo.png"),
     as_json: terminal.JsonFlag = False,
 ) -> None:
-    """Start a server, stream both simulators into it, query it, restart it, and plot."""
+    """Start a server, stream simulators into it, ask for estimates, restart it, and plot."""
     outcome = demo.run(_say)
+    raw = outcome.raw
     picture: Path | None = out
     try:
         demo.draw(outcome, out)
@@ -24,7 +26,12 @@ def command(
     result: dict[str, Any] = {
         "episodes": demo.SCORED_AFTER[-1],
         "rmse": {name: curve[-1] for name, curve in outcome.curves.items()},
-        "start_value": outcome.start_values,
+        "start_value": {name: start.value for name, start in outcome.starts.items()},
+        "raw": {
+            "policy_value": showing.plain(raw.policy_values[-1]),
+            "true_policy_value": raw.true_policy_value,
+            "state_value": showing.plain(raw.state_value),
+        },
         "transitions_per_second": outcome.load.sent / outcome.load.elapsed,
         "step_seconds": outcome.step_seconds,
         "picture": picture and str(picture),
@@ -32,7 +39,11 @@ def command(
     if as_json:
         terminal.print_json(result)
         return
-    rows = [(name, result["rmse"][name], value) for name, value in outcome.start_values.items()]
+    print(f"From {result['episodes']} episodes of raw observations, with nothing to tune:")
+    print(f"  the policy is worth {raw.policy_values[-1]}")
+    print(f"  long rollouts give {raw.true_policy_value:.1f}")
+    print(f"  {demo.RAW_STATE} is worth {raw.state_value}")
+    rows = [(name, result["rmse"][name], str(start)) for name, start in outcome.starts.items()]
     headers = ["session", f"RMSE after {result['episodes']} episodes", "value of the start"]
     terminal.console.print(terminal.table(headers, rows))
     print(f"Throughput: {result['transitions_per_second']:,.0f} durable transitions per second")

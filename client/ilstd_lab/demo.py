@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,14 +20,28 @@ from ilstd_lab.local_server import LocalServer
 _PROBLEMS: dict[str, Problem] = {"boyan": BoyanChain(25), "mountain-car": MountainCar()}
 SCORED_AFTER = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70, 100)
 _LOAD_SECONDS = 3.0
+_ROLLOUTS = 10_000  # For the true value of the car's policy, to within about 0.1.
+RAW_STATE = {"position": -0.5, "velocity": 0.05}
+
+
+@dataclass
+class RawOutcome:
+    """What a session made of the mountain car's raw observations."""
+
+    policy_values: list[ilstd.Estimate]
+    """After each number of episodes in `SCORED_AFTER`."""
+    true_policy_value: float
+    state_value: ilstd.Estimate
+    """Of `RAW_STATE`."""
 
 
 @dataclass
 class Outcome:
     """What the demo measured. Its mappings are by session, but for the step percentiles."""
 
+    raw: RawOutcome
     curves: dict[str, list[float]]
-    start_values: dict[str, float]
+    starts: dict[str, ilstd.Estimate]
     surface: Floats
     load: Load
     step_seconds: dict[str, float]
@@ -41,7 +56,10 @@ def run(say: Callable[[str], None]) -> Outcome:
 
 def _exercise(server: LocalServer, say: Callable[[str], None]) -> Outcome:
     with ilstd.connect(server.address) as client:
-        say(f"Streaming a Boyan chain and the hard mountain car to {server.address}.")
+        say(f"Streaming a mountain car's raw positions and velocities to {server.address}.")
+        raw = _from_raw_observations(client.create_session("raw-car", gamma=1.0))
+
+        say("Streaming a Boyan chain and the same car as sparse features.")
         sessions = {
             name: client.create_session(name, features=problem.features, gamma=problem.gamma)
             for name, problem in _PROBLEMS.items()
@@ -61,8 +79,26 @@ def _exercise(server: LocalServer, say: Callable[[str], None]) -> Outcome:
         if not all(np.array_equal(s.weights(), before[name]) for name, s in sessions.items()):
             raise Error("the weights changed over a restart")
         say(f"Restarted the server in {time.perf_counter() - began:.1f} s. No value has changed.")
-        starts = {n: sessions[n].value(p.episodes(1).phi.part(0, 1)) for n, p in _PROBLEMS.items()}
-        return Outcome(curves, starts, _surface(sessions["load"], car), load, step_seconds)
+        starts = {
+            name: sessions[name].estimate(problem.episodes(1).phi.part(0, 1))
+            for name, problem in _PROBLEMS.items()
+        }
+        return Outcome(raw, curves, starts, _surface(sessions["load"], car), load, step_seconds)
+
+
+def _from_raw_observations(session: ilstd.Session) -> RawOutcome:
+    car, found, sent = MountainCar(), [], 0
+    states, last = car.states(SCORED_AFTER[-1])
+    observations = [dict(zip(RAW_STATE, state, strict=True)) for state in states.tolist()]
+    following = observations[1:] + observations[:1]  # A terminal next state is never read.
+    with session.writer() as writer:
+        for end in np.flatnonzero(last)[np.array(SCORED_AFTER) - 1] + 1:
+            rows = slice(sent, sent := end)
+            writer.add_batch(observations[rows], -1.0, following[rows], terminated=last[rows])
+            writer.flush()
+            found.append(session.policy_value())
+    truth = -len(car.states(_ROLLOUTS, seed=1)[0]) / _ROLLOUTS
+    return RawOutcome(found, truth, session.estimate(RAW_STATE))
 
 
 def _learning_curve(session: ilstd.Session, problem: Problem) -> list[float]:
@@ -90,22 +126,34 @@ def _surface(session: ilstd.Session, car: MountainCar) -> Floats:
 
 
 def draw(outcome: Outcome, path: Path) -> None:
-    """Save a picture of the learning curves and the mountain car's value function."""
-    figure = plotting.new_figure(11, 4.2)
-    left, right = figure.subplots(1, 2)
+    """Save a picture of the error bars, the learning curves and the car's value function."""
+    figure = plotting.new_figure(15, 4.2)
+    left, middle, right = figure.subplots(1, 3)
+    _draw_band(left, outcome.raw)
     labels = {"boyan": "Boyan chain, 25 features", "mountain-car": "Hard mountain car"}
     for name, curve in outcome.curves.items():
-        left.loglog(SCORED_AFTER, curve, marker="o", label=labels[name])
-    left.set(
+        middle.loglog(SCORED_AFTER, curve, marker="o", label=labels[name])
+    middle.set(
         title="Learning, with default settings",
         xlabel="Episodes",
         ylabel="RMSE against true values",
     )
-    left.grid(which="both", alpha=0.25)
-    left.legend()
+    middle.grid(which="both", alpha=0.25)
+    middle.legend()
     (x0, y0), (x1, y1) = mountain_car.LOW, mountain_car.HIGH
     image = right.imshow(outcome.surface, origin="lower", aspect="auto", extent=(x0, x1, y0, y1))
-    title = f"Mountain car after {outcome.load.finished_episodes:,} episodes (white: never visited)"
+    title = f"The car after {outcome.load.finished_episodes:,} episodes (white: never visited)"
     right.set(title=title, xlabel="Position", ylabel="Velocity")
     figure.colorbar(image, label="Value")
     figure.savefig(path)
+
+
+def _draw_band(axes: Any, raw: RawOutcome) -> None:
+    value, low, high = np.array([(e.value, e.low, e.high) for e in raw.policy_values]).T
+    axes.semilogx(SCORED_AFTER, value, marker="o", label="Estimate")
+    label = "95% interval, once there is enough data"
+    axes.fill_between(SCORED_AFTER, low, high, np.isfinite(low), alpha=0.25, label=label)
+    axes.axhline(raw.true_policy_value, color="black", linestyle="--", label="Long rollouts")
+    axes.set(title="From raw observations", xlabel="Episodes", ylabel="The car's policy value")
+    axes.grid(which="both", alpha=0.25)
+    axes.legend()

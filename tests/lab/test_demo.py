@@ -10,5 +10,8 @@ def test_the_demo_learns_restarts_and_draws(tmp_path, unchecked):
     result = json.loads(done.stdout)
     assert result["rmse"]["mountain-car"] < 5 and result["rmse"]["boyan"] < 1
     assert 0 < result["step_seconds"]["p50"] <= result["step_seconds"]["p99"]
+    policy, truth = result["raw"]["policy_value"], result["raw"]["true_policy_value"]
+    assert truth - 6 < policy["low"] < truth < policy["high"] < truth + 6
+    assert result["raw"]["state_value"]["standard_error"] > 0
     assert "No value has changed" in done.stderr
     assert (tmp_path / result["picture"]).read_bytes().startswith(b"\x89PNG")

@@ -32,13 +32,16 @@ class Figure:
     @property
     def met(self) -> bool | None:
         """Whether it is on target."""
-        if self.at_most is not None:
-            return bool(self.value <= self.at_most)
-        return None if self.at_least is None else bool(self.value >= self.at_least)
+        if self.at_most is None and self.at_least is None:
+            return None
+        low_enough = self.at_most is None or self.value <= self.at_most
+        return bool(low_enough and (self.at_least is None or self.value >= self.at_least))
 
     @property
     def target(self) -> str:
         """The target, for people."""
+        if self.at_most is not None and self.at_least is not None:
+            return f"{self.at_least:g} to {self.at_most:g}"
         if self.at_most is not None:
             return f"≤ {self.at_most:g}"
         return "" if self.at_least is None else f"≥ {self.at_least:g}"

@@ -15,6 +15,7 @@ class Group(StrEnum):
     """Each is a module of `ilstd_lab.bench` with a function `measure`."""
 
     ACCURACY = "accuracy"
+    INTERVALS = "intervals"
     KERNEL = "kernel"
     SERVICE = "service"
     ENDURANCE = "endurance"

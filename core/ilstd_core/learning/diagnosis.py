@@ -22,6 +22,8 @@ _TD_ERROR_GROWTH = 1.5
 # clearly under this, as they do if the evaluated policy takes actions that never appear. Higher
 # values would also warn of data that is merely wasteful.
 _MIN_EFFECTIVE_SHARE, _MIN_MEAN_RATIO = 0.1, 0.7
+# So many episodes cut and none terminated look like a mistake. Fewer may just be a slow start.
+_MANY_CUTS = 10
 
 
 def codes(state: State, settings: Settings) -> tuple[str, ...]:
@@ -52,9 +54,19 @@ def has_enough_blocks(state: State) -> bool:
 def is_undefined(state: State, settings: Settings) -> bool:
     """Whether nothing has ever been discounted or has terminated, so that returns have no end."""
     counters, progress = state.counters[0], state.folds.progress[0]
-    if counters["scored"] or progress["ended"] or state.folds.totals["horizons"].any():
+    if counters["scored"] or _has_ends(state):
         return False
     return settings.gamma == 1 or bool(progress["steps"])
+
+
+def has_only_time_limits(state: State) -> bool:
+    """Whether many episodes have been cut, and no return has ever been seen to its end."""
+    counters = state.counters[0]
+    return not counters["scored"] and counters["episodes"] >= _MANY_CUTS and not _has_ends(state)
+
+
+def _has_ends(state: State) -> bool:
+    return bool(state.folds.progress["ended"][0] or state.folds.totals["horizons"].any())
 
 
 def _is_worse_than_constant(state: State) -> bool:

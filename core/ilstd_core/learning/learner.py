@@ -11,7 +11,7 @@ from ilstd_core.batch import Batch, Prediction
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.encoders.pairs import PairCoder
 from ilstd_core.errors import InvalidInput
-from ilstd_core.estimates import Estimate
+from ilstd_core.estimates import MESSAGES, NO_EPISODE_ENDED, Estimate
 from ilstd_core.features import NO_FLOATS, NO_INDICES, Floats, Indices, Rows
 from ilstd_core.kernels.arrays import read_only, read_only_rows
 from ilstd_core.kernels.candidates import Candidates
@@ -23,6 +23,7 @@ from ilstd_core.kernels.state import Array, State, Stop, Transitions
 from ilstd_core.learning import (
     allocation,
     dense_rows,
+    diagnosis,
     folding,
     lanes,
     maintenance,
@@ -95,6 +96,13 @@ class Learner:
         """The bytes of state."""
         parts = (self.coder, self.first_rows, self.blend, self.off_policy)
         return allocation.held_bytes(self.state) + sum(part.memory for part in parts if part)
+
+    def likely_mistake(self) -> str:
+        """What to warn the caller of, if the transitions so far look wrongly marked."""
+        if self.discontinuities:
+            return stats.DISCONTINUITY_WARNING
+        only_cut = self.settings.gamma == 1 and diagnosis.has_only_time_limits(self.state)
+        return MESSAGES[NO_EPISODE_ENDED] if only_cut else ""
 
     def learn(self, batch: Batch, writer: str, prediction: Prediction = Prediction.NONE) -> Floats:
         """Encode and learn each row in turn, and return the values that `prediction` asks for.

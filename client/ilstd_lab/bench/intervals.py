@@ -1,0 +1,149 @@
+"""Error bars: their coverage and width, needless warnings, and what asking costs."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+import ilstd
+from ilstd.simulators import BoyanChain
+from ilstd_core.estimates import MESSAGES
+from ilstd_lab.bench import episode_pools, workloads
+from ilstd_lab.bench.chains import Chain
+from ilstd_lab.bench.figures import Figure, Scope, best_seconds
+from ilstd_lab.bench.workloads import Workload
+from ilstd_lab.local_server import LocalServer
+
+_SEEDS, _STEPS = 200, 8000
+_RAW_SEEDS = 50  # Each of these runs fits features of its own, which takes far longer.
+_POOL_STEPS, _POOL_FEATURES = 50_000, 32
+_NORMAL_REACH = float(ndtri(0.975))
+
+CHAIN = Chain.random()
+CASES: dict[str, tuple[Callable[[int], Workload], dict[str, Any]]] = {
+    "Boyan chain": (partial(workloads.episodes, BoyanChain(25), 100), {}),
+    "Boyan chain, λ = 0.9": (partial(workloads.episodes, BoyanChain(25), 100), {"lam": 0.9}),
+    "random chain": (partial(CHAIN.stream, _STEPS), {}),
+    "dense features": (partial(CHAIN.stream, _STEPS, form="dense"), {"lam": 0.5}),
+    "raw labels": (partial(CHAIN.stream, _STEPS, form="raw"), {}),
+    "8 lanes": (partial(CHAIN.stream, _STEPS, lanes=8), {"lam": 0.5}),
+    "ratios": (partial(CHAIN.stream, _STEPS, exploring=0.7), {"lam": 0.5}),
+    "half-life": (partial(CHAIN.stream, _STEPS), {"half_life": 1000}),
+}
+
+
+def measure(scope: Scope) -> Iterator[Figure]:
+    """All at the level 95%."""
+    sound: list[ilstd.Estimate] = []
+    for name, (make, settings) in CASES.items():
+        runs = [make(seed) for seed in range(scope.size(_RAW_SEEDS if "raw" in name else _SEEDS))]
+        learnt = [run.learn(**settings) for run in runs]
+        found = [each.estimates(runs[0].scored) for each in learnt]
+        yield from _state_values(name, found, runs[0].truth)
+        sound += [each.policy_value() for each in learnt]
+        if name in ("Boyan chain", "random chain"):
+            yield _false_differences(name, sound[-len(runs) :])
+    tasks = (
+        episode_pools.CARTPOLE,
+        episode_pools.ACROBOT,
+        episode_pools.LANDER,
+        episode_pools.HOPPER,
+    )
+    for task in tasks[: 1 if scope.quick else None]:
+        if pool := episode_pools.collect(task, scope.size(_POOL_STEPS)):
+            yield from _policy_values(scope, pool, 0.0, sound)
+            if task is episode_pools.ACROBOT:
+                yield from _policy_values(scope, pool, 0.7, [])
+    counts = Counter(warning.code for each in sound for warning in each.warnings)
+    for code in MESSAGES:
+        share, detail = 100 * counts[code] / len(sound), f"of {len(sound):,} runs"
+        yield Figure(f"Needless warnings, {code}", share, "%", detail, at_most=5)
+    yield from _served(scope)
+
+
+def coverage(found: Sequence[ilstd.Estimate], truth: Any) -> float:
+    """The percentage of the finite intervals that hold the true value."""
+    low, high = np.array([each.low for each in found]), np.array([each.high for each in found])
+    return 100 * float(np.mean((low <= truth) & (truth <= high), where=np.isfinite(high)))
+
+
+def width(found: Sequence[ilstd.Estimate], truth: Any) -> float:
+    """The finite intervals' width over that of a normal interval with the errors' true spread."""
+    spread = np.sqrt(np.mean([(each.value - truth) ** 2 for each in found], axis=0))
+    reach = np.array([(each.high - each.low) / 2 for each in found])
+    finite = np.isfinite(reach)
+    return float(reach[finite].sum() / (_NORMAL_REACH * (spread * finite).sum()))
+
+
+def _state_values(name: str, found: list[ilstd.Estimate], truth: Any) -> Iterator[Figure]:
+    detail = f"{len(found)} runs"
+    yield Figure(f"States covered, {name}", coverage(found, truth), "%", detail, 98, 92)
+    yield Figure(f"Width against the true spread, {name}", width(found, truth), "×", at_most=1.3)
+
+
+def _false_differences(name: str, found: list[ilstd.Estimate]) -> Figure:
+    pairs = [(a, b) for at, a in enumerate(found) for b in found[at + 1 : at + 11]]
+    share = 100 - coverage([ilstd.compare(a, b) for a, b in pairs], 0.0)
+    return Figure(f"False differences, {name}", share, "%", f"{len(pairs):,} pairs", at_most=8)
+
+
+def _policy_values(
+    scope: Scope, pool: episode_pools.Pool, cut: float, sound: list[ilstd.Estimate]
+) -> Iterator[Figure]:
+    """The runs share one encoder, which was fitted to a run that is not among them."""
+
+    def learn(run: episode_pools.Run, encoder: Any) -> "ilstd.Evaluator":
+        evaluator = ilstd.Evaluator(gamma=pool.task.gamma, encoder=encoder)
+        evaluator.add_batch(*run.columns, **run.options)
+        return evaluator
+
+    encoder = learn(pool.draw(_STEPS, _SEEDS, cut), ilstd.Auto(size=_POOL_FEATURES)).encoder
+    found, plain = [], []
+    for seed in range(scope.size(_SEEDS)):
+        run = pool.draw(_STEPS, seed, cut)
+        returns = run.returns
+        found.append(learn(run, encoder).policy_value())
+        plain.append(stdtrit(returns.size - 1, 0.975) * returns.std(ddof=1) / returns.size**0.5)
+    sound += found
+    name = pool.task.name + (f", {cut:.0%} of episodes cut" if cut else "")
+    share, detail = coverage(found, pool.truth), f"{len(found)} runs of {_STEPS:,} steps"
+    yield Figure(f"Policy's value covered, {name}", share, "%", detail, at_least=90)
+    ratio = float(np.mean([(each.high - each.low) / 2 for each in found]) / np.mean(plain))
+    yield Figure(f"Width against whole returns, {name}", ratio, "×", at_most=1 if cut else 1.2)
+
+
+def _served(scope: Scope) -> Iterator[Figure]:
+    random, count = np.random.default_rng(0), scope.size(500)
+    phi = np.cos(workloads.wander(_STEPS, 4, 0.9, 0.9, 0)[0] @ random.normal(size=(4, 256)))
+    with (
+        tempfile.TemporaryDirectory(dir=scope.directory) as directory,
+        LocalServer(Path(directory)) as server,
+        ilstd.connect(server.address) as client,
+    ):
+        session = client.create_session("asked", features=256, gamma=0.9)
+        with session.writer() as writer:
+            writer.add_batch(phi[:-1], phi[1:, 0] + random.normal(size=_STEPS), phi[1:])
+
+            def ask(query: Callable[[Any], object]) -> None:
+                for row in phi[:count]:
+                    query(row)
+
+            runs = {q: partial(ask, getattr(session, q)) for q in ("value", "estimate")}
+            writer.flush()
+            best = best_seconds(runs, 5, time.perf_counter)
+            changed = []
+            for row in range(scope.size(100)):
+                writer.step(phi[row], 0.0, phi[row + 1])
+                began = time.perf_counter()
+                session.estimate(phi[row])
+                changed.append(time.perf_counter() - began)
+    value, estimate = best["value"] / count, best["estimate"] / count
+    detail = f"{1e6 * estimate:.0f} µs against {1e6 * value:.0f}"
+    yield Figure("A served estimate against a value", estimate / value, "×", detail, at_most=2)
+    yield Figure("The first estimate after a change", 1e3 * float(np.median(changed)), "ms")

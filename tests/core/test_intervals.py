@@ -1,0 +1,132 @@
+"""Intervals cover the truth as often as they claim, and are not much wider than they must be."""
+
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+import ilstd
+from ilstd.simulators import BoyanChain
+from ilstd_lab.bench import workloads
+from ilstd_lab.bench.chains import Chain
+from ilstd_lab.bench.intervals import coverage, width
+from tests.core.release_1.record import HERE
+from tests.support.streams import learnt_bits, random_stream
+
+CHAIN = Chain.random()
+SEEDS = range(200 if os.environ.get("ILSTD_SOAK") else 20)
+
+
+def assert_calibrated(found, truth):
+    """The limits allow for the chance in so few seeds. `ilstd bench` has the tight ones."""
+    assert np.isfinite([each.high for each in found]).mean() > 0.9
+    assert coverage(found, truth) >= 85 and 0.75 < width(found, truth) < 1.7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("stream", "settings"),
+    [
+        ({}, {}),
+        ({"form": "dense"}, {"lam": 0.5}),
+        ({"lanes": 4, "exploring": 0.7}, {"lam": 0.5}),
+        ({}, {"half_life": 1000}),
+        ({}, {"method": ilstd.LSTD()}),
+    ],
+    ids=["sparse", "dense", "lanes and ratios", "half_life", "LSTD"],
+)
+def test_states_and_the_policy_of_an_endless_chain(stream, settings):
+    runs = [CHAIN.stream(3000, seed, **stream) for seed in SEEDS]
+    learnt = [run.learn(**settings) for run in runs]
+    assert_calibrated([each.estimates(runs[0].scored) for each in learnt], CHAIN.values)
+    assert_calibrated([each.policy_value() for each in learnt], CHAIN.mean_value)
+    assert np.mean([bool(each.stats().warnings) for each in learnt]) <= 0.1
+
+
+@pytest.mark.slow
+def test_raw_observations():
+    states, found = np.random.default_rng(0).normal(size=(40, 2)), []
+    for seed in SEEDS[::2]:
+        x, reward, _ = workloads.wander(1500, 2, 0.5, 0.7, seed)
+        evaluator = ilstd.Evaluator(gamma=0.7, encoder=ilstd.Auto(size=32))
+        evaluator.add_batch(x[:-1], reward, x[1:])
+        found.append(evaluator.estimates(states))
+    assert_calibrated(found, -((states**2).sum(axis=1) - 2) / (1 - 0.25 * 0.7) - 2 / 0.3)
+    assert [w.code for w in evaluator.estimate([40.0, 0.0]).warnings] == ["unseen_state"]
+
+
+@pytest.mark.slow
+def test_a_divergence_in_the_first_episode_does_not_widen_intervals_for_ever():
+    runs = [workloads.episodes(BoyanChain(25), 60, seed) for seed in SEEDS]
+    learnt = [run.learn() for run in runs]
+    assert all(each.stats().recoveries for each in learnt)
+    assert_calibrated([each.estimates(runs[0].scored) for each in learnt], runs[0].truth)
+    policies = [each.policy_value() for each in learnt]
+    differences = [ilstd.compare(a, b) for a in policies for b in policies if a is not b]
+    assert coverage(differences, 0.0) >= 88
+
+
+def test_a_policy_s_interval_holds_when_the_features_say_nothing():
+    """Of whole episodes it is Student's interval of their returns."""
+    random, evaluator, returns = np.random.default_rng(0), ilstd.Evaluator(features=1, gamma=1), []
+    for length in random.integers(1, 30, 200):
+        rewards, ones = random.normal(1, 2, length), np.ones((length, 1))
+        evaluator.add_batch(ones, rewards, ones, terminated=np.arange(length) == length - 1)
+        returns.append(rewards.sum())
+    estimate = evaluator.policy_value()
+    assert estimate.value == pytest.approx(np.mean(returns))
+    assert estimate.standard_error == pytest.approx(np.std(returns, ddof=1) / 200**0.5)
+
+
+def test_each_signal_has_the_interval_of_its_own_units():
+    run = CHAIN.stream(2000, 0)
+    evaluator = ilstd.Evaluator(**run.settings, signals=2)
+    evaluator.add_batch(run.phi, run.reward[:, None] * [1, -1000], run.next_phi)
+    for found in (evaluator.estimates(run.scored), evaluator.policy_value()):
+        error = found.standard_error
+        np.testing.assert_allclose(error[..., 1], 1000 * error[..., 0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("settings", [{"lam": 0.7}, {"half_life": 150}])
+def test_asking_batching_and_reopening_change_no_bit(settings):
+    stream = random_stream(0, 600, 8, signals=2, extras=True)
+    whole, asked = (ilstd.Evaluator(features=8, gamma=0.9, signals=2, **settings) for _ in "ab")
+    stream.feed(whole)
+    for start in range(0, 600, 75):
+        stream.feed(asked, start, start + 75)
+        asked.estimates(np.eye(8))
+        asked.policy_value()
+        asked = pickle.loads(pickle.dumps(asked))
+    assert learnt_bits(asked) == learnt_bits(whole)
+    assert np.isfinite(whole.estimates(np.eye(8)).high).all()
+    assert asked.estimates(np.eye(8)) == whole.estimates(np.eye(8))
+    assert asked.policy_value() == whole.policy_value()
+
+
+def test_a_session_of_release_1_gives_intervals_once_it_has_learnt_more():
+    evaluator = ilstd.Evaluator.load(HERE / "default.npz")
+    for unknown in (evaluator.estimates(np.eye(14)), evaluator.policy_value()):
+        assert np.isinf(unknown.high).all()
+        assert "little_data" in [warning.code for warning in unknown.warnings]
+    random_stream(0, 1500, 14, signals=2).feed(evaluator)
+    for known in (evaluator.estimates(np.eye(14)), evaluator.policy_value()):
+        assert np.isfinite(known.high).all()
+
+
+def test_an_estimate_prints_converts_and_widens_with_its_level():
+    estimate = ilstd.Estimate(-61.234, -62.93, -59.53, 0.85)
+    assert (str(estimate), float(estimate)) == ("-61.2 (95%: -62.9 to -59.5)", -61.234)
+    evaluator, state = CHAIN.stream(1500, 0).learn(), ilstd.sparse([3])
+    narrow, wide = (evaluator.estimate(state, level) for level in (0.5, 0.99))
+    assert wide.low < narrow.low < evaluator.value(state) == narrow.value < narrow.high < wide.high
+
+
+def test_a_bad_level_and_what_cannot_be_compared_are_refused():
+    a, b = (ilstd.Evaluator(features=2, gamma=gamma) for gamma in (0.9, 0.5))
+    for level in (0, 1, 95, -0.5, np.nan, "0.95", None, True):
+        with pytest.raises(ilstd.InvalidInput, match="level must be"):
+            a.policy_value(level)
+    for other, cause in ((a, "itself"), (b, "gamma 0.9 and 0.5"), (3.0, "float")):
+        with pytest.raises(ilstd.InvalidInput, match=cause):
+            ilstd.compare(a, other)

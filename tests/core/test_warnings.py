@@ -1,0 +1,85 @@
+"""Each warning comes where it applies, and too little data never gives a narrow interval."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import ilstd
+from ilstd.simulators import BoyanChain
+from ilstd_lab.bench import workloads
+from ilstd_lab.bench.chains import Chain
+
+CHAIN = Chain.random()
+
+
+def codes(answer):
+    return [warning.code for warning in answer.warnings]
+
+
+@pytest.mark.parametrize("episodes", [0, 1, 3])
+def test_a_few_episodes_are_little_data(episodes):
+    chain, evaluator = BoyanChain(4), ilstd.Evaluator(features=4, gamma=0.99)
+    if episodes:
+        chain.episodes(episodes).feed(evaluator)
+    for answer in (evaluator.estimates(chain.reference()[0]), evaluator.policy_value()):
+        assert np.isinf([answer.low, answer.high]).all() and "little_data" in codes(answer)
+    assert evaluator.stats().policy_value_low is None
+
+
+def test_a_reward_that_has_never_come_may_just_be_rare():
+    run = CHAIN.stream(2000, 0)
+    evaluator = replace(run, reward=0 * run.reward).learn()
+    assert evaluator.policy_value().high == evaluator.estimate(ilstd.sparse([0])).high == np.inf
+
+
+def test_only_the_unseen_state_of_a_batch_is_unbounded():
+    evaluator = CHAIN.stream(2000, 0).learn(features=21)
+    answer = evaluator.estimates(ilstd.sparse([[0], [20]]))
+    assert np.isinf(answer.high).tolist() == [False, True] and codes(answer) == ["unseen_state"]
+    assert codes(evaluator.estimate(ilstd.sparse([0]))) == codes(evaluator.stats()) == []
+
+
+def test_a_state_outside_the_tiles_is_unseen():
+    x, reward, _ = workloads.wander(2000, 1, 0.5, 0.5, 0)
+    evaluator = ilstd.Evaluator(gamma=0.5, encoder=ilstd.Tiles([-1], [1], bins=2))
+    evaluator.add_batch(np.tanh(x[:-1]), reward, np.tanh(x[1:]))
+    assert codes(evaluator.estimate([0.9])) == []
+    assert codes(evaluator.estimate([9])) == ["unseen_state"]
+
+
+def test_with_gamma_1_time_limits_alone_define_no_value():
+    run, cuts = CHAIN.stream(3000, 0), np.arange(3000) % 200 == 199
+    evaluator = ilstd.Evaluator(features=20, gamma=1.0)
+    with pytest.warns(UserWarning, match="no value is defined") as said:
+        for _ in range(2):
+            evaluator.add_batch(run.phi, run.reward, run.next_phi, truncated=cuts)
+    assert len(said) == 1
+    for answer in (evaluator.estimate(ilstd.sparse([0])), evaluator.policy_value()):
+        assert answer.high == np.inf and codes(answer) == ["no_episode_ended"]
+    evaluator.add_batch(run.phi, run.reward, run.next_phi, terminated=cuts)
+    assert "no_episode_ended" not in codes(evaluator.stats())
+
+
+def test_features_that_mislead_are_worse_than_a_constant():
+    random, evaluator = np.random.default_rng(0), ilstd.Evaluator(features=1, gamma=0.0)
+    phi = random.normal(size=(3001, 1))
+    evaluator.add_batch(phi[:-1], random.normal(10, 1, 3000), phi[1:])
+    assert codes(evaluator.stats()) == ["worse_than_constant"]
+
+
+def test_a_change_of_rewards_is_a_drift_until_it_is_forgotten():
+    before, after = CHAIN.stream(4000, 0), CHAIN.stream(4000, 1).offset(1.0)
+    keeping, forgetting = before.learn(), before.learn(half_life=500)
+    assert codes(keeping.stats()) == []
+    for evaluator in (keeping, forgetting):
+        after.feed(evaluator)
+    assert "drifting" in codes(keeping.policy_value())
+    assert "drifting" not in codes(forgetting.policy_value())
+
+
+@pytest.mark.parametrize(("share", "ratio"), [(0.04, 25.0), (0.5, 1.0)])
+def test_ratios_that_are_uneven_or_do_not_average_one_are_poor_support(share, ratio):
+    run = CHAIN.stream(3000, 0)
+    ratios = ratio * (np.random.default_rng(1).random(3000) < share)
+    assert "poor_support" in codes(replace(run, options={"ratio": ratios}).learn().stats())
