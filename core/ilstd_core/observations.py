@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,8 @@ MAX_COLUMNS, MAX_LABELS = 4096, 1024
 # With these, a message that carries every name and label twice still fits the wire.
 MAX_TEXT_BYTES = 256
 _EXACT_WHOLE = 2.0**53
+# How much of a query's history is used. More would no longer move a trend, or fit a message.
+HISTORY_ROWS, _HISTORY_CELLS = 1024, 2**17
 
 
 class Observations(Rows):
@@ -36,7 +38,7 @@ class Observations(Rows):
     """Empty if the columns go by position."""
     labels: tuple[Label, ...]
     history: "Observations | None"
-    """In a query of one row, the rows that came before it, oldest first."""
+    """In a query of consecutive rows of one episode, those that came before, oldest first."""
 
     @classmethod
     def of(
@@ -70,7 +72,17 @@ class Observations(Rows):
 
     def part(self, start: int, stop: int) -> "Observations":
         """The rows from `start` up to `stop`, sharing memory with these."""
-        return self.of(self.cells[start:stop], self.names, self.labels, self.history)
+        part = self.of(self.cells[start:stop], self.names, self.labels, self.history)
+        if not (self.history and start):
+            return part
+        skipped = self.of(self.cells[max(0, start - HISTORY_ROWS) : start], self.names, self.labels)
+        return part.after(cast("Observations", join_states([self.history, skipped])))
+
+    def after(self, earlier: "Observations") -> "Observations":
+        """The same rows, with the latest of `earlier` as their history."""
+        kept = min(earlier.size, HISTORY_ROWS, _HISTORY_CELLS // self.width)
+        history = earlier.part(earlier.size - kept, earlier.size) if kept else None
+        return self.of(self.cells, self.names, self.labels, history)
 
     def pick(self, rows: NDArray[Any]) -> "Observations":
         """A copy of these `rows`."""

@@ -34,8 +34,6 @@ from ilstd_core.observations import (
 from ilstd_core.schema import Schema, text_among_numbers
 from ilstd_core.tables import Table, flatten, is_named, paths_to, read_table
 
-# How much of a query's history is used. More would no longer move a trend, or fit a message.
-_HISTORY_ROWS, _HISTORY_CELLS = 1024, 2**17
 _paths_to = functools.lru_cache(maxsize=64)(paths_to)
 
 
@@ -121,10 +119,7 @@ def as_observations(
 
 def with_history(state: Observations, earlier: Any, schema: Schema) -> Observations:
     """One observation with the latest of those that came before it."""
-    rows = as_observations("history", earlier, schema, single=False)
-    kept = min(rows.size, _HISTORY_ROWS, _HISTORY_CELLS // state.width)
-    history = rows.part(rows.size - kept, rows.size) if kept else None
-    return Observations.of(state.cells, state.names, state.labels, history)
+    return state.after(as_observations("history", earlier, schema, single=False))
 
 
 def _holds_text(title: str, column: NDArray[Any], strict: bool) -> bool:

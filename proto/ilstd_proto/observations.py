@@ -47,8 +47,8 @@ def unpack_observations(name: str, message: data_pb2.PackedVectors) -> Observati
     _check_labels(name, cells, labels)
     history = None
     if message.HasField("history"):
-        if rows != 1 or message.history.HasField("history") or not message.history.values:
-            raise InvalidInput("history must be one or more rows before a single observation")
+        if not rows or message.history.HasField("history") or not message.history.values:
+            raise InvalidInput("history must be one or more rows before the observations")
         history = unpack_observations("history", message.history)
     return Observations.of(cells, names, labels, history)
 

@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ilstd.logs.margins import runs, set_margins
 from ilstd.logs.spool import Chunk, Role, Spool
 from ilstd.logs.target import Learner
 from ilstd_core.features import Floats
+from ilstd_core.observations import HISTORY_ROWS
 
 # A saved Evaluator may be in mid-episode on its owner's lanes, which count from 0.
 _FIRST_LANE = 2**29
-# Rows are learnt in spans of a quarter of those before them, within these bounds. Shorter spans
-# have fresher intervals and heed an interrupt sooner, and longer ones spread the cost of a call.
-_SHORTEST, _LONGEST = 16, 2048
-# The earlier rows that a query brings. More would no longer move a trend.
-_HISTORY_ROWS = 1024
+# Intervals are solved for again once the rows have grown by a quarter, within these bounds. Shorter
+# periods have fresher intervals, and longer ones spread the cost of the solve.
+_SHORTEST, _LONGEST = 16, 2**14
+# Shorter spans heed an interrupt sooner, and longer ones spread the cost of a call.
+_SPAN = 2048
 
 
 class _Job(NamedTuple):
@@ -39,7 +41,6 @@ class Lesson:
         self._spool, self._learner, self._timed = spool, learner, timed
         self._waiting: dict[int, Any] = {}
         settings = learner.answers.settings
-        self._has_history = getattr(settings.encoder, "history", False)
         # With no step learnt, every value is 0, which says only where the column's zero lies.
         self._naive = predicts and not settings.width and not learner.answers.stats().steps
         self.repeated_steps = 0
@@ -47,18 +48,24 @@ class Lesson:
         self.repeated_rows = 0
         """The rows up to the last of them, whose values come too late to be predictions."""
 
-    def run(self) -> None:
-        """Go through the whole log."""
+    def run(self, level: float | None) -> None:
+        """Go through the whole log. Without a confidence `level`, it finds no intervals."""
         spool, start = self._spool, 0
         while start < spool.rows:
-            rows = spool.read(start, start + min(max(start // 4, _SHORTEST), _LONGEST))
-            rows["value"] = np.where(rows["role"] == Role.TERMINAL, 0, np.nan)[:, None]
-            rows["margin"] = np.nan
-            for (call, _), jobs in groupby(self._jobs(rows), lambda job: job.key):
-                self._do(call, list(jobs), rows)
-            spool.write(start, rows)
-            spool.progress("Learning", len(rows), spool.rows)
-            start += len(rows)
+            stop = min(spool.rows, start + min(max(start // 4, _SHORTEST), _LONGEST))
+            if level:
+                set_margins(spool, self._learner, start, stop, level)
+            for first in range(start, stop, _SPAN):
+                self._learn(first, min(first + _SPAN, stop))
+            start = stop
+
+    def _learn(self, start: int, stop: int) -> None:
+        rows = self._spool.read(start, stop)
+        rows["value"] = np.where(rows["role"] == Role.TERMINAL, 0, np.nan)[:, None]
+        for (call, _), jobs in groupby(self._jobs(rows), lambda job: job.key):
+            self._do(call, list(jobs), rows)
+        self._spool.write(start, rows)
+        self._spool.progress("Learning", len(rows), self._spool.rows)
 
     def _jobs(self, rows: Chunk) -> Iterator[_Job]:
         replay, ask, step, rest = (self._replay, 0), (self._ask, 0), Role.STEP, Role.REST
@@ -111,7 +118,7 @@ class Lesson:
         """The values of rows that no step leaves yet. Only the first can follow a learnt step."""
         answers, states = self._learner.answers, self._learner.states
         values: Floats = np.reshape(answers.values(states(rows["state"])), (len(rows), -1))
-        if self._has_history and (earlier := self._history(rows[0])).size:
+        if self._learner.has_history and (earlier := self._history(rows[0])).size:
             values = values.copy()
             values[0] = answers.value(states(rows["state"][:1]), history=states(earlier))
         return values
@@ -119,8 +126,7 @@ class Lesson:
     def _history(self, row: Any) -> Floats:
         """The states of the unbroken run of steps that led to a row."""
         stop = int(row["place"])
-        earlier = self._spool.read(max(0, stop - _HISTORY_ROWS) if row["age"] else stop, stop)
-        own = np.flatnonzero(earlier["lane"] == row["lane"])
-        breaks = np.flatnonzero((earlier["role"][own] != Role.STEP) | earlier["terminates"][own])
-        states: Floats = earlier["state"][own[breaks[-1] + 1 :] if breaks.size else own]
+        rows = self._spool.read(max(0, stop - HISTORY_ROWS) if row["age"] else stop, stop + 1)
+        own = rows[rows["lane"] == row["lane"]]
+        states: Floats = own["state"][runs(own)[-1][:-1]]
         return states

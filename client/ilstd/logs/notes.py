@@ -111,3 +111,11 @@ def on_steps(census: Census, layout: Layout) -> Iterator[str]:
             f"returns through a ratio other than 1 ({some(census.off_policy, 'step')}) are "
             "another policy's, and are not scored."
         )
+
+
+def on_clipping(clipped: int, *, is_auto: bool) -> Iterator[str]:
+    """How many steps had a cell that the encoder did not take as it stood."""
+    if clipped and is_auto:
+        yield f"clipped a value far outside its column's earlier ones in {some(clipped, 'step')}."
+    elif clipped:
+        yield f"{some(clipped, 'step')} lay outside the session's ranges, and had values clipped."

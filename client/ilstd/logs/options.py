@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ilstd.client import Client
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
+from ilstd_core.estimates import DEFAULT_LEVEL, checked_level
 
 if TYPE_CHECKING:
     from ilstd.evaluator import Evaluator
@@ -176,15 +177,20 @@ class Destination:
 
 @dataclass(frozen=True)
 class Outputs:
-    """The files to write."""
+    """The files to write, and the confidence level of their intervals."""
 
     predictions: str | os.PathLike[str] | None = None
     plot: str | os.PathLike[str] | None = None
     save: str | os.PathLike[str] | None = None
+    level: float = DEFAULT_LEVEL
+
+    def __post_init__(self) -> None:
+        checked_level(self.level)
 
     def check(self, logs: Iterable[Path], load: object) -> None:
         """Refuse, before the long work, files that cannot be written or would replace another."""
-        written = [(flag(name), Path(path)) for name, path in vars(self).items() if path]
+        paths = {"--predictions": self.predictions, "--plot": self.plot, "--save": self.save}
+        written = [(option, Path(path)) for option, path in paths.items() if path]
         read = [("the log", path) for path in logs]
         read += [("--load", Path(load))] if isinstance(load, str | os.PathLike) else []
         for option, path in written:

@@ -22,7 +22,9 @@ from ilstd.logs.wording import some, with_notes
 from ilstd_core.errors import InvalidInput
 
 
-def replay(source: Any, /, *, progress: Progress | None = None, **options: Any) -> Result:
+def replay(
+    source: Any, /, *, progress: Progress | None = None, intervals: bool = True, **options: Any
+) -> Result:
     """Predict each row of a log from the rows up to it, learn from it, and score the predictions.
 
     The whole log is checked first, so a bad one raises `InvalidInput` with nothing learnt.
@@ -32,6 +34,7 @@ def replay(source: Any, /, *, progress: Progress | None = None, **options: Any) 
             DataFrame of pandas or Polars, an Arrow table, or a mapping of names to columns.
         progress: Called with a pass's title, the rows that it has done since the last call, and
             the rows that it has in all, or None.
+        intervals: Whether each prediction gets a confidence interval, which takes some time.
         **options: Those of `ilstd replay`, such as `predict="level"`, `gamma=0.9` or
             `half_life=1000`. One that may be repeated also takes a list. `load` also takes an
             `Evaluator`, which goes on learning, and `server` a `Client`.
@@ -51,8 +54,11 @@ def replay(source: Any, /, *, progress: Progress | None = None, **options: Any) 
         learner = target.open(log, gamma)
         clipped = learner.answers.stats().clipped
         lesson = Lesson(log.spool, learner, timed=bool(layout.time), predicts=bool(layout.predict))
-        lesson.run()
-        clipped = learner.answers.stats().clipped - clipped
+        intervals = intervals and learner.answers.settings.method.keeps_matrix
+        lesson.run(outputs.level if intervals else None)
+        stats = learner.answers.stats()
+        clipped = stats.clipped - clipped
+        policy_value = learner.answers.policy_value(outputs.level) if layout.reward else None
         if outputs.save:
             learner.answers.save(outputs.save)
 
@@ -61,7 +67,7 @@ def replay(source: Any, /, *, progress: Progress | None = None, **options: Any) 
         if outputs.predictions:
             write_predictions(log, Path(outputs.predictions))
         if outputs.plot:
-            plot.draw(figure, scores, Path(outputs.plot))
+            plot.draw(figure, scores, outputs.level, Path(outputs.plot))
     log.spool.progress = _ignore
     spans = {"all": ALL, "last_20_percent": LAST_FIFTH}
     return Result(
@@ -80,12 +86,15 @@ def replay(source: Any, /, *, progress: Progress | None = None, **options: Any) 
             name: {span: each.errors(parts) for span, parts in spans.items()}
             for name, each in scores.items()
         },
+        policy_value=policy_value,
+        warnings=stats.warnings,
         notes=(
             *log.notes,
             *notes.on_columns(log, layout),
             *notes.on_time(log, layout, gamma, census),
             *notes.on_steps(census, layout),
-            *_on_learning(lesson, clipped, census, scores, plotted=bool(outputs.plot)),
+            *notes.on_clipping(clipped, is_auto=target.is_auto),
+            *_on_learning(lesson, census, scores, plotted=bool(outputs.plot)),
         ),
         _log=log,
     )
@@ -113,7 +122,7 @@ def _score(log: Log, layout: Layout, gamma: float) -> dict[str, Scores]:
 
 
 def _on_learning(
-    lesson: Lesson, clipped: int, census: Census, scores: dict[str, Scores], *, plotted: bool
+    lesson: Lesson, census: Census, scores: dict[str, Scores], *, plotted: bool
 ) -> Iterator[str]:
     if lesson.repeated_steps:
         yield (
@@ -125,8 +134,6 @@ def _on_learning(
             "no return could be scored: that takes an episode that terminates, or one that runs on "
             f"until the discount falls under {REMAINDER:.0%}."
         )
-    if clipped:
-        yield f"{some(clipped, 'step')} lay outside the session's ranges, and had values clipped."
     if plotted and len(scores) > plot.MAX_SIGNALS:
         yield f"the plot shows the first {plot.MAX_SIGNALS} of the {len(scores):,} predictions."
 

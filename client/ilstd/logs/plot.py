@@ -28,13 +28,13 @@ def blank_figure(path: Path) -> Any:
     return figure
 
 
-def draw(figure: Any, scores: dict[str, Scores], path: Path) -> None:
+def draw(figure: Any, scores: dict[str, Scores], level: float, path: Path) -> None:
     """For each signal, plot the last rows' predictions, and the errors over the whole log."""
     shown = list(scores.items())[:MAX_SIGNALS]
     figure.set_size_inches((10, 6.5) if len(shown) == 1 else (14, 3.2 * len(shown)))
     panels = figure.subplots(2) if len(shown) == 1 else figure.subplots(len(shown), 2)
     for (name, each), (recent, history) in zip(shown, panels.reshape(-1, 2), strict=True):
-        _draw_recent(recent, each)
+        _draw_recent(recent, each, level)
         _draw_errors(history, each)
         recent.set_ylabel(name, parse_math=False)
     legend = panels.flat[0].get_legend_handles_labels()
@@ -44,14 +44,19 @@ def draw(figure: Any, scores: dict[str, Scores], path: Path) -> None:
         figure.savefig(path)
 
 
-def _draw_recent(panel: Any, scores: Scores) -> None:
+def _draw_recent(panel: Any, scores: Scores, level: float) -> None:
     constant = scores.mean_return()
-    rows, returns, values, now, _ = scores.recent.T
+    rows, returns, values, now, margins = scores.recent.T
     panel.plot(rows, returns, color="black", label="realised return")
     curves = values, np.full(len(rows), constant, float), now
     for curve, style in zip(curves, _STYLES.values(), strict=True):
         if not np.isnan(curve).all():
             panel.plot(rows, curve, **style)
+    if (known := np.isfinite(margins)).any():
+        panel.set_ylim(panel.get_ylim())  # A wide interval must not flatten the curves.
+        band = {"color": "tab:blue", "alpha": 0.25, "linewidth": 0}
+        label = f"{100 * level:g}% interval of the mean"
+        panel.fill_between(rows, values - margins, values + margins, known, label=label, **band)
     title = "No return could be scored" if constant is None else "The last scored rows"
     panel.set(title=title, xlabel="row")
 

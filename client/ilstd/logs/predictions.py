@@ -28,7 +28,9 @@ def columns_of(log: Log, rows: Chunk) -> dict[str, NDArray[Any]]:
     signals = log.columns.signals
     for at, signal in enumerate(signals):
         suffix = f"_{signal.key.name}" if len(signals) > 1 else ""
-        columns |= {name + suffix: rows[name][:, at] for name in ("value", "return")}
+        value, realised, margin = (rows[name][:, at] for name in ("value", "return", "margin"))
+        own = {"value": value, "return": realised, "low": value - margin, "high": value + margin}
+        columns |= {name + suffix: column for name, column in own.items()}
     return {name: column.copy() for name, column in columns.items()}
 
 

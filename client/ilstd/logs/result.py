@@ -11,6 +11,7 @@ from ilstd.logs.loading import Log
 from ilstd.logs.predictions import columns_of
 from ilstd.logs.scoring import Errors
 from ilstd.session import Session
+from ilstd_core.estimates import Caveat, Estimate
 
 if TYPE_CHECKING:
     from ilstd.evaluator import Evaluator
@@ -41,9 +42,13 @@ class Result:
     ranges: dict[str, tuple[float, float]] = field(repr=False)
     """The least and greatest value of each observed column of numbers."""
     clipped: int
-    """Transitions that lay outside the ranges of existing tiles."""
+    """Transitions that had a wild value, or lay outside the ranges of existing tiles."""
     scores: dict[str, dict[str, Errors]]
     """For each predicted column or reward, the errors over "all" rows and "last_20_percent"."""
+    policy_value: Estimate | None
+    """With `reward`, the policy's value once the whole log is learnt, with its interval."""
+    warnings: tuple[Caveat, ...]
+    """The learner's reasons to distrust its answers, once the whole log is learnt."""
     notes: tuple[str, ...]
     """What was assumed or left out, and what looks wrong, in sentences."""
     _log: Log = field(repr=False)

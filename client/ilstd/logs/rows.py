@@ -59,6 +59,7 @@ class Converter:
             rows["ends_early"] = read(columns.truncated, self._flags) == 1
         if columns.episode:
             rows["episode"] = self._episodes(block, columns.episode)
+        rows["margin"] = np.nan
         rows["time"] = self._times(block)
         rows["row"] = np.arange(self._done, self._done + block.size) + 1
         self._done += block.size

@@ -33,6 +33,11 @@ class Learner(NamedTuple):
     names: tuple[str, ...]
     labels: tuple[Label, ...]
 
+    @property
+    def has_history(self) -> bool:
+        """Whether a state's features depend on the rows before it."""
+        return getattr(self.answers.settings.encoder, "history", False)
+
     def states(self, cells: Floats) -> Any:
         """Rows of the spool's observed columns, with their names and labels."""
         if not self.answers.settings.width:

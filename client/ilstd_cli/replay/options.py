@@ -8,8 +8,9 @@ import typer
 
 from ilstd.logs import replay
 from ilstd.logs.options import Ending, Format
-from ilstd_cli import remote
+from ilstd_cli import remote, showing
 from ilstd_cli.replay import report
+from ilstd_core.estimates import DEFAULT_LEVEL
 from ilstd_lab.terminal import JsonFlag
 
 # Every other parameter is an option of `ilstd.logs.replay`, under the same name.
@@ -126,11 +127,13 @@ def command(
         ),
     ] = None,
     predictions: Annotated[
-        Path | None, _option("--predictions", "OUT.csv", "Write each row's value and return.")
+        Path | None,
+        _option("--predictions", "OUT.csv", "Write each row's value, return and interval."),
     ] = None,
     plot: Annotated[
         Path | None, _option("--plot", "OUT.png", "Plot the predictions and their errors.")
     ] = None,
+    level: showing.Level = DEFAULT_LEVEL,
     save: Annotated[Path | None, _option("--save", "OUT.npz", "Save what was learnt.")] = None,
     load: Annotated[Path | None, _option("--load", "IN.npz", "Go on from a saved file.")] = None,
     server: Annotated[
@@ -174,5 +177,6 @@ def command(
     with ExitStack() as stack:
         if server is not None and session is not None and load is None:
             options["server"] = stack.enter_context(remote.connect(server, tls, tls_ca))
-        result = replay(files, progress=stack.enter_context(report.progress()), **options)
+        progress = stack.enter_context(report.progress())
+        result = replay(files, progress=progress, intervals=bool(predictions or plot), **options)
     report.show(result, as_json=as_json)

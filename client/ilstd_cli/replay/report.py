@@ -3,11 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 
 from ilstd.logs import Result
 from ilstd.logs.spool import Progress
 from ilstd.logs.wording import some
+from ilstd_cli import showing
 from ilstd_lab import terminal
 
 _SPANS = {"all": "All rows", "last_20_percent": "Last 20%"}
@@ -42,6 +44,8 @@ def show(result: Result, *, as_json: bool) -> None:
         _print_summary(result)
     for note in result.notes:
         print(f"Note: {note}", file=sys.stderr)
+    for warning in result.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
 
 
 def _plain(result: Result) -> dict[str, Any]:
@@ -50,6 +54,8 @@ def _plain(result: Result) -> dict[str, Any]:
         for name, spans in result.scores.items()
     }
     plain = {name: getattr(result, name) for name in _AS_THEY_ARE}
+    plain["policy_value"] = result.policy_value and showing.plain(result.policy_value)
+    plain["warnings"] = [asdict(warning) for warning in result.warnings]
     return plain | {"rmse": next(iter(scores.values())), "scores": scores}
 
 
@@ -63,6 +69,8 @@ def _print_summary(result: Result) -> None:
         if others := cells[_EMPTY_COLUMNS_SHOWN:]:
             cells[_EMPTY_COLUMNS_SHOWN:] = [f"and more in {some(len(others), 'other column')}"]
         lines.append(f"Empty cells: {', '.join(cells)}. Steps skipped: {result.skipped_steps:,}.")
+    if result.policy_value is not None:
+        lines.append(f"The policy's value: {result.policy_value}")
     terminal.console.print("\n".join(lines))
     headers = "RMSE against returns", "Rows scored", "Prediction", "Constant", "Same as now"
     rows = [

@@ -1,0 +1,114 @@
+"""The predictions of a replay with its default encoder, and their error bars."""
+
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ilstd
+from ilstd_core.observations import Observations
+from tests.support.replaying import refusal, replay, run, waves, write_log
+
+
+def predicted(table, **options):
+    result = ilstd.logs.replay(table, **{"predict": "x", "gamma": 0.9} | options)
+    return pd.DataFrame(result.predictions)
+
+
+def error(predictions, values):
+    return np.sqrt(np.nanmean((values - predictions["return"]) ** 2))
+
+
+def wavy(rows):
+    return pd.DataFrame(waves(rows), columns=["x", "y"])
+
+
+def test_auto_with_history_is_the_default_and_a_tile_option_brings_tiles():
+    default, tiled = (
+        ilstd.logs.replay(wavy(40), predict="x", gamma=0.9, **options).learner.settings
+        for options in ({}, {"bins": 4})
+    )
+    assert (default.encoder, default.lam) == (ilstd.Auto(["x", "y"], history=True), 0.9)
+    assert (tiled.encoder.bins, tiled.lam) == (4, 0)
+
+
+def test_no_prediction_or_interval_depends_on_a_later_row():
+    spoilt = wavy(700)
+    spoilt.loc[650, "y"] = -9999
+    clean, other = (predicted(each)[["value", "low", "high"]] for each in (wavy(700), spoilt))
+    assert np.isfinite(clean["low"][600:650]).all()
+    assert_array_equal(clean[:650], other[:650])
+
+
+def test_an_offset_of_the_predicted_column_only_shifts_the_predictions():
+    celsius, kelvin = predicted(wavy(400)), predicted(wavy(400) + np.array([273.15, 0]))
+    assert error(kelvin, kelvin["value"]) < 1.05 * error(celsius, celsius["value"])
+    assert_allclose(kelvin["value"][32:] - 273.15, celsius["value"][32:], atol=0.05)
+
+
+def test_a_random_walk_is_predicted_about_as_well_as_by_its_last_value():
+    walk = wavy(3000).assign(x=np.random.default_rng(0).normal(0, 0.2, 3000).cumsum())
+    late = predicted(walk)[1500:]
+    assert error(late, late["value"]) < 1.05 * error(late, walk["x"][1500:])
+
+
+def test_an_interval_is_that_of_the_row_with_its_own_history():
+    table, evaluator = wavy(1000), ilstd.Evaluator(gamma=0.9, encoder=ilstd.Auto(history=True))
+    predicted(table, load=evaluator)
+    table = table[:16].assign(machine=["a", "b"] * 8)
+    own = table[table["machine"] == "b"][["x", "y"]]
+    expected = [evaluator.estimate(own.iloc[at], 0.8, history=own[:at]) for at in range(1, 8)]
+    found = predicted(table, load=evaluator, episode="machine", level=0.8)[3::2]
+    assert_allclose(found["high"] - found["low"], [each.high - each.low for each in expected])
+    assert np.isfinite(found["high"]).all()
+
+
+def test_a_query_of_consecutive_rows_keeps_its_history_when_it_is_split():
+    cells = np.arange(12.0).reshape(6, 2)
+    part = Observations.of(cells[2:]).after(Observations.of(cells[:2])).part(2, 4)
+    assert_array_equal(np.vstack([part.history.cells, part.cells]), cells)
+
+
+def test_intervals_start_infinite_and_come_to_cover_the_true_value():
+    covered = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        states = random.integers(2, size=1500)
+        table = {"state": states, "r": states + random.normal(size=1500)}
+        found = predicted(table, predict=None, reward="r", gamma=0.5, tilings=1)
+        assert (found["low"][0], found["high"][0]) == (-np.inf, np.inf)
+        assert (found["high"] - found["low"])[1000:].max() < 0.8
+        covered.append(((found["low"] < states + 0.5) & (states + 0.5 < found["high"]))[500:])
+    assert np.mean(covered) > 0.85
+
+
+def test_the_report_has_the_policys_value_and_the_warnings(tmp_path):
+    rewards = np.random.default_rng(0).normal(1, 1, 1200)
+    log = write_log(
+        tmp_path / "log.csv", "exr", [(n // 4, n % 4, r) for n, r in enumerate(rewards)]
+    )
+    options = "--observe x --reward r --gamma 1 --episode e"
+    value = replay(log, options, "--plot", tmp_path / "plot.svg").result["policy_value"]
+    assert 3.5 < value["low"] < 4 < value["high"] < 4.5
+    assert "95% interval" in (tmp_path / "plot.svg").read_text()
+    assert f"value: {value['value']:.2f} (95%: " in run(log, *options.split())[1]
+
+    endless = replay(log, options, "--ends", "truncated")
+    assert "no_episode_ended" in [each["code"] for each in endless.result["warnings"]]
+    assert "Warning: no_episode_ended: " in endless.notes
+    assert endless.result["policy_value"]["low"] is None
+    assert "level must be" in refusal(log, options, "--level", "95")
+
+
+def test_td_gives_predictions_without_intervals():
+    tiles = ilstd.Tiles([-2, -2], [2, 2])
+    found = predicted(
+        wavy(50),
+        load=ilstd.Evaluator(gamma=0.9, encoder=tiles, method=ilstd.TD(ilstd.Schedule(0.1, 100))),
+    )
+    assert found["value"].notna().all()
+    assert found["low"].isna().all()
+
+
+def test_a_server_gives_the_same_intervals(client, name):
+    served = predicted(wavy(700), server=client, session=name)
+    pd.testing.assert_frame_equal(served, predicted(wavy(700)), check_exact=True)
