@@ -48,6 +48,14 @@ def test_a_new_setting_is_refused_by_name_and_creates_nothing(old, name, setting
         old.session(name)
 
 
+def test_a_new_call_is_refused_by_name(old, name):
+    session = old.create_session(name, gamma=0.9, features=2)
+    with pytest.raises(ilstd.ServerTooOld, match=r"BatchGetEstimates.*upgrade the server"):
+        session.estimate([1, 0])
+    with pytest.raises(ilstd.ServerTooOld, match="GetPolicyValue"):
+        session.policy_value()
+
+
 def test_a_new_file_is_refused_as_newer(old, name, tmp_path):
     ilstd.Evaluator(gamma=0.9, features=2).save(tmp_path / "new")
     with pytest.raises(ilstd.NewerFormat):
