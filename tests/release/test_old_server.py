@@ -39,7 +39,7 @@ def old(release, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("settings", "lack"),
-    [({}, "the encoder Auto"), ({"encoder": ilstd.Auto(3, history=True)}, "the encoder Auto")],
+    [({}, "the encoder Auto"), ({"features": 2, "actions": 3}, "the setting `actions`")],
 )
 def test_a_new_setting_is_refused_by_name_and_creates_nothing(old, name, settings, lack):
     with pytest.raises(ilstd.ServerTooOld, match=rf"release 1\.0.*{lack}.*upgrade the server"):
