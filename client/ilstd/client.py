@@ -151,16 +151,15 @@ class Client:
 
     def _check_known(self, settings: Any, name: str) -> None:
         """Refuse settings that the session's shard would ignore, as protobuf lets it."""
-        new = [f.name for f, _ in settings.ListFields() if f.number > _LAST_SETTING_OF_1_0]
+        new = [field for field, _ in settings.ListFields() if field.number > _LAST_SETTING_OF_1_0]
         if not new:
             return
         try:
             server = self._connection.call("GetServer", pb.GetServerRequest(), name)
         except ServerTooOld:
             server = pb.Server(version="1.0")
-        if unknown := [setting for setting in new if setting not in server.settings]:
-            titles = {"auto": "the encoder Auto, the default without `features` or `encoder`"}
-            lacks = ", nor ".join(titles.get(each, f"the setting `{each}`") for each in unknown)
+        if unknown := [field for field in new if field.name not in server.settings]:
+            lacks = ", nor ".join(map(_title, unknown))
             raise ServerTooOld(
                 f"the server at {self._connection.address} is release {server.version}, which is "
                 f"too old to know {lacks}: upgrade the server"
@@ -179,6 +178,13 @@ def list_shard(connection: Connection, routed_as: str) -> tuple[pb.Shard, list[A
         if not page.next_page_token:
             return page.shard, found
         request.page_token = page.next_page_token
+
+
+def _title(field: Any) -> str:
+    """A field of the message Settings, as a caller knows it."""
+    if field.name == "auto":
+        return "the encoder Auto (the default without `features` or `encoder`)"
+    return f"the setting `{(field.containing_oneof or field).name.lstrip('_')}`"
 
 
 def _checked(name: str) -> str:
