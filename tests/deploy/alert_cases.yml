@@ -80,6 +80,21 @@ tests:
               summary: "Diverged sessions on a: 2."
               action: Find them with `ilstd sessions`. Solve each, or reset it if it uses TD, and use a smaller step.
 
+  - name: one session drifts, and others are only new
+    interval: 1m
+    input_series:
+      - {series: 'ilstd_warned_sessions{instance="a", code="drifting"}', values: 1x19}
+      - {series: 'ilstd_warned_sessions{instance="a", code="little_data"}', values: 3x19}
+    alert_rule_test:
+      - {alertname: IlstdEstimateDoubtful, eval_time: 14m}
+      - alertname: IlstdEstimateDoubtful
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {instance: a, code: drifting, severity: warning}
+            exp_annotations:
+              summary: "Sessions on a with the warning drifting: 1."
+              action: Find them with `ilstd sessions`, which says what to do about each warning.
+
   - name: a session does not open
     interval: 1m
     input_series:

@@ -54,6 +54,19 @@ def test_series_are_capped_favour_trouble_and_go_with_their_session(start_server
         assert with_series(server) == {"middling"}
 
 
+def test_a_policy_s_interval_and_warnings_are_those_of_its_stats(server, client, name):
+    sure, unsure = learn(client, name, 20), learn(client, f"{name}-new", 2)
+
+    def of(session, metric):
+        samples = server.samples(f"ilstd_session_{metric}")
+        return [each for each in samples if each.labels["session"] == session.name]
+
+    assert of(sure, "policy_value_low")[0].value == sure.policy_value().low
+    assert of(sure, "warning") == of(unsure, "policy_value_high") == []
+    assert [each.labels["code"] for each in of(unsure, "warning")] == ["little_data"]
+    assert server.metric("warned_sessions") >= 1
+
+
 def test_a_serving_server_is_healthy(server):
     assert get(server.metrics_address, "/healthz")[0] == 200
     assert server.metric("serving") == 1

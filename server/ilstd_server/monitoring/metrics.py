@@ -10,6 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
+from ilstd_core.estimates import MESSAGES, UNSEEN_STATE
 from ilstd_core.stats import (
     DIVERGED,
     RECOVERING,
@@ -89,6 +90,12 @@ _BY_SESSION: dict[str, tuple[str, Callable[[Stats], float | None]]] = {
         "Mean predicted value of recent episode starts.",
         lambda s: pooled_value(s.start_value),
     ),
+    "policy_value": ("The policy's value.", lambda s: pooled_value(s.policy_value)),
+    "policy_value_low": (
+        "The lower end of its 95% interval.",
+        lambda s: pooled_value(s.policy_value_low),
+    ),
+    "policy_value_high": ("The upper end.", lambda s: pooled_value(s.policy_value_high)),
 }
 
 
@@ -114,6 +121,10 @@ class Metrics(Collector):
         yield _family("memory_budget_bytes", "What counts against --max-memory.", uses, "use")
         counts = Counter(each.stats.state for each in report.sessions.values())
         yield _family("sessions", "Sessions.", {(s,): counts[s] for s in STATES}, "state")
+        begun = [each.stats for each in report.sessions.values() if each.stats.steps]
+        codes = Counter(warning.code for stats in begun for warning in stats.warnings)
+        warned = {(code,): codes[code] for code in MESSAGES if code != UNSEEN_STATE}
+        yield _family("warned_sessions", "Sessions that have data and a warning.", warned, "code")
         yield from self._by_session(report.sessions)
 
     def _totals(self, report: Report) -> dict[str, float]:
@@ -163,6 +174,8 @@ class Metrics(Collector):
         ages = {(name,): sessions[name].checkpoint_age for name in names}
         text = _TOTALS["checkpoint_age_seconds"]
         yield _family("session_checkpoint_age_seconds", text, ages, "session")
+        warnings = {(n, each.code): 1 for n in names for each in sessions[n].stats.warnings}
+        yield _family("session_warning", "1 for each warning.", warnings, "session", "code")
         for metric, (text, read) in _BY_SESSION.items():
             samples = {(name,): read(sessions[name].stats) for name in names}
             yield _family(f"session_{metric}", text, samples, "session")

@@ -45,6 +45,14 @@ groups:
           summary: "Diverged sessions on {{ $labels.instance }}: {{ $value }}."
           action: Find them with `ilstd sessions`. Solve each, or reset it if it uses TD, and use a smaller step.
 
+      - alert: IlstdEstimateDoubtful
+        expr: ilstd_warned_sessions{code!="little_data"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Sessions on {{ $labels.instance }} with the warning {{ $labels.code }}: {{ $value }}."
+          action: Find them with `ilstd sessions`, which says what to do about each warning.
+
       - alert: IlstdSessionUnopened
         expr: ilstd_sessions{state="unopened"} > 0
         labels: {severity: critical}
