@@ -1,5 +1,6 @@
 """The entry point of the `ilstd` command, and of `python -m ilstd_cli`."""
 
+import io
 import os
 import signal
 import sys
@@ -14,6 +15,8 @@ def run() -> None:
         signal.signal(signal.SIGTERM, lambda number, _: os._exit(0 if serving else 128 + number))
     if sys.platform == "linux":  # The image blocks it until here, so that an early one is not lost.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Some terminals and pipes cannot take a γ.
+        sys.stdout.reconfigure(errors="backslashreplace")
     from ilstd_cli.main import main  # noqa: PLC0415
 
     main()

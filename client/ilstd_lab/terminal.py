@@ -27,7 +27,7 @@ def progress() -> Progress:
 
 def print_json(result: Any) -> None:
     """Print a result for programs."""
-    print(json.dumps(result, indent=2, allow_nan=False, ensure_ascii=False))
+    print(json.dumps(result, indent=2, allow_nan=False))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str = "") -> Table:

@@ -43,7 +43,9 @@ def optimal(env, gamma):
     return q.argmax(axis=1).tolist(), values
 
 
-@pytest.mark.parametrize(("name", "episodes", "share"), [("FrozenLake", 500, 0.1), ("Taxi", 800, 0.02)])
+@pytest.mark.parametrize(
+    ("name", "episodes", "share"), [("FrozenLake", 500, 0.1), ("Taxi", 800, 0.02)]
+)
 def test_a_discrete_space_gets_its_true_values(name, episodes, share):
     env = make(name)
     policy, truth = optimal(env, 0.95)

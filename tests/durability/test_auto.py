@@ -62,7 +62,10 @@ def test_sessions_of_one_frozen_encoder_merge_and_others_are_refused(client, nam
     with pytest.raises(ilstd.InvalidInput, match="one frozen encoder"):
         client.merge_sessions(name, [pilot, other])
     halves = [taught(seed, [seed], encoder=pilot.encoder) for seed in (2, 3)]
-    merged, whole = client.merge_sessions(name, halves), taught("all", [2, 3], encoder=pilot.encoder)
+    merged, whole = (
+        client.merge_sessions(name, halves),
+        taught("all", [2, 3], encoder=pilot.encoder),
+    )
     assert (merged.encoder, merged.stats().steps) == (pilot.encoder, 2 * ROWS)
     table = plant(4)[0].dropna()
     assert np.std(merged.values(table) - whole.values(table)) < 0.03 * np.std(whole.values(table))

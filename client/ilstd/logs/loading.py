@@ -28,6 +28,8 @@ class Log(NamedTuple):
 
     name: str
     notes: list[str]
+    profiles: list[Profile]
+    """Of every column, used or not."""
     columns: Columns
     spool: Spool
     labels: tuple[Label, ...]
@@ -70,6 +72,7 @@ def _load(
     if timed := columns.time or _watched(names.profiles):
         keys = [profile.key for profile in timed]
         clock = clock or Clock(table, keys, layout.time_format, notation)
+        clock.name = ",".join(map(names.unique, timed))
     converter = Converter(columns, notation, clock)
     spool = Spool(converter.dtype, progress)
     for block in table.blocks():
@@ -77,7 +80,9 @@ def _load(
         progress("Reading", block.size, None)
     timeline = arrange(spool, layout, clock)
     labels, empty = tuple(converter.labels), converter.empty_cells
-    return Log(table.name, table.notes, columns, spool, labels, empty, clock, timeline)
+    return Log(
+        table.name, table.notes, names.profiles, columns, spool, labels, empty, clock, timeline
+    )
 
 
 def _survey(table: Table, layout: Layout, notation: Notation, progress: Progress) -> Names:

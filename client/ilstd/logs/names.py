@@ -24,14 +24,19 @@ class Names:
         self._alike: dict[str, dict[tuple[str, int], None]] = defaultdict(dict)
         for at, profile in enumerate(profiles):
             # A stray comma must not pick an unnamed column.
+            if not profile.key.name:
+                self._parts[f"column {at + 1}", 0].append(at)
+                self._alike[f"column {at + 1}"][f"column {at + 1}", 0] = None
             for name in filter(None, (*profile.key.parents, profile.key.name)):
                 self._parts[name, profile.key.copy].append(at)
                 self._alike[_plain(name)][name, profile.key.copy] = None
 
     def unique(self, profile: Profile) -> str:
-        """The column's name, made distinct if the header repeats it."""
+        """The column's name, made distinct if the header repeats it or gives none."""
         name, _, copy = profile.key
-        return f"{name} ({copy + 1})" if copy and name else name
+        if not name:
+            return f"column {self.profiles.index(profile) + 1}"
+        return f"{name} ({copy + 1})" if copy else name
 
     def several(self, option: str, given: Iterable[str]) -> list[Profile]:
         """The columns of each A,B,C or A,...,C. A name that holds a comma is given alone."""
@@ -75,9 +80,7 @@ class Names:
             )
         if matches:
             return self._parts[matches[0]]
-        if renamed := [
-            at for at, each in enumerate(self.profiles) if self.unique(each) == name != ""
-        ]:
+        if renamed := [at for at, each in enumerate(self.profiles) if self.unique(each) == name]:
             return renamed
         advice = self._table.advice
         for profile in self.profiles:
@@ -86,7 +89,10 @@ class Names:
                     f"It is a label in {excerpt(profile.key.name)}: for a long table, pass --time "
                     f"COLUMN --long {profile.key.name},VALUE_COLUMN. {advice}"
                 )
-        names = dict.fromkeys((*each.key.parents, each.key.name)[0] for each in self.profiles)
+        names = dict.fromkeys(
+            (*each.key.parents, each.key.name)[0] or f"column {at}"
+            for at, each in enumerate(self.profiles, 1)
+        )
         raise InvalidInput(
             f"{option}: {self._table.name} has no column {excerpt(name)}; it has "
             f"{listing(list(names))}. {advice}"

@@ -9,6 +9,9 @@ from ilstd.logs.reading.cells import as_text
 from ilstd.logs.steps import Census
 from ilstd.logs.wording import duration, excerpt, listing, some
 
+_ENDING_WORDS = {"done", "dones", "terminal", "terminals", "terminated", "truncated", "timeouts"}
+_EPISODE_WORDS = {"episode", "trajectory", "traj"}
+
 
 def on_columns(log: Log, layout: Layout) -> Iterator[str]:
     """Which columns were chosen, and which of their values may stand for missing cells."""
@@ -33,6 +36,25 @@ def on_columns(log: Log, layout: Layout) -> Iterator[str]:
             f"{mark} occurs {sum(counts):,} times in {listing(names)}, far from the other values. "
             f"If it stands for a missing cell, pass --missing {mark}."
         )
+    yield from _on_roles(log, layout)
+
+
+def _on_roles(log: Log, layout: Layout) -> Iterator[str]:
+    """Columns that seem to divide the log into episodes, if no option does."""
+    if layout.episode or layout.terminated or layout.truncated:
+        return
+    for profile in log.profiles:
+        name = excerpt(profile.key.name)
+        if not profile.numbers or profile.low == profile.high:
+            continue
+        if profile.words & _ENDING_WORDS and (profile.low, profile.high) == (0, 1):
+            remedy = f"If {name} marks their ends, pass it as --terminated or --truncated."
+        elif profile.words & _EPISODE_WORDS and profile.whole and profile.repeats:
+            remedy = f"If {name} tells them apart, pass --episode {name}."
+        else:
+            continue
+        yield f"the log was learnt as one stream, with no episodes. {remedy}"
+        return
 
 
 def on_time(log: Log, layout: Layout, gamma: float, census: Census) -> Iterator[str]:

@@ -66,16 +66,26 @@ class Profile:
         return float(self._extremes[-1])
 
     @property
+    def repeats(self) -> bool:
+        """Whether most of its numbers are the same as the one before."""
+        return 2 * (self._rises + self._falls) < self.numbers
+
+    @property
+    def words(self) -> set[str]:
+        """The words of its name, in lower case."""
+        return {word.lower() for word in _WORD.findall(self.key.name)}
+
+    @property
     def kind(self) -> Kind:
         """What the column holds, judging by all its cells and its name."""
         if not self.numbers + self.texts:
             return Kind.EMPTY
-        if _UNNAMED.fullmatch(self.key.name):
-            return Kind.UNNAMED
         if self.has_parts or self._opaque:
             return Kind.MIXED if self.has_parts else Kind.OPAQUE
         if 2 * self._times > self._sampled > 0 and self.texts > self.numbers:
             return Kind.TIMES
+        if _UNNAMED.fullmatch(self.key.name):
+            return Kind.UNNAMED
         # One word among numbers, however common, is more likely a mark for a missing cell.
         numbers = self.numbers - self._truths
         marked = 2 * self._marked > self._sampled or (numbers and len(self.labels) == 1)
@@ -136,7 +146,7 @@ class Profile:
         moves, name = self._rises + self._falls, self.key.name
         if not moves:
             return Kind.NUMBERS
-        words = {word.lower() for word in _WORD.findall(name)}
+        words = self.words
         one_way = max(self._rises, self._falls)
         runs = one_way >= _MOSTLY * moves
         timed = name == "t" or bool(words & _TIME_WORDS) or self.low > 1e9

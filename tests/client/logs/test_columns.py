@@ -185,3 +185,34 @@ def test_tables_of_any_library_give_the_files_result(table, tmp_path):
 def test_a_mistaken_call_is_refused(source, options, cause):
     with pytest.raises(ilstd.InvalidInput, match=cause):
         values(source, **options)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "array([{}, {}], dtype=float32)",
+        "tensor([{}, {}], device='cuda:0')",
+        "(np.float64({}), np.float64({}))",
+    ],
+)
+def test_arrays_may_be_as_numpy_and_pytorch_print_them(form):
+    states = waves(40)
+    printed = {"state": [form.format(*row) for row in states], "r": states[:, 0]}
+    found, expected = (
+        replay(each, reward="r", gamma=0.5, tilings=2).predictions["value"]
+        for each in (printed, printed | {"state": states.tolist()})
+    )
+    assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "option"),
+    [
+        ("next.done", np.arange(40) % 10 == 9, "terminated"),
+        ("episode_index", np.arange(40) // 10, "episode"),
+    ],
+)
+def test_a_column_that_seems_to_divide_episodes_is_pointed_out(name, cells, option):
+    log, options = {"x": waves(40)[:, 0], name: cells}, {"predict": "x", "gamma": 0.5, "bins": 2}
+    assert any(f"--{option}" in each and name in each for each in replay(log, **options).notes)
+    assert "one stream" not in " ".join(replay(log, **options, **{option: name}).notes)

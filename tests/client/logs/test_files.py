@@ -5,6 +5,8 @@ import gzip
 import io
 import json
 import lzma
+import os
+import subprocess
 import sys
 import tracemalloc
 import zipfile
@@ -321,3 +323,28 @@ def test_no_output_may_overwrite_the_log(tmp_path, option):
 def test_a_missing_file_or_an_empty_folder_is_refused(tmp_path):
     assert "does not exist" in refusal(tmp_path / "log.csv", OPTIONS)
     assert "has no files" in refusal(tmp_path, OPTIONS)
+
+
+def test_rows_that_r_numbered_are_read_under_their_own_names(tmp_path):
+    rows = [f'"{number + 140}",{x},{y}\n' for number, (x, y) in enumerate(waves(20))]
+    log = saved(tmp_path / "log.csv", '"x","y"\n' + "".join(rows))
+    ranges = ilstd.logs.replay(log, predict="x", gamma=0.5, bins=2).ranges
+    assert ranges == {name: (min(c), max(c)) for name, c in zip("xy", waves(20).T, strict=True)}
+
+
+def test_a_data_sets_folder_of_descriptions_is_passed_over(tmp_path):
+    for name in ("data", "meta"):
+        (tmp_path / name).mkdir()
+    write_log(tmp_path / "data/log.csv", "xy", waves(20).tolist())
+    saved(tmp_path / "meta/episodes.jsonl", '{"x": 1, "length": 20}\n')
+    result = ilstd.logs.replay(tmp_path, predict="x", gamma=0.5, bins=2)
+    assert result.rows == 20
+    assert "episodes.jsonl" in result.notes[0]
+
+
+@pytest.mark.slow
+def test_an_output_that_takes_only_ascii_gets_the_whole_report(tmp_path):
+    log = write_log(tmp_path / "log.csv", ["t", "é", "γ"], np.c_[np.arange(20), waves(20)].tolist())
+    command = [sys.executable, "-m", "ilstd_cli", "replay", log, "--predict=é,γ", "--gamma=0.5"]
+    plain = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"of \u03b3" in subprocess.check_output([*command, "--bins=2"], env=plain)

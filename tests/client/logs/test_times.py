@@ -34,6 +34,7 @@ WRITTEN = {
     "month first": TIMES.strftime("%m/%d/%Y %I:%M:%S %p"),
     "dotted": TIMES.strftime("%d.%m.%Y %H.%M.%S"),
     "month's name": TIMES.strftime("%d-%b-%Y %H:%M"),
+    "digits": TIMES.strftime("%Y%m%d%H%M").astype(int),
     "seconds": 300 * np.arange(100),
     "milliseconds since 1970": 1_700_000_000_000 + 300_000 * np.arange(100),
 }
@@ -117,3 +118,19 @@ def test_sensors_that_report_at_different_moments_share_a_period(table):
 def test_a_mistake_about_time_is_refused(table, options, cause):
     with pytest.raises(ilstd.InvalidInput, match=cause):
         values(table.assign(time=WRITTEN["iso"]), **options)
+
+
+@pytest.mark.parametrize("hour", ["{}", "{:02}:00"])
+def test_a_time_may_be_a_date_and_an_hour(table, hour):
+    days, hours = np.divmod(np.arange(100), 24)
+    cells = [hour.format(each + (":" in hour)) for each in hours]  # Meters count up to 24:00.
+    table = table.assign(time=[f"2024-03-{day + 1:02}" for day in days], hour=cells)
+    result = replay(table[::-1], predict="x", tilings=4, time="time,hour", horizon="2h")
+    assert (result.gamma, result.steps) == (0.5, 99)
+    assert_array_equal(result.predictions["value"], values(table, observe="x,y"))
+
+
+def test_an_unnamed_column_of_times_is_watched_and_can_be_named(table, tmp_path):
+    table[::-1].set_index("time").rename_axis(None).to_csv(log := tmp_path / "log.csv")
+    assert "Pass --time 'column 1'" in notes(log)
+    assert_array_equal(values(log, time="column 1"), values(table))

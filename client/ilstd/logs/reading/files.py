@@ -39,6 +39,8 @@ _ONLY_FOR = {
     "sheet": {Format.EXCEL},
 }
 _NOT_DATA = re.compile(r"[._]|~\$|readme|licen[cs]e", re.IGNORECASE)
+# Folders that describe a data set, as in LeRobot's.
+_METADATA = {"meta", "metadata"}
 
 
 def _open_zip(path: Path) -> IO[bytes]:
@@ -133,9 +135,10 @@ class Files:
         ]
         # Beside tables, a .json or .txt file is a description of them.
         tables = [path for path in found if _suffix(path) in _FORMATS.keys() - {".json"}] or found
+        tables = [t for t in tables if not _METADATA & {*t.relative_to(folder).parts[:-1]}]
         if not tables:
             raise InvalidInput(f"the folder {folder} has no files")
-        self._skipped += [str(path) for path in sorted(set(found) - set(tables))]
+        self._skipped += [str(path.relative_to(folder)) for path in sorted({*found} - {*tables})]
         return tables
 
     def _read(self, file: _File) -> Iterator[Block]:

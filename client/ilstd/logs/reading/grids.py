@@ -1,6 +1,7 @@
 """Formats that are rows of cells under a header: delimited text and Excel workbooks."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import timedelta
@@ -64,16 +65,15 @@ def _sheet_text(cell: Any) -> str:
 def _split(lines: Iterator[str], name: str, dialect: Dialect) -> _Rows:
     lines = islice(lines, dialect.skip_lines, None)
     head = list(islice(lines, _SNIFFED_LINES))
-    lines, separator = chain(head, lines), dialect.delimiter or _sniff(head)
+    separator = dialect.delimiter or _sniff(head)
+    mark = " " if separator == WHITESPACE else separator
+    csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
+    if not dialect.no_header and _has_row_names(head, mark):
+        head[0] = f'""{mark}{head[0]}'
+    lines = chain(head, lines)
     if separator == WHITESPACE:
         lines = (line.replace("\t", " ").strip() for line in lines)
-    csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
-    reader = csv.reader(
-        lines,
-        delimiter=" " if separator == WHITESPACE else separator,
-        skipinitialspace=separator != " ",
-        strict=True,
-    )
+    reader = csv.reader(lines, delimiter=mark, skipinitialspace=separator != " ", strict=True)
     line = first = dialect.skip_lines + 1
     try:
         for cells in reader:
@@ -82,8 +82,18 @@ def _split(lines: Iterator[str], name: str, dialect: Dialect) -> _Rows:
     except csv.Error:
         raise InvalidInput(
             f"{name}: line {line} has a quote that is not closed at the end of its cell: inside a "
-            'quoted cell, write " as ""; or pass --delimiter'
+            'quoted cell, write " as ""; or pass --delimiter, or --skip-lines N for a title'
         ) from None
+
+
+def _has_row_names(head: list[str], separator: str) -> bool:
+    """Whether the header leaves out a first column of quoted row numbers, as R writes it."""
+    if len(head) < 2 or not all(re.match(r'"\d+"', line) for line in head[1:]):
+        return False
+    with suppress(csv.Error):
+        header, *rows = csv.reader(head, delimiter=separator)
+        return all(len(row) == len(header) + 1 for row in rows) and any(row[-1] for row in rows)
+    return False
 
 
 def _sniff(head: list[str]) -> str:
@@ -147,7 +157,7 @@ def _uncommented(header: list[str], dialect: Dialect) -> Iterable[str]:
 
 def _ragged(where: str, place: int, cells: list[str], width: int, dialect: Dialect) -> InvalidInput:
     advice = "mend it"
-    if len(cells) > width:
+    if len(cells) > width or place <= _SNIFFED_LINES:
         advice += (
             f" or, if it is the header and a title comes before it, pass --skip-lines {place - 1}"
         )

@@ -16,6 +16,8 @@ MAX_PARTS = 4096
 
 _CONTAINERS = (dict, list, tuple, np.ndarray)
 _BRACKET = re.compile(r"[\[{(]")
+# What NumPy and PyTorch print round the numbers of an array or a scalar.
+_WRAPPING = re.compile(r"\b(array|tensor|np\.[a-z]+\d*)(?=\()|,\s*(dtype|device|grad_fn)=[^,)]+")
 # NumPy prints an array with spaces for commas, and Python prints NaN in a way that it cannot read.
 _NUMPY_GAP = re.compile(r"(?<=[\d.\]e])\s+(?=[-\d\[TFN])")
 _NAN = re.compile(r"\bnan\b")
@@ -39,7 +41,8 @@ def _leaves(key: Key, cells: Cells) -> Iterator[tuple[Key, Cells]]:
     for row, cell in enumerate(cells):
         value = _from_text(cell) if isinstance(cell, str) else cell
         if not isinstance(value, _CONTAINERS):
-            own[row] = cell
+            # Accountants write a negative number in brackets, so those alone are not dropped.
+            own[row] = value if isinstance(cell, str) and _WRAPPING.match(cell) else cell
         elif not isinstance(value, dict) and _count(value) > MAX_PARTS:
             own[row] = b"a long list"
         else:
@@ -71,8 +74,8 @@ def _count(value: Any) -> int:
 
 
 def _from_text(text: str) -> Any:
-    """The list or object that JSON, Python or NumPy wrote as `text`, or else the text itself."""
-    if not _BRACKET.match(text := text.strip()):
+    """The list or object that JSON, Python, NumPy or PyTorch wrote as `text`, or else the text."""
+    if not _BRACKET.match(text := text.strip()) and not _WRAPPING.match(text):
         return text
     try:
         return json.loads(text)
@@ -80,7 +83,7 @@ def _from_text(text: str) -> Any:
         pass
     try:
         with warnings.catch_warnings(action="ignore"):
-            source = _NAN.sub("None", text)
-            return ast.literal_eval(source if "," in text else _NUMPY_GAP.sub(",", source))
+            source = _NAN.sub("None", _WRAPPING.sub("", text))
+            return ast.literal_eval(source if "," in source else _NUMPY_GAP.sub(",", source))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text

@@ -29,8 +29,11 @@ _DATES = (
     *("", "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%d.%m.%Y", "%d.%m.%y"),
     *("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y"),
     *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
-    *("%Y %m %d", "%Y %m %d %H", "%Y %m %d %H %M"),
+    *("%Y %m %d", "%Y %m %d %H", "%Y %m %d %H %M", "%Y %m %d %H %M %S"),
+    *("%Y-%m-%d %H", "%d/%m/%Y %H", "%m/%d/%Y %H", "%d/%m/%y %H", "%m/%d/%y %H"),
 )
+# Dates that pass for numbers, by their count of digits. As seconds they would lie in the 2030s.
+_COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%H.%M.%S")
 _DATE_AND_CLOCK = re.compile(r"(.*?)(?:(?:^|[ T])(\d\d?:\d\d.*)| (\d\d\.\d\d\.\d\d))?")
 _MIDNIGHT_OF_DATE = re.compile(r"[ T]00:00:00[.0]* (?=\d)")
@@ -98,6 +101,9 @@ class Clock:
             if spans is None:
                 numbers = self._notation.numbers(block.cells(self.keys[0]))
                 if len(self.keys) == 1 and np.isfinite(numbers).any():
+                    if form := _compact_form(texts):
+                        self._format = form
+                        return
                     size = float(np.abs(numbers[np.isfinite(numbers)]).max())
                     units = (unit for unit in (1.0, 1e-3, 1e-6) if size * unit < _LAST_SECOND)
                     self.unit, self.unit_assumed = next(units, 1e-9), True
@@ -132,7 +138,17 @@ class Clock:
         day = (
             _strptime(date, date_format) if date else 0.0 if clock and not date_format else math.nan
         )
+        if math.isnan(day) and not date_format:
+            day = _iso(date)
         return day + _time_of_day(clock or dotted or "0:00")
+
+
+def _compact_form(texts: list[str]) -> str | None:
+    """The format that makes a date of each of these numbers, such as 202003131800, if one does."""
+    form = _COMPACT.get(len(texts[0]))
+    if form and all(re.fullmatch(r"(19|20)\d+", t) and len(t) == len(texts[0]) for t in texts):
+        return None if any(math.isnan(_strptime(text, form)) for text in texts) else form
+    return None
 
 
 def _iso(text: str) -> float:
@@ -152,6 +168,8 @@ def _strptime(text: str, form: str) -> float:
 
 @lru_cache(2**12)
 def _time_of_day(text: str) -> float:
+    if text in ("24:00", "24:00:00"):  # Meters stamp each period with its end.
+        return SECONDS["d"]
     if not math.isnan(seconds := _iso(f"1970-01-01T{text}")):
         return seconds
     for form in _CLOCKS:
