@@ -72,7 +72,11 @@ class Converts(ABC):
         """An immutable copy of a plainly good state, or None to leave it to `_checked_state`."""
         width, most, peak = self._vector_bounds
         if width:
-            if type(given) is np.ndarray and given.shape == (width,) and given.dtype.kind in "fiub":
+            if type(given) is Sparse:
+                vector = given
+            elif (
+                type(given) is np.ndarray and given.shape == (width,) and given.dtype.kind in "fiub"
+            ):
                 vector = dense_vector(given)
             elif is_named(given, single=True):
                 return None

@@ -1,17 +1,18 @@
 """The learner, in this process."""
 
 import io
+import math
 import os
 from typing import IO, Any, Self
 
 from ilstd.estimating import Estimates
 from ilstd.host import WRITER, Host
 from ilstd.interface import Answers, Feeds
-from ilstd.single_rows import Row
+from ilstd.single_rows import Row, gather
 from ilstd_core.batch import Batch, Prediction
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.estimates import Estimate
-from ilstd_core.features import Floats, Indices, Offsets, Rows
+from ilstd_core.features import Features, Floats, Indices, Offsets, Rows, Sparse
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.schema import Schema
@@ -97,12 +98,32 @@ class Evaluator(Feeds, Answers, Estimates):
 
     def _hold(self, row: Row) -> None:
         host = self._host
+        if host.prompt_rows > 0:
+            host.prompt_rows -= 1
+            if host.step(row) is not None:
+                return
         pending = host.pending
         if pending.size < host.capacity or host.make_room():
             pending.fields += row
             pending.size += row[-1]
         else:
             super()._hold(row)
+
+    def _step(self, row: Row) -> Any:
+        value = self._host.step(row)
+        if value is None:
+            self._host.note_question()
+            return super()._step(row)
+        if math.isnan(value):
+            batch = gather(list(row), self.settings)
+            return self._host.read(
+                lambda learner: learner.value_function().next_values(batch)
+            ).item()
+        return value
+
+    def _quick_value(self, phi: Features) -> float | None:
+        state = self._quick_state(phi) if self._vector_bounds[0] else None
+        return self._host.value(state) if type(state) is Sparse else None
 
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats:
         return self._host.learn(batch, prediction)

@@ -13,10 +13,11 @@ import numpy as np
 
 from ilstd import threads
 from ilstd.pending import FULL, Pending, size_of
+from ilstd.single_rows import LANE_FIELD, Row
 from ilstd_core.batch import Batch, Prediction, concatenate
 from ilstd_core.errors import Diverged, Error
-from ilstd_core.features import NO_FLOATS, Floats
-from ilstd_core.learning import room
+from ilstd_core.features import NO_FLOATS, Floats, Sparse
+from ilstd_core.learning import room, shortcuts
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 
@@ -29,6 +30,12 @@ _PART_SECONDS = 0.05
 _FIRST_PART, _PART_GROWTH = 64, 8
 # An interrupt is passed on after this many seconds even if the work goes on, as a compilation does.
 _STOP_WITHIN = 2.0
+# Shortcuts are taken once a caller has asked about this many single states. They are compiled on
+# first use, which a program that asks once or twice should not wait for.
+_ASKED_FOR_SHORTCUTS = 64
+# Such a caller has up to this many rows learnt as they come after each question. Each costs about
+# 1 µs more than if it were held back, and learning those that were costs some 200 µs.
+_PROMPT_ROWS = 128
 _FORK_WARNING = (
     "this Evaluator was made before a fork, so the parent process will never see what this copy "
     "learns: use a served session, or take copy.copy(evaluator) if you want a copy"
@@ -39,7 +46,7 @@ class Host:
     """Lets one caller at a time reach a learner, which has by then learnt all that was added.
 
     The main thread never changes the learner in several steps, between which a signal handler could
-    raise. It has a helper thread do that, and waits.
+    raise. It has a helper thread do that, and waits, or it takes a shortcut that is one call.
     """
 
     def __init__(self, learner: Learner, limits: Limits | None) -> None:
@@ -54,7 +61,49 @@ class Host:
         self._part = _FIRST_PART
         self._inherited = self._torn = False
         self._last_warning = ""
+        self._asked, self._has_shortcuts = 0, shortcuts.exist_for(learner.settings)
+        self._steps: shortcuts.Steps | None = None
+        self._values: shortcuts.Values | None = None
+        self.prompt_rows = 0
+        """How many more rows of `add` to offer to `step`, since a question is likely to follow."""
         _hosts.add(self)
+
+    def step(self, row: Row) -> float | None:
+        """Learn a row by the shortcut, and return V(φ′), or NaN if `read` must tell that.
+
+        None means that the row was not learnt.
+        """
+        with self._turn:
+            steps = self._steps
+            if not (steps and self._settled) or self.pending.fields:
+                return None
+            if (lane := steps.lanes.get(row[LANE_FIELD])) is None:
+                return None
+            self._settled = False
+            value = steps.take(lane, *row)
+            if value == value:
+                self._settled = True
+            else:
+                self.change(lambda _: None)
+            return value
+
+    def value(self, state: Sparse) -> float | None:
+        """V of a checked state by the shortcut, or None if there is none."""
+        with self._turn:
+            values = self._values
+            if not (values and self._settled) or self.pending.fields:
+                if not self.note_question():
+                    return None
+                values = self.read(self._open_values)
+            self.prompt_rows = _PROMPT_ROWS
+            return values.of(state.index_bytes, state.value_bytes)
+
+    def note_question(self) -> bool:
+        """Count a question about one state, and say whether shortcuts are worth making."""
+        self._asked += 1
+        if worth := self._has_shortcuts and self._asked > _ASKED_FOR_SHORTCUTS:
+            self.prompt_rows = _PROMPT_ROWS
+        return worth
 
     def make_room(self) -> bool:
         """Learn what is held back, and say whether more may be."""
@@ -69,6 +118,8 @@ class Host:
     def learn(self, batch: Batch, prediction: Prediction) -> Floats:
         """Learn a batch or, if it is small and nothing could refuse it, hold a copy back."""
         self._check_process()
+        if len(batch) > 1:
+            self.prompt_rows = 0
         size, schema = size_of(batch), self.learner.coder.schema
         can_wait = not prediction and 8 * size < FULL and schema.after(batch) is schema
         if can_wait and (self.pending.size < self.capacity or self.make_room()):
@@ -107,10 +158,21 @@ class Host:
                     "copy cannot be trusted: send workers a pickled copy, or use a served session"
                 )
             threads.stop_if_abandoned()
+            steps, self._steps, self._values = self._steps, None, None
+            if steps:
+                steps.close()
             for batch in self.pending.take():
                 self.learner.learn(batch, WRITER)
             threads.stop_if_abandoned()
-            return work(self.learner)
+            result = work(self.learner)
+            checks_rows = self._limits or self._inherited
+            if self.prompt_rows > 0 and not checks_rows and shortcuts.Steps.suit(self.learner):
+                self._steps = shortcuts.Steps(self.learner, WRITER)
+            return result
+
+    def _open_values(self, learner: Learner) -> shortcuts.Values:
+        self._values = shortcuts.Values(learner)
+        return self._values
 
     def _learn_in_parts(self, batch: Batch, prediction: Prediction) -> Floats:
         learner, rows = self.learner, len(batch)

@@ -263,6 +263,8 @@ class Answers(Converts):
                 takes over.
             policy: In place of `action`, what the evaluated policy does in this state.
         """
+        if history is action is policy is None and (value := self._quick_value(phi)) is not None:
+            return value
         row = self._asked(self._row(phi, history), action, policy)
         return self._shaped(self._values(row), single=True)
 
@@ -304,6 +306,10 @@ class Answers(Converts):
         dense = np.zeros(shape)
         dense[features] = self._shaped(weights)
         return dense
+
+    def _quick_value(self, phi: Features) -> float | None:
+        """V of a plainly good state, or None to leave it for the general way."""
+        return None
 
     @abstractmethod
     def _values(self, rows: Rows) -> Floats: ...

@@ -24,6 +24,7 @@ from ilstd_core.tables import flatten, paths_to
 # and the schema that they follow.
 _KEYWORDS = ("terminated", "truncated", "reward", "lane", "discount", "ratio")
 FIELDS = 4 + len(_KEYWORDS) + 1
+LANE_FIELD = 4 + _KEYWORDS.index("lane")
 Row: TypeAlias = tuple[Any, ...]
 # What a row counts for beside its vectors, where waiting transitions are measured in numbers.
 ROW_SIZE = 8

@@ -65,6 +65,36 @@ def test_an_evaluator_holds_a_prefix_and_goes_on_from_it(method):
     assert learnt_bits(evaluator) == bits_of_first(steps)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["step", "value"])
+def test_the_shortcuts_of_a_long_loop_leave_a_prefix_too(method, monkeypatch):
+    monkeypatch.setattr("ilstd.host._ASKED_FOR_SHORTCUTS", 0)
+    settings = {"features": 2, "gamma": 0.9, "half_life": 3, "method": ilstd.ILSTD(refine=False)}
+    row = ilstd.sparse([0]), 1.0, ilstd.sparse([0, 1], [1, 0.5])
+    evaluator, whole = ilstd.Evaluator(**settings), ilstd.Evaluator(**settings)
+
+    def call():
+        if method == "step":
+            return evaluator.step(*row)
+        evaluator.add(*row)
+        return evaluator.value(row[0])
+
+    for _ in range(70):
+        call()
+    for line in itertools.count():
+        errors = []
+        for place in (0, 2):  # Forgetting is due after every third step.
+            while evaluator._learner.steps % 3 != place or not evaluator._host._steps:
+                call()
+            errors.append(interrupt(call, line))
+            call()
+        if not any(errors):
+            break
+    steps = evaluator.stats().steps
+    whole.add_batch([row[0]] * steps, row[1], [row[2]] * steps)
+    assert learnt_bits(evaluator) == learnt_bits(whole)
+
+
 @pytest.mark.parametrize("method", ["solve", "reset"])
 def test_a_solve_or_a_reset_happens_whole_or_not_at_all(method):
     start = ilstd.Evaluator(**SETTINGS)

@@ -17,6 +17,7 @@ class Group(StrEnum):
     ACCURACY = "accuracy"
     INTERVALS = "intervals"
     KERNEL = "kernel"
+    STEPS = "steps"
     SERVICE = "service"
     ENDURANCE = "endurance"
 

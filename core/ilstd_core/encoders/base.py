@@ -178,6 +178,14 @@ class Coder(ABC):
         """The batch over features, or None if only `pieces` can tell what they will be."""
         return None
 
+    def as_call(self, inputs: Rows, clipped: NDArray[np.bool_]) -> tuple[tuple[Any, ...], Rows]:
+        """A kernel and its arguments, if one is needed, and where it leaves the features.
+
+        The call encodes what `inputs` hold at the time, and marks those that are `clipped`. Only
+        the coders of vectors, which have no state, need to offer this.
+        """
+        raise NotImplementedError
+
     def outside(self, inputs: Rows) -> NDArray[np.bool_] | None:
         """Which states of a query lie beyond the encoder's range, if their features hide that."""
         return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ilstd_core.encoders.base import Coder, Encoder, Extent, Piece
 from ilstd_core.features import Indices, Rows
@@ -35,6 +35,9 @@ class Plain(Encoder):
 class _Identity(Coder):
     def features(self, inputs: Rows) -> Rows:
         return inputs
+
+    def as_call(self, inputs: Rows, clipped: Any) -> tuple[tuple[Any, ...], Rows]:
+        return (), inputs
 
     def pieces(self, batch: "Batch", lanes: Indices) -> Iterator[Piece]:
         yield Piece(batch)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -37,6 +37,13 @@ class TileCoder(Coder):
         """The tiles of each observation."""
         return self._tiled(inputs)[0]
 
+    def as_call(self, inputs: Rows, clipped: Array) -> tuple[tuple[Any, ...], Rows]:
+        """A call of `tile`."""
+        shape, grid = (inputs.size, self._active), self._grid
+        features = np.empty(shape, np.uint32)
+        call = tile, grid, *inputs, np.empty(grid.low.size), features, clipped
+        return call, Rows(even_offsets(*shape), features.ravel(), NO_FLOATS)
+
     def outside(self, inputs: Rows) -> Array:
         """Which observations are clipped."""
         return self._tiled(inputs)[1]
@@ -61,7 +68,7 @@ class TileCoder(Coder):
         return Piece(replace(batch, phi=phi, next_phi=next_phi), int(count))
 
     def _tiled(self, observations: Rows) -> tuple[Rows, Array]:
-        shape, grid = (observations.size, self._active), self._grid
-        features, clipped = np.empty(shape, np.uint32), np.zeros(shape[0], np.bool_)
-        tile(grid, *read_only_rows(observations), np.empty(grid.low.size), features, clipped)
-        return Rows(even_offsets(*shape), features.ravel(), NO_FLOATS), clipped
+        clipped = np.zeros(observations.size, np.bool_)
+        (kernel, *arguments), features = self.as_call(read_only_rows(observations), clipped)
+        kernel(*arguments)
+        return features, clipped

@@ -15,7 +15,7 @@ from ilstd_core.settings import Settings
 MAX_FEATURES = 2048
 # A session is sparse for good unless one of this many first rows is dense. Sessions that were
 # stored before there were blends therefore go on as they were.
-_FIRST_ROWS = 64
+FIRST_ROWS = 64
 # A row is dense if this many features are active, and this share of them all, with values that
 # differ. Fewer gain nothing from a product, and tiles and other indicators have a better prior.
 _LEAST_ACTIVE, _LEAST_SHARE = 8, 0.1
@@ -23,12 +23,12 @@ _LEAST_ACTIVE, _LEAST_SHARE = 8, 0.1
 
 def first_dense(phi: Rows, settings: Settings, steps: int) -> int | None:
     """The first row of `phi` that makes the session dense, after so many `steps`."""
-    if steps >= _FIRST_ROWS or settings.encoder or not settings.method.blends:
+    if steps >= FIRST_ROWS or settings.encoder or not settings.method.blends:
         return None
     least = max(_LEAST_ACTIVE, _LEAST_SHARE * settings.features)
     if settings.weight_count > MAX_FEATURES or phi.values.size < least:
         return None
-    for row in np.flatnonzero(phi.lengths()[: _FIRST_ROWS - steps] >= least):
+    for row in np.flatnonzero(phi.lengths()[: FIRST_ROWS - steps] >= least):
         values = phi.values[phi.offsets[row] : phi.offsets[row + 1]]
         if (active := values[values != 0]).size >= least and active.min() < active.max():
             return int(row)

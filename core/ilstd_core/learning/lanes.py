@@ -46,6 +46,11 @@ class Lanes:
         """How many lanes a writer has."""
         return self._by_writer.get(writer, (NO_INDICES,))[0].size
 
+    def of(self, writer: str) -> dict[int, int]:
+        """The number of each of a writer's lanes."""
+        lanes, numbers = self._by_writer.get(writer, (NO_INDICES, NO_INDICES))
+        return dict(zip(lanes.tolist(), numbers.tolist(), strict=True))
+
     def unknown(self, writer: str, lanes: Indices) -> Indices:
         """Those of a batch's lanes that have no number yet, once each."""
         lanes = lanes if lanes.size else _LANE_ZERO

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -121,6 +122,18 @@ class Learner:
                 values = np.concatenate([function.of_features(each) for each in next_phis])
                 values[batch.terminated] = 0.0
         return values
+
+    def kernel_call(self) -> tuple[Any, ...]:
+        """The kernel that learns rows of features, and its arguments before the rows."""
+        if self.blend:
+            return run_dense, self._params, *self._dense_parts(self.blend)
+        return run, self._params, self.state
+
+    def after_kernel(self, stop: int) -> None:
+        """Do what that kernel returned for, once it has learnt some rows."""
+        self._intervals = None
+        if stop != Stop.DONE:
+            self._maintain(unstable=stop == Stop.UNSTABLE)
 
     def unseen(self, batch: Batch) -> Indices:
         """The features of an encoded batch that are new. Safe while another thread learns."""
@@ -339,15 +352,12 @@ class Learner:
         while row < len(batch):
             if row:
                 pause()
-            if self.blend:
-                given = self._dense_parts(self.blend)
-                row, stop, cells = run_dense(self._params, *given, transitions, row, predictions)
-            else:
-                row, stop, cells = run(self._params, self.state, transitions, row, predictions)
+            kernel, *given = self.kernel_call()
+            row, stop, cells = kernel(*given, transitions, row, predictions)
             if stop == Stop.NEEDS_ROOM:
                 self._make_room(batch.part(row, row + 1), numbers[row % numbers.size], cells)
-            elif stop != Stop.DONE:
-                self._maintain(unstable=stop == Stop.UNSTABLE)
+            else:
+                self.after_kernel(stop)
 
     def _dense_parts(self, blend: Blend) -> tuple[State, Candidates, Held]:
         """What `run_dense` works on, laid out for the slots and lanes that there are now."""
