@@ -97,6 +97,30 @@ def test_a_server_that_lost_its_disk_comes_back_from_minio_with_the_same_bits(
     assert SECRET not in server.log
 
 
+def test_an_auto_session_goes_on_after_a_restore_as_if_nothing_had_happened(start_server, url):
+    random, server = np.random.default_rng(2), start_server(f"--backup-to={url}", OFTEN)
+    levels, modes = random.normal(size=601).cumsum(), random.choice(["idle", "run"], 601)
+    settings = {"encoder": ilstd.Auto(history=True, size=16), "gamma": 0.9}
+
+    def feed(target, start, stop):
+        rows = slice(start, stop), slice(start + 1, stop + 1)
+        phi, next_phi = ({"level": levels[each], "mode": modes[each]} for each in rows)
+        target.add_batch(phi, next_phi["level"], next_phi)
+
+    with ilstd.connect(server.address) as client:
+        session = client.create_session("auto", **settings)
+        with session.writer() as writer:
+            feed(writer, 0, 100)  # So early that the encoder is yet to be refitted on these rows.
+            writer.flush()
+            backed_up(server)
+            lose_disk(server)
+            ilstd_command("restore", url, "--data-dir", server.data_dir)
+            server.start()
+            feed(writer, 100, 600)
+        feed(unbroken := ilstd.Evaluator(**settings), 0, 600)
+        assert served_bits(session) == learnt_bits(unbroken)
+
+
 def test_writers_that_outlive_a_restore_are_told_exactly_what_was_lost(start_server, tmp_path):
     store, earlier, stream = tmp_path / "store", tmp_path / "earlier", random_stream(3, 90, 30)
     server = start_server(f"--backup-to={store}", OFTEN, "--max-writers=3")
