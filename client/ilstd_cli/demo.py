@@ -32,7 +32,7 @@ def command(
             "true_policy_value": raw.true_policy_value,
             "state_value": showing.plain(raw.state_value),
         },
-        "transitions_per_second": outcome.load.sent / outcome.load.elapsed,
+        "transitions_per_second": outcome.load.sent / outcome.load.seconds,
         "step_seconds": outcome.step_seconds,
         "picture": picture and str(picture),
     }

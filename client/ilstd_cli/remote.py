@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,10 +24,15 @@ TlsCa = Annotated[
 ]
 
 
-def connect(address: str, tls: bool, tls_ca: Path | None) -> "ilstd.Client":
-    """Connect, with the token in `ILSTD_TOKEN`: a flag would show it to other users."""
+def arguments(address: str, tls: bool, tls_ca: Path | None) -> dict[str, Any]:
+    """For `ilstd.connect`, with the token in `ILSTD_TOKEN`: a flag would show it to other users."""
     # The variable may list several, as it does for a server whose tokens are being rotated.
     token = next(iter(os.environ.get("ILSTD_TOKEN", "").split()), None)
-    client = ilstd.connect(address, token=token, tls=tls_ca or tls)
+    return {"address": address, "token": token, "tls": tls_ca or tls}
+
+
+def connect(address: str, tls: bool, tls_ca: Path | None) -> "ilstd.Client":
+    """Connect, and fail soon if the server is not there."""
+    client = ilstd.connect(**arguments(address, tls, tls_ca))
     client.wait_until_ready(_CONNECT_SECONDS)
     return client

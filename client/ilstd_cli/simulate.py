@@ -1,9 +1,11 @@
 """`ilstd simulate`."""
 
 import math
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from ilstd.simulators import BoyanChain, MountainCar, Problem
@@ -11,9 +13,14 @@ from ilstd_cli import remote
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
 from ilstd_lab import terminal
-from ilstd_lab.load import Load, percentiles
+from ilstd_lab.crowd import Agent, Crowd, Transition, transitions_of
+from ilstd_lab.load import Load, Tally, percentiles
 
 _DEFAULT_EPISODES = 1000
+# A crowd's agents repeat this many episodes, for this long by default, in up to so many processes.
+_CROWD_EPISODES, _CROWD_SECONDS, _CROWD_PROCESSES = 20, 10.0, 4
+# Without --crowd, each agent is a thread.
+_MOST_THREADS = 1000
 
 
 class Simulator(StrEnum):
@@ -26,8 +33,19 @@ class Simulator(StrEnum):
 def command(
     simulator: Annotated[Simulator, typer.Argument(help="The problem.")],
     agents: Annotated[
-        int, typer.Option(min=1, max=1000, help="Agents, each with its own stream.")
+        int, typer.Option(min=1, max=10_000, help="Agents, each with its own stream.")
     ] = 4,
+    crowd: Annotated[
+        bool,
+        typer.Option(
+            "--crowd",
+            help="Give each agent a session, and send one transition at a time for --seconds: "
+            "with add at --rate, or else with step.",
+        ),
+    ] = False,
+    auto: Annotated[
+        bool, typer.Option("--auto", help="Send a crowd's cars as raw observations, for Auto.")
+    ] = False,
     episodes: Annotated[
         int | None, typer.Option(min=1, help="In all. Default: 1,000 without --seconds.")
     ] = None,
@@ -60,6 +78,12 @@ def command(
         problem = BoyanChain(25 if features is None else features)
     else:
         problem = MountainCar(not easy, MountainCar.features if features is None else features)
+    if auto and not (crowd and simulator is Simulator.MOUNTAIN_CAR and features is None):
+        raise InvalidInput("--auto is for a --crowd of mountain cars, without --features")
+    if crowd and episodes:
+        raise InvalidInput("a --crowd runs for --seconds, not --episodes")
+    if not crowd and agents > _MOST_THREADS:
+        raise InvalidInput(f"over {_MOST_THREADS:,} agents need --crowd")
     load = Load(
         agents=agents,
         episodes=episodes or (_DEFAULT_EPISODES if seconds is None else math.inf),
@@ -67,26 +91,60 @@ def command(
         rate=_positive("--rate", rate),
         seed=seed,
     )
+    name = session or simulator.value
+    settings: dict[str, Any] = {"gamma": problem.gamma, "lam": lam}
+    if not auto:
+        settings["features"] = problem.features
     with remote.connect(server, tls, tls_ca) as client, terminal.progress() as progress:
-        settings = {"features": problem.features, "gamma": problem.gamma, "lam": lam}
-        target = client.create_session(session or simulator.value, exist_ok=True, **settings)
         task = progress.add_task(simulator.value, total=1)
-        load.run(target, problem, lambda share: progress.update(task, completed=share))
+
+        def report(share: float) -> None:
+            progress.update(task, completed=share)
+
+        names = [f"{name}-{number}" for number in range(agents)] if crowd else [name]
+        targets = [client.create_session(each, exist_ok=True, **settings) for each in names]
+        if crowd:
+            connection = remote.arguments(server, tls, tls_ca)
+            tally = _run_crowd(load, connection, names, _episodes(problem, auto, seed), report)
+        else:
+            tally = load.run(targets[0], problem, report)
         result = {
-            "session": target.name,
+            "session": name,
             "agents": agents,
-            "episodes": load.finished_episodes,
-            "transitions": load.sent,
-            "seconds": load.elapsed,
-            "transitions_per_second": load.sent / load.elapsed,
-            "acknowledgement_ms": percentiles(load.acknowledgements),
-            "query_ms": percentiles(load.queries),
-            "rmse": problem.rmse(target),
+            "episodes": tally.episodes,
+            "transitions": tally.sent,
+            "seconds": tally.seconds,
+            "transitions_per_second": tally.sent / tally.seconds,
+            "acknowledgement_ms": percentiles(tally.acknowledgements),
+            "query_ms": percentiles(tally.queries),
+            "rmse": None if auto else problem.rmse(targets[0]),
         }
     if as_json:
         terminal.print_json(result)
     else:
         _print(result)
+
+
+def _episodes(problem: Problem, raw: bool, seed: int) -> list[Transition]:
+    if raw and isinstance(problem, MountainCar):
+        states, ends = problem.states(_CROWD_EPISODES, seed)
+        return transitions_of(states, np.full(len(states), -1.0), ends)
+    run = problem.episodes(_CROWD_EPISODES, seed)
+    return transitions_of(run.phi, run.reward, run.terminated)
+
+
+def _run_crowd(
+    load: Load,
+    connection: dict[str, Any],
+    names: list[str],
+    transitions: list[Transition],
+    report: Callable[[float], None],
+) -> Tally:
+    seconds = _CROWD_SECONDS if load.seconds == math.inf else load.seconds
+    rate = None if load.rate == math.inf else load.rate / load.agents
+    with Crowd(min(load.agents, _CROWD_PROCESSES)) as crowd:
+        agents = [Agent(name, transitions) for name in names]
+        return crowd.run(connection, agents, seconds, rate, report)
 
 
 def _positive(option: str, value: float | None) -> float:

@@ -14,7 +14,7 @@ from ilstd.simulators import BoyanChain, MountainCar, Problem, mountain_car
 from ilstd_core.errors import Error
 from ilstd_core.features import Floats
 from ilstd_lab import plotting
-from ilstd_lab.load import Load
+from ilstd_lab.load import Load, Tally
 from ilstd_lab.local_server import LocalServer
 
 _PROBLEMS: dict[str, Problem] = {"boyan": BoyanChain(25), "mountain-car": MountainCar()}
@@ -43,7 +43,7 @@ class Outcome:
     curves: dict[str, list[float]]
     starts: dict[str, ilstd.Estimate]
     surface: Floats
-    load: Load
+    load: Tally
     step_seconds: dict[str, float]
 
 
@@ -67,9 +67,9 @@ def _exercise(server: LocalServer, say: Callable[[str], None]) -> Outcome:
         curves = {name: _learning_curve(sessions[name], _PROBLEMS[name]) for name in sessions}
 
         say(f"Streaming as fast as possible from four agents for {_LOAD_SECONDS:g} seconds.")
-        car, load = MountainCar(), Load(agents=4, seconds=_LOAD_SECONDS)
+        car = MountainCar()
         sessions["load"] = client.create_session("load", features=car.features, gamma=car.gamma)
-        load.run(sessions["load"], car, lambda _share: None)
+        load = Load(agents=4, seconds=_LOAD_SECONDS).run(sessions["load"], car, lambda _share: None)
         step_seconds = _step_percentiles(server)
 
         before = {name: session.weights() for name, session in sessions.items()}
@@ -142,7 +142,7 @@ def draw(outcome: Outcome, path: Path) -> None:
     middle.legend()
     (x0, y0), (x1, y1) = mountain_car.LOW, mountain_car.HIGH
     image = right.imshow(outcome.surface, origin="lower", aspect="auto", extent=(x0, x1, y0, y1))
-    title = f"The car after {outcome.load.finished_episodes:,} episodes (white: never visited)"
+    title = f"The car after {outcome.load.episodes:,} episodes (white: never visited)"
     right.set(title=title, xlabel="Position", ylabel="Velocity")
     figure.colorbar(image, label="Value")
     figure.savefig(path)

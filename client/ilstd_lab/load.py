@@ -18,12 +18,32 @@ _SIMULATED_ROWS, _BURST_ROWS = 200_000, 16_384
 # At a set rate: an even load against the cost of each message.
 _BURSTS_PER_SECOND = 50
 # Seconds between timed queries: samples for the p99 against the load that they add.
-_PROBE_EVERY = 0.02
+PROBE_EVERY = 0.02
 
 
 @dataclass
+class Tally:
+    """What agents have done."""
+
+    sent: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    acknowledgements: list[float] = field(default_factory=list)
+    """Seconds from when a transition was due, or a burst added, until it was acknowledged."""
+    queries: list[float] = field(default_factory=list)
+    """Seconds that each value query took meanwhile."""
+
+    def add(self, other: "Tally") -> None:
+        """Count in what another process did in the same time."""
+        self.sent += other.sent
+        self.episodes += other.episodes
+        self.seconds = max(self.seconds, other.seconds)
+        self.acknowledgements += other.acknowledgements
+
+
+@dataclass(frozen=True)
 class Load:
-    """What to send, over all agents, and how far it has come. It stops at the first limit."""
+    """What to send, over all agents. It stops at the first limit."""
 
     agents: int = 1
     episodes: float = math.inf
@@ -31,19 +51,11 @@ class Load:
     rate: float = math.inf
     seed: int = 0
 
-    sent: int = 0
-    finished_episodes: int = 0
-    elapsed: float = 0.0
-    acknowledgements: list[float] = field(default_factory=list)
-    """Seconds from adding each burst until it was durable and learnt."""
-    queries: list[float] = field(default_factory=list)
-    """Seconds that each value query took meanwhile."""
-
     def run(
         self, session: ilstd.Session, problem: Problem, report: Callable[[float], None]
-    ) -> None:
+    ) -> Tally:
         """Send the load, calling `report` now and then with the share that is done."""
-        probe = problem.episodes(1).phi.part(0, 1)
+        probe, tally = problem.episodes(1).phi.part(0, 1), Tally()
         stop, counting, began = threading.Event(), threading.Lock(), time.perf_counter()
 
         def agent(number: int) -> None:
@@ -58,23 +70,24 @@ class Load:
                     writer.flush()
                     sent += len(burst)
                     with counting:
-                        self.acknowledgements.append(time.perf_counter() - start)
-                        self.sent += len(burst)
-                        self.finished_episodes += int(burst.terminated.sum())
+                        tally.acknowledgements.append(time.perf_counter() - start)
+                        tally.sent += len(burst)
+                        tally.episodes += int(burst.terminated.sum())
 
         with ThreadPoolExecutor(self.agents) as pool:
             running = {pool.submit(agent, number) for number in range(self.agents)}
             try:
                 while running:
-                    done, running = wait(running, _PROBE_EVERY, FIRST_EXCEPTION)
+                    done, running = wait(running, PROBE_EVERY, FIRST_EXCEPTION)
                     for each in done:
                         each.result()
-                    self.elapsed = (start := time.perf_counter()) - began
+                    tally.seconds = (start := time.perf_counter()) - began
                     session.values(probe)
-                    self.queries.append(time.perf_counter() - start)
-                    report(max(self.finished_episodes / self.episodes, self.elapsed / self.seconds))
+                    tally.queries.append(time.perf_counter() - start)
+                    report(max(tally.episodes / self.episodes, tally.seconds / self.seconds))
             finally:
                 stop.set()
+        return tally
 
     def _bursts(self, problem: Problem, number: int) -> Iterator[Trajectory]:
         random, left = np.random.default_rng([self.seed, number]), self.episodes

@@ -88,6 +88,19 @@ class LocalServer:
         families = text_string_to_metric_families(self.scrape())
         return [sample for family in families for sample in family.samples if sample.name == name]
 
+    def cpu_seconds(self) -> float:
+        """The processor time that it has used. Unlike a scrape, this costs it nothing."""
+        user, system = self._proc("stat").rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    def peak_memory(self) -> int:
+        """The most bytes that it has had resident."""
+        return 1024 * int(self._proc("status").partition("VmHWM:")[2].split()[0])
+
+    def _proc(self, name: str) -> str:
+        assert self.process
+        return Path(f"/proc/{self.process.pid}/{name}").read_text()
+
     def _spawn(self, arguments: list[str]) -> "subprocess.Popen[bytes]":
         command = [*self.wrapper, sys.executable, "-m", "ilstd_cli", *arguments]
         with self._log.open("ab") as log:

@@ -56,6 +56,17 @@ def test_simulate_keeps_to_a_rate_and_stops_by_itself(run, name):
     assert 0 < json.loads(done.stdout)["transitions"] <= 1500
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("more", [("boyan", "--rate", 100), ("mountain-car", "--auto")])
+def test_a_crowd_has_a_session_for_each_agent(run, client, name, more):
+    words = "--crowd", "--session", name, "--agents", 2, "--seconds", 0.3, "--json"
+    result = json.loads(run("simulate", *more, *words).stdout)
+    steps = [client.session(f"{name}-{number}").stats().steps for number in range(2)]
+    assert result["transitions"] == sum(steps) and min(steps) > 0
+    assert "--auto" in more or steps == [15, 15]
+    assert result["acknowledgement_ms"]["p99"] > 0
+
+
 def test_sessions_are_listed_saved_restored_and_deleted(run, client, name, tmp_path):
     with client.create_session(name, features=5, gamma=0.5).writer() as writer:
         writer.add(ilstd.sparse([3]), 4.0, None, terminated=True)
@@ -91,6 +102,8 @@ def test_the_server_may_be_named_on_either_side_of_a_subcommand(server, client, 
         (["sessions", "restore", "other", "missing.npz"], 1, "cannot read missing.npz"),
         (["simulate", "boyan", "--session", "{}"], 1, "features is 5, not 25"),
         (["simulate", "boyan", "--lam", "2"], 1, "lam"),
+        (["simulate", "boyan", "--crowd", "--auto"], 1, "mountain cars"),
+        (["simulate", "boyan", "--crowd", "--episodes", "5"], 1, "--seconds"),
         (["simulate", "pendulum"], 2, "pendulum"),
         (["serve", "--shard", "3/3"], 1, "--shard"),
         (["serve", "--max-memory", "lots"], 1, "4GiB"),

@@ -117,10 +117,14 @@ def test_a_server_restarts_on_a_full_disk_and_goes_on_once_there_is_room(small_d
     other_files.write_bytes(bytes(8 * 2**20))
     with ilstd.connect(server.address) as client:
         session = client.create_session("full", **SETTINGS)
+        client.create_session("unwanted", **SETTINGS)
         twin = twin_after(write_until_refused(session))
         fill(other_files)
         server.restart()
+        assert np.array_equal(session.values(PHI), twin.values(PHI))
         assert served_bits(session) == learnt_bits(twin)
+        client.delete_session("unwanted")
+        assert [each.name for each in client.sessions()] == ["full"]
 
         other_files.unlink()
         with session.writer() as writer:

@@ -1,6 +1,7 @@
 """Servers are killed and drained while clients go on, and the result is the same to the bit."""
 
 import contextlib
+import itertools
 import random
 import sqlite3
 import threading
@@ -119,6 +120,44 @@ def test_kills_at_any_moment_change_no_bit(start_server):
     print("kills:", dict(moments), "calls:", dict(sum((a.calls for a in agents), Counter())))
     assert server.stop() == 0
     assert half_written(server) == []
+
+
+def test_kills_change_no_bit_of_a_crowd_that_shares_commits_and_takes_turns_in_memory(start_server):
+    server, chance = start_server("--max-memory=2MiB"), random.Random(2)
+    stream, raw = random_stream(2, 3000, 300), np.random.default_rng(2).normal(size=(3001, 2))
+    auto = {"encoder": ilstd.Auto(size=16), "gamma": 0.9}
+    kinds = [auto if number % 10 == 0 else SETTINGS for number in range(200 if SOAK else 30)]
+    twins, rows = [ilstd.Evaluator(**auto), ilstd.Evaluator(**SETTINGS)], itertools.count()
+
+    def add(target, settings, t):
+        if settings is auto:
+            target.add(raw[t], raw[t + 1, 0], raw[t + 1])
+        else:
+            stream.feed_one(target, t)
+
+    def add_to_all(count):
+        for t in itertools.islice(rows, count):
+            for writer, settings in zip(writers, kinds, strict=True):
+                add(writer, settings, t)
+            for twin, settings in zip(twins, (auto, SETTINGS), strict=True):
+                add(twin, settings, t)
+            time.sleep(0.01)
+
+    with ilstd.connect(server.address, retry_for=100) as client:
+        sessions = [client.create_session(f"s{n}", **settings) for n, settings in enumerate(kinds)]
+        writers, unloads = [session.writer() for session in sessions], 0
+        for _ in range(50 if SOAK else 2):
+            add_to_all(10)
+            chance.choice(writers).flush()
+            unloads += server.metric("unloads_total")
+            add_to_all(chance.randrange(1, 20))
+            server.restart()
+        for writer in writers:
+            writer.close()
+        assert unloads + server.metric("unloads_total")
+        expected = list(map(learnt_bits, twins))
+        for session, settings in zip(sessions, kinds, strict=True):
+            assert served_bits(session) == expected[settings is not auto]
 
 
 def test_a_kill_in_a_long_recovery_loses_nothing_and_needs_no_client(start_server):

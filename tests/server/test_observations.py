@@ -142,6 +142,7 @@ def test_writers_that_start_together_may_order_their_columns_differently(client,
             for feed in (writer, evaluator):
                 feed.add(state, 3.0, None, terminated=True)
     assert np.array_equal(session.weights(), evaluator.weights())
+    assert client.session(name).value({"b": 2, "a": 0}) == evaluator.value([0, 2])
 
 
 CELLS = st.tuples(

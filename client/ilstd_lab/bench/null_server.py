@@ -16,13 +16,19 @@ _LIFETIME = 3600
 @contextlib.contextmanager
 def null_server() -> Iterator[Any]:
     """Start it, and give a channel to it."""
+    with null_address() as address, grpc.insecure_channel(address) as channel:
+        yield channel
+
+
+@contextlib.contextmanager
+def null_address() -> Iterator[str]:
+    """Start it, and give its address."""
     with subprocess.Popen(
         [sys.executable, "-P", __file__], stdout=subprocess.PIPE, text=True
     ) as process:
         try:
             assert process.stdout
-            with grpc.insecure_channel(f"127.0.0.1:{int(process.stdout.readline())}") as channel:
-                yield channel
+            yield f"127.0.0.1:{int(process.stdout.readline())}"
         finally:
             process.kill()
 

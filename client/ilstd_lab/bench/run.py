@@ -19,6 +19,8 @@ class Group(StrEnum):
     KERNEL = "kernel"
     STEPS = "steps"
     SERVICE = "service"
+    CROWDS = "crowds"
+    ISOLATION = "isolation"
     ENDURANCE = "endurance"
 
 

@@ -86,22 +86,18 @@ def _disk(server: LocalServer, client: ilstd.Client, cars: Workload) -> Figure:
     )
 
 
-def _cpu_seconds(server: LocalServer) -> float:
-    return sum(sample.value for sample in server.samples("process_cpu_seconds_total"))
-
-
 def _streaming(
     server: LocalServer, client: ilstd.Client, cars: Workload, lam: float
 ) -> Iterator[Figure]:
     def serve() -> None:
         _stream(_session(client, cars, lam=lam), cars)
 
-    before = _cpu_seconds(server)
+    before = server.cpu_seconds()
     best = _best({"served": serve, "embedded": partial(cars.learn, lam=lam)})
-    used = max(_cpu_seconds(server) - before, 0.01)
+    used = max(server.cpu_seconds() - before, 0.01)
     _delete_all(client)
     detail = " against ".join(f"{len(cars) / took / 1e6:.2f}M per second" for took in best.values())
-    share, target = 100 * best["embedded"] / best["served"], 50 if lam else None
+    share, target = 100 * best["embedded"] / best["served"], 75 if lam else None
     yield Figure(f"Streamed, λ = {lam:g}", share, "% of embedded", detail, at_least=target)
     yield Figure(
         f"A server's core, λ = {lam:g}", _REPEATS * len(cars) / used, "transitions per second"
@@ -168,10 +164,10 @@ def _scraping(scope: Scope, server: LocalServer, client: ilstd.Client) -> Figure
         _stream(_session(client, cars), cars)
     server.stop()  # So that no checkpoint falls due meanwhile.
     server.start()
-    before = _cpu_seconds(server)
+    before = server.cpu_seconds()
     for _ in range(scrapes - 1):
         server.scrape()
-    seconds = _cpu_seconds(server) - before
+    seconds = server.cpu_seconds() - before
     return Figure(
         f"A scrape at {count:,} sessions", 1e3 * seconds / scrapes, "ms of CPU", at_most=100
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import ilstd
 from ilstd.simulators import MountainCar, Problem
@@ -117,3 +118,31 @@ def baird(steps: int, seed: int) -> Workload:
     options = {"ratio": 7.0 * (states[1:] == 6)}  # The evaluated policy always goes to the last.
     phi, settings = table[states], {"features": 8, "gamma": 0.99}
     return Workload(settings, phi[:-1], np.ones(steps), phi[1:], table, np.full(7, 100.0), options)
+
+
+def scattered(steps: int, features: int, active: int, seed: int, signals: int = 1) -> Workload:
+    """States that are drawn afresh at every step, so that A fills up."""
+    random = np.random.default_rng(seed)
+    states = random.integers(0, features, (steps + 1, active))
+    return _with_noisy_rewards(states, features, signals, random)
+
+
+def gridworld(steps: int, side: int, signals: int, seed: int) -> Workload:
+    """A random walk on a grid that wraps around, with one feature per cell."""
+    random = np.random.default_rng(seed)
+    moves = random.choice([[0, 1], [1, 0], [0, -1], [-1, 0]], steps + 1)
+    cells = moves.cumsum(axis=0) % side @ [[side], [1]]
+    return _with_noisy_rewards(cells, side**2, signals, random)
+
+
+def _with_noisy_rewards(
+    active: NDArray[Any], features: int, signals: int, random: np.random.Generator
+) -> Workload:
+    """Rewards of mean 1 at γ = 0.9, so that every value is 10."""
+    reward = random.normal(1, 1, (len(active) - 1, signals))
+    phi, next_phi = ilstd.sparse(active[:-1]), ilstd.sparse(active[1:])
+    settings = {"features": features, "gamma": 0.9, "signals": signals}
+    truth = np.full(reward.shape, 10.0)
+    if signals == 1:
+        reward, truth = reward[:, 0], truth[:, 0]
+    return Workload(settings, phi, reward, next_phi, phi, truth)

@@ -1,0 +1,78 @@
+"""Sessions whose batches take far longer than any test, and what goes on beside them."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import ilstd
+from ilstd_core.batch import Prediction, make_batch
+from ilstd_lab.bench import workloads
+from ilstd_proto.batches import encode_batch
+from tests.support.servers import eventually
+from tests.support.wire import RawStream
+
+pytestmark = pytest.mark.slow
+STATE, ROWS = ilstd.sparse([0]), 40_000
+COMMITS = "journal_duration_seconds_count"
+WORK = workloads.scattered(ROWS, 2000, 8, 0)
+SETTINGS = WORK.settings | {"lam": 0.9, "half_life": 10}
+
+
+@contextlib.contextmanager
+def stalled(server, client, *names):
+    """Sessions that have each journalled one batch, and are far from having learnt it."""
+    given = ilstd.Settings.of(SETTINGS), ilstd.Limits(), WORK.phi, WORK.reward, WORK.next_phi
+    data = encode_batch(make_batch(*given), 1, Prediction.NONE)
+    with contextlib.ExitStack() as streams:
+        sessions = [client.create_session(name, **SETTINGS) for name in names]
+        for session in sessions:
+            stream = streams.enter_context(RawStream(client._connection.channel))
+            stream.open(session.name)
+            commits = server.metric(COMMITS)
+            stream.send(data)
+            eventually(lambda session=session: session.stats().backlog == ROWS)
+            eventually(lambda commits=commits: server.metric(COMMITS) > commits)
+        yield sessions
+
+
+def learn_a_step(session):
+    with session.writer() as writer:
+        return writer.step(STATE, 1.0, STATE)
+
+
+def test_they_show_their_lag_hold_up_nothing_and_can_be_deleted(start_server):
+    server = start_server("--checkpoint-interval=0.05")
+    with ilstd.connect(server.address) as client, stalled(server, client, "a", "b", "c") as slow:
+        other = client.create_session("other", features=2, gamma=0.5)
+        assert learn_a_step(other) == other.value(STATE) > 0
+        eventually(lambda: server.checkpoints(other))
+        assert not np.any(slow[0].values(WORK.phi.part(0, 100)))  # No batch is seen in part.
+
+        lag = slow[0].stats().lag
+        assert server.metric("lag_seconds") > lag > 0 == other.stats().lag
+        assert server.metric("backlog_transitions") == 3 * ROWS
+        assert server.metric("session_backlog_transitions") == 3 * ROWS
+        for session in slow:
+            client.delete_session(session.name)
+        eventually(lambda: server.metric("backlog_transitions") == 0)
+
+
+def test_a_stop_does_not_wait_for_them_and_neither_does_the_next_start(start_server):
+    server = start_server()
+    with ilstd.connect(server.address) as client, stalled(server, client, "a", "b"):
+        other = client.create_session("other", features=2, gamma=0.5)
+        learn_a_step(other)
+        assert server.stop() == 0
+        server.start()
+        learn_a_step(other)
+        assert other.stats().steps == 2
+        states = {each.name: each.info.stats.state for each in client.sessions()}
+        assert states == {"a": "recovering", "b": "recovering", "other": "learning"}
+        with (
+            ilstd.connect(server.address, timeout=1, retry_for=0) as hasty,
+            pytest.raises(ilstd.Unavailable, match="'a' is recovering"),
+        ):
+            eventually(lambda: hasty.session("a"))
+        client.delete_session("a")
+        assert server.stop() == 0
