@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ilstd.client import Client, connect
 from ilstd.estimating import compare
+from ilstd.offline import evaluate
 from ilstd.session import Session
 from ilstd.writer import Writer
 from ilstd_core.actions import Continuous
@@ -76,6 +77,7 @@ __all__ = [
     "WrongShard",
     "compare",
     "connect",
+    "evaluate",
     "sparse",
 ]
 

@@ -2,7 +2,7 @@
 
 import csv
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,6 +21,10 @@ def command(
         list[str], typer.Argument(help="Each like 3,17 or 3:0.5,17:0.5.", metavar="STATE...")
     ],
     dense: Annotated[bool, typer.Option("--dense", help="Each state is a whole vector.")] = False,
+    policy: Annotated[
+        str | None,
+        typer.Option(help="If the session has actions: one action, or probabilities like 0.2,0.8."),
+    ] = None,
     level: showing.Level = DEFAULT_LEVEL,
     server: remote.Address = remote.DEFAULT_ADDRESS,
     tls: remote.Tls = False,
@@ -41,7 +45,7 @@ def command(
         schema = target._current_schema() if not width else None
         phis = [_cells(s, schema) if schema else _parse(s, whole, width) for s in states]
         coverage = target.coverage(phis).tolist()
-        estimates = [_estimate(target, phi, checked_level(level)) for phi in phis]
+        estimates = [_estimate(target, phi, checked_level(level), _choice(policy)) for phi in phis]
     rows = list(zip(states, estimates, coverage, strict=True))
     if as_json:
         terminal.print_json([{"state": s, **showing.plain(e), "coverage": n} for s, e, n in rows])
@@ -52,12 +56,19 @@ def command(
         terminal.console.print(line)
 
 
-def _estimate(session: ilstd.Session, phi: object, level: float) -> ilstd.Estimate:
+def _estimate(session: ilstd.Session, phi: object, level: float, policy: Any) -> ilstd.Estimate:
     """One state's estimate, so that its warnings are its own. TD gives a value and no interval."""
     if session.settings.method.keeps_matrix:
-        return session.estimate(phi, level)
-    value = session.value(phi)
+        return session.estimate(phi, level, policy=policy)
+    value = session.value(phi, policy=policy)
     return ilstd.Estimate.of(value, value * 0 + math.inf, 1.0, level, session.info.stats.warnings)
+
+
+def _choice(policy: str | None) -> list[float] | None:
+    try:
+        return None if policy is None else [float(entry) for entry in policy.split(",")]
+    except ValueError:
+        raise ilstd.InvalidInput(f"--policy must be numbers, not {policy!r}") from None
 
 
 def _cells(state: str, schema: Schema) -> list[object] | dict[str, object]:

@@ -50,6 +50,8 @@ def plain(estimate: Estimate) -> dict[str, Any]:
         for name in ("value", "low", "high", "standard_error")
     }
     warnings = [asdict(warning) for warning in estimate.warnings]
+    if estimate.effective_share is not None:
+        numbers["effective_share"] = np.array(estimate.effective_share)
     return {k: v.tolist() for k, v in numbers.items()} | {
         "level": estimate.level,
         "warnings": warnings,

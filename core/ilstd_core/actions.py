@@ -19,8 +19,10 @@ from ilstd_core.methods import settle
 
 # Each action or dimension has features of its own, and A grows as their number squared.
 MAX_ACTIONS, MAX_DIMENSIONS = 256, 32
+# Features hold a continuous action's square times the state's, and A the square of that.
+MAX_CONTINUOUS = 1e6
 # Probabilities may miss a sum of 1 by this much, as they do when rounded to three decimals.
-_ROUNDING = 2.5e-3
+ROUNDING = 2.5e-3
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ def check_actions(name: str, values: Floats, actions: Actions, limits: Limits) -
     if isinstance(actions, int):
         _check_discrete(name, values, actions)
         return
-    most = limits.magnitude**0.25  # Features hold an action's square, times the state's features.
+    most = min(MAX_CONTINUOUS, limits.magnitude)
     if (at := first_outside(values.ravel(), -most, most)) >= 0:
         value = values.flat[at]
         cause = f"is {value:g}, over {most:g} in size" if np.isfinite(value) else ""
@@ -142,15 +144,31 @@ def check_policy(
     if not isinstance(actions, int):
         check_actions(name, values, actions, limits)
         return
-    if (at := first_outside(values.ravel(), 0, 1 + _ROUNDING)) >= 0:
+    if (at := first_outside(values.ravel(), 0, 1 + ROUNDING)) >= 0:
         (row, action), value = divmod(at, actions), values.flat[at]
         cause = "negative" if value < 0 else "over 1" if value > 1 else "not a number"
         raise InvalidInput(
             f"row {row}: {name} gives action {action} the probability {value:g}, which is {cause}"
         )
     sums = values.sum(axis=1)
-    for bad in np.flatnonzero((np.abs(sums - 1) > _ROUNDING) & ~(unused & (sums == 0))):
+    for bad in np.flatnonzero((np.abs(sums - 1) > ROUNDING) & ~(unused & (sums == 0))):
         raise InvalidInput(f"row {bad}: the probabilities of {name} sum to {sums[bad]:g}, not 1")
+
+
+def ratios_of(taken: object, policy: object, probabilities: Floats, actions: Actions) -> Floats:
+    """The importance ratios, from the acting policy's probabilities of the actions `taken`."""
+    if not isinstance(actions, int):
+        raise InvalidInput("the acting policy's probabilities are only for discrete actions")
+    for row in np.flatnonzero(~((probabilities > 0) & (probabilities <= 1))):
+        raise InvalidInput(
+            f"row {row}: the probability of the action taken is {probabilities[row]:g}, but it "
+            "must be over 0 and at most 1"
+        )
+    rows = probabilities.size
+    chosen = certain("action", as_actions("action", taken, rows, actions), actions)
+    policy = as_policy("policy", policy, rows, actions)
+    check_policy("policy", policy, actions, Limits())
+    return np.asarray((chosen * policy).sum(axis=1) / probabilities)
 
 
 def asked(states: Rows, action: object, policy: object, actions: Actions, limits: Limits) -> Rows:

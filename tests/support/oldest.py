@@ -5,5 +5,7 @@ from pathlib import Path
 
 project = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["project"]
 extras = project["optional-dependencies"]
-groups = [project["dependencies"], *(extras[name] for name in extras.keys() - {"test", "lint"})]
+# ilstd never imports Minari, which needs a newer NumPy than ilstd does.
+left_out = {"test", "lint", "minari"}
+groups = [project["dependencies"], *(extras[name] for name in extras.keys() - left_out)]
 print(*sorted({each.replace(">=", "==") for group in groups for each in group}))

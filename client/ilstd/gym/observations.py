@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from ilstd_core.arrays import numeric_array
 from ilstd_core.errors import InvalidInput
 from ilstd_core.features import Features, sparse
 from ilstd_core.observations import MAX_LABELS, check_width
@@ -47,6 +48,26 @@ def general_form(space: spaces.Space[Any], settings: Settings, observation: Any)
     if isinstance(space, spaces.Discrete) and settings.encoder is None:
         return sparse([np.asarray(observation).item() - int(space.start)])
     return observation
+
+
+def split(space: spaces.Space[Any], batch: Any) -> list[Any]:
+    """A copy of each observation of a batch, with its arrays flattened."""
+    if isinstance(space, spaces.Dict):
+        parts = [split(part, batch[key]) for key, part in space.items()]
+        return [dict(zip(space, row, strict=True)) for row in zip(*parts, strict=True)]
+    if isinstance(space, spaces.Tuple):
+        return list(zip(*map(split, space, batch), strict=True))
+    rows = numeric_array("observations", batch)
+    return rows.tolist() if rows.ndim == 1 else list(rows.reshape(len(rows), -1).copy())
+
+
+def stacked(space: spaces.Space[Any], observations: list[Any]) -> Any:
+    """A batch of observations, as a vector environment would give it."""
+    if isinstance(space, spaces.Dict):
+        return {key: stacked(part, [o[key] for o in observations]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(stacked(part, [o[at] for o in observations]) for at, part in enumerate(space))
+    return numeric_array("observations", observations).reshape(-1, *space.shape or ())
 
 
 def _leaves(space: spaces.Space[Any]) -> list[spaces.Space[Any]]:

@@ -3,6 +3,7 @@
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,7 @@ class Lane:
 
     def __init__(self, space: spaces.Space[Any], feed: Feeds, number: int) -> None:
         self._feed, self._number = feed, number
+        self._add: Callable[..., None] = feed.add
         settings = feed.settings
         self._general = partial(general_form, space, settings)
         self._one_hot = isinstance(space, spaces.Discrete) and not settings.encoder
@@ -61,17 +63,17 @@ class Lane:
         self.held = None if state is None or ended else (state, reward, following)
         try:
             if previous:
-                self._feed.add(previous[0], previous[1], previous[2], lane=self._number)
+                self._add(previous[0], previous[1], previous[2], lane=self._number)
         finally:
             if ended and state is not None:
                 ending = {"terminated": bool(terminated), "truncated": bool(truncated)}
-                self._feed.add(state, reward, following, lane=self._number, **ending)
+                self._add(state, reward, following, lane=self._number, **ending)
 
     def truncate(self) -> None:
         """Cut the running episode short."""
         previous, self.held, self._state = self.held, None, None
         if previous:
-            self._feed.add(*previous, truncated=True, lane=self._number)
+            self._add(*previous, truncated=True, lane=self._number)
 
     def _kept(self, observation: Any) -> Any:
         """A checked copy, as environments reuse their buffers. It serves two transitions."""
@@ -82,13 +84,20 @@ class Lane:
 class Recorder:
     """The lanes of `count` environments, and the way to their target."""
 
+    _lane_type = Lane
+
     def __init__(self, space: spaces.Space[Any], count: int, target: Target, owner: object) -> None:
         check_space(space, target.settings, target._schema_for())
         self._outlet = open_outlet(target, count)
-        self.lanes = [Lane(space, self._outlet.feed, number) for number in self._outlet.lanes]
+        feed = self._outlet.feed
+        self.lanes = [self._lane_type(space, feed, number) for number in self._outlet.lanes]
         self._closed = False
         if isinstance(target, Session):  # An evaluator ends with its process anyway.
             weakref.finalize(owner, self._let_go, os.getpid())
+
+    def seen(self, observations: list[Any], taken: Any = None) -> list[Any]:
+        """What the lanes take for observations, which the actions `taken` may have led to."""
+        return observations
 
     def each(self, act: Any, *columns: Any) -> None:
         """Call `act` on every lane, then raise the first refusal, if there was one."""

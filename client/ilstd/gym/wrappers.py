@@ -7,8 +7,11 @@ from gymnasium import Env, Wrapper, spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
+from ilstd.gym.acting import ActingRecorder, copied
+from ilstd.gym.observations import split
 from ilstd.gym.outlet import Target
 from ilstd.gym.recorder import Lane, Recorder
+from ilstd.policies import Policy
 from ilstd_core.arrays import numeric_array
 from ilstd_core.errors import InvalidInput
 from ilstd_core.tables import flatten
@@ -17,10 +20,10 @@ from ilstd_core.tables import flatten
 class Attached(Wrapper[Any, Any, Any, Any]):
     """An environment whose steps are learnt from."""
 
-    def __init__(self, env: Env[Any, Any], target: Target) -> None:
+    def __init__(self, env: Env[Any, Any], target: Target, policy: Policy | None = None) -> None:
         super().__init__(env)
-        self._recorder = Recorder(env.observation_space, 1, target, self)
-        self._lane = self._recorder.lanes[0]
+        self._recorder = _recorder(env.observation_space, env.action_space, 1, target, self, policy)
+        self._lane, self._acts = self._recorder.lanes[0], policy is not None
 
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
@@ -30,13 +33,15 @@ class Attached(Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Begin an episode, truncating the one that is running."""
         observation, info = self.env.reset(seed=seed, options=options)
-        self._lane.reset(observation)
+        self._lane.reset(*self._recorder.seen([observation]))
         return observation, info
 
     def step(self, action: Any) -> Any:
         """Take a step, and record it."""
+        taken = copied(action) if self._acts else None
         result = self.env.step(action)
-        self._lane.step(result[0], result[1], result[2], result[3])
+        seen = self._recorder.seen([result[0]], taken)[0] if self._acts else result[0]
+        self._lane.step(seen, result[1], result[2], result[3])
         return result
 
     def close(self) -> None:
@@ -50,13 +55,17 @@ class Attached(Wrapper[Any, Any, Any, Any]):
 class AttachedVector(VectorWrapper):
     """A vector environment whose steps are learnt from, a lane for each of its environments."""
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], target: Target) -> None:
+    def __init__(
+        self, env: VectorEnv[Any, Any, Any], target: Target, policy: Policy | None = None
+    ) -> None:
         super().__init__(env)
         # The attribute comes first: in some releases, environments of a class share `metadata`.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._resets_at_once = mode is AutoresetMode.SAME_STEP
-        self._recorder = Recorder(env.single_observation_space, env.num_envs, target, self)
+        both = env.single_observation_space, env.single_action_space
+        self._recorder = _recorder(*both, env.num_envs, target, self, policy)
+        self._acts = policy is not None
         self._last: list[Any] = [None] * env.num_envs
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
@@ -65,28 +74,32 @@ class AttachedVector(VectorWrapper):
         observations, infos = self.env.reset(seed=seed, options=options)
         before, now = self._last, self._split(observations)
 
-        def reset_lane(lane: Lane, is_chosen: bool, old: Any, new: Any) -> None:
+        def reset_lane(lane: Lane, is_chosen: bool, old: Any, new: Any, seen: Any) -> None:
             # Some vector environments ignore a mask, and reset everything.
             if is_chosen or repr(flatten("", old)) != repr(flatten("", new)):
-                lane.reset(new)
+                lane.reset(seen)
 
-        self._recorder.each(reset_lane, np.full(self.num_envs, chosen), before, now)
+        self._recorder.each(
+            reset_lane, np.full(self.num_envs, chosen), before, now, self._recorder.seen(now)
+        )
         return observations, infos
 
     def step(self, actions: Any) -> Any:
         """Take a step in every environment, and record those that are transitions."""
+        taken = copied(actions) if self._acts else None
         result = self.env.step(actions)
         observations, rewards, terminated, truncated, infos = result
         earned = numeric_array("reward", rewards).reshape(self.num_envs, -1)
         ends = [numeric_array("a flag", f).ravel().tolist() for f in (terminated, truncated)]
-        states = self._split(observations)
+        states = self._recorder.seen(self._split(observations), taken)
         columns = states, earned[:, 0].tolist() if earned.shape[1] == 1 else earned, *ends
         if self._resets_at_once:
             ended = np.flatnonzero(np.logical_or(*ends)).tolist()
-            finals = {at: _final_observation(infos, at) for at in ended}
+            last = [_final_observation(infos, at) for at in ended]
+            finals = dict(zip(ended, last and self._recorder.seen(last), strict=True))
             self._recorder.each(_step_and_reset, map(finals.get, range(self.num_envs)), *columns)
         else:
-            self._recorder.each(Lane.step, *columns)
+            self._recorder.each(type(self._recorder.lanes[0]).step, *columns)
         return result
 
     def close(self, **kwargs: Any) -> None:
@@ -99,21 +112,26 @@ class AttachedVector(VectorWrapper):
 
     def _split(self, observations: Any) -> list[Any]:
         """A copy of each environment's observation."""
-        self._last = _split(self.single_observation_space, observations)
+        self._last = split(self.single_observation_space, observations)
         if len(self._last) != self.num_envs:
             count = f"{len(self._last)} observations for {self.num_envs} environments"
             raise InvalidInput(f"the vector environment gave {count}")
         return self._last
 
 
-def _split(space: spaces.Space[Any], batch: Any) -> list[Any]:
-    if isinstance(space, spaces.Dict):
-        parts = [_split(part, batch[key]) for key, part in space.items()]
-        return [dict(zip(space, row, strict=True)) for row in zip(*parts, strict=True)]
-    if isinstance(space, spaces.Tuple):
-        return list(zip(*map(_split, space, batch), strict=True))
-    rows = numeric_array("observations", batch)
-    return rows.tolist() if rows.ndim == 1 else list(rows.reshape(len(rows), -1).copy())
+def _recorder(
+    space: spaces.Space[Any],
+    action_space: spaces.Space[Any],
+    count: int,
+    target: Target,
+    owner: object,
+    policy: Policy | None,
+) -> Recorder:
+    if policy is not None:
+        return ActingRecorder(space, action_space, count, target, owner, policy)
+    if target.settings.actions:
+        raise InvalidInput("the target has actions, so give attach the policy to evaluate")
+    return Recorder(space, count, target, owner)
 
 
 def _step_and_reset(lane: Lane, final: Any, observation: Any, *outcome: Any) -> None:

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ilstd.logs.choices import Choices, choose_choices
 from ilstd.logs.names import Names
 from ilstd.logs.options import Layout
 from ilstd.logs.survey import Kind, Profile
 from ilstd.logs.wording import excerpt, listing
+from ilstd_core.actions import Actions
 from ilstd_core.errors import InvalidInput, LimitExceeded
 from ilstd_core.limits import Limits
 from ilstd_core.observations import MAX_COLUMNS, MAX_LABELS
@@ -27,6 +29,8 @@ class Expected:
     """Its columns, if it exists and knows them."""
     labelled: Sequence[int | str] = ()
     """The places or names of its columns that hold labels."""
+    actions: Actions = None
+    """Its setting, if it exists."""
 
 
 @dataclass
@@ -40,6 +44,7 @@ class Columns:
     truncated: Profile | None
     episode: Profile | None
     time: list[Profile]
+    choices: Choices
     observed: dict[str, Profile] = field(default_factory=dict)
     labelled: list[str] = field(default_factory=list)
     """The names of the observed columns that hold labels."""
@@ -68,6 +73,7 @@ def choose_columns(names: Names, layout: Layout, expected: Expected) -> Columns:
         truncated=names.one("--truncated", layout.truncated),
         episode=names.one("--episode", layout.episode),
         time=names.several("--time", layout.time),
+        choices=choose_choices(names, layout, expected.actions),
     )
     labels = set(names.several("--labels", layout.labels))
     ignored = set(names.several("--ignore", layout.ignore))
@@ -151,7 +157,7 @@ def _usable(
 
 
 def _with_roles(columns: Columns) -> Iterator[Profile]:
-    yield from (*columns.signals, *columns.time)
+    yield from (*columns.signals, *columns.time, *columns.choices.profiles)
     yield from filter(None, (columns.ratio, columns.terminated, columns.truncated, columns.episode))
 
 

@@ -97,13 +97,23 @@ class Lesson:
             self._naive = call == self._ask
 
     def _replay(self, steps: Chunk) -> Any:
-        return self._feed(self._learner.feed.replay, steps)
+        if (policy := self._learner.policy(steps)) is None:
+            return self._feed(self._learner.feed.replay, steps)
+        # `replay` gives the values of the actions taken, and a row's value is the policy's.
+        values = self._learner.answers.values(self._learner.states(steps["state"]), policy=policy)
+        return np.where(np.isnan(self._feed(self._learner.feed.replay, steps)), np.nan, values)
 
     def _arrive(self, steps: Chunk) -> Any:
         return self._feed(self._learner.feed.step, steps)
 
     def _feed(self, call: Callable[..., Any], steps: Chunk) -> Any:
-        states = self._learner.states
+        states, choices = self._learner.states, {}
+        if (policy := self._learner.policy(steps)) is not None:
+            choices = {
+                "action": steps["taken"],
+                "policy": policy,
+                "next_policy": steps["next_policy"],
+            }
         return call(
             states(steps["state"]),
             steps["reward"],
@@ -112,15 +122,18 @@ class Lesson:
             truncated=steps["truncates"],
             lane=steps["lane"] + _FIRST_LANE,
             ratio=steps["rho"],
+            **choices,
         )
 
     def _ask(self, rows: Chunk) -> Floats:
         """The values of rows that no step leaves yet. Only the first can follow a learnt step."""
         answers, states = self._learner.answers, self._learner.states
-        values: Floats = np.reshape(answers.values(states(rows["state"])), (len(rows), -1))
+        found = answers.values(states(rows["state"]), policy=self._learner.policy(rows))
+        values: Floats = np.reshape(found, (len(rows), -1))
         if self._learner.has_history and (earlier := self._history(rows[0])).size:
             values = values.copy()
-            values[0] = answers.value(states(rows["state"][:1]), history=states(earlier))
+            first, policy = states(rows["state"][:1]), self._learner.policy(rows[:1])
+            values[0] = answers.value(first, history=states(earlier), policy=policy)
         return values
 
     def _history(self, row: Any) -> Floats:

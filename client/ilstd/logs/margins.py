@@ -22,8 +22,9 @@ def set_margins(spool: Spool, learner: Learner, start: int, stop: int, level: fl
             if (asked := run[run >= before]).size:
                 # An episode's first row has no trend, as if it had followed itself.
                 earlier = run[: max(1, run.size - asked.size)]
-                states = rows["state"][asked], rows["state"][earlier]
-                rows["margin"][asked] = _margins(learner, *states, level)
+                rows["margin"][asked] = _margins(
+                    learner, rows[asked], rows["state"][earlier], level
+                )
         spool.write(first, rows[before:])
 
 
@@ -40,10 +41,11 @@ def _valued(rows: Chunk) -> NDArray[np.bool_]:
     return np.isin(rows["role"], (Role.STEP, Role.REST))
 
 
-def _margins(learner: Learner, states: Floats, earlier: Floats, level: float) -> Floats:
-    asked = learner.states(states)
+def _margins(learner: Learner, rows: Chunk, earlier: Floats, level: float) -> Floats:
+    answers, asked, policy = learner.answers, learner.states(rows["state"]), learner.policy(rows)
     if learner.has_history:
-        estimate = learner.answers._estimates(asked.after(learner.states(earlier)), level)
+        asked = answers._asked(asked.after(learner.states(earlier)), None, policy)
+        estimate = answers._estimates(asked, level)
     else:
-        estimate = learner.answers.estimates(asked, level)
-    return np.reshape(estimate.high - estimate.value, (len(states), -1))
+        estimate = answers.estimates(asked, level, policy=policy)
+    return np.reshape(estimate.high - estimate.value, (len(rows), -1))

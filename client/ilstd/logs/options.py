@@ -99,6 +99,10 @@ class Layout:
     long: Sequence[str] = ()
     every: str | float | None = None
     ratio: str | None = None
+    action: Sequence[str] = ()
+    policy: Sequence[str] = ()
+    probability: str | None = None
+    continuous: bool = False
 
     def __post_init__(self) -> None:
         if (self.gamma is None) == (self.horizon is None):
@@ -113,6 +117,7 @@ class Layout:
             )
         if self.predict and self.reward_on_arrival:
             raise InvalidInput("--reward-on-arrival goes with --reward, not --predict")
+        self._check_actions()
         _check_choice("--ends", self.ends, Ending)
         if self.step_limit is not None:
             checks.whole("--step-limit", self.step_limit, 1, 2**62)
@@ -125,6 +130,15 @@ class Layout:
             raise InvalidInput("--every goes with --long")
         for name in ("horizon", "max_gap", "every"):
             self.seconds(name, 1.0)
+
+    def _check_actions(self) -> None:
+        if bool(self.action) != bool(self.policy):
+            raise InvalidInput("--action and --policy go together")
+        for name in ("probability", "continuous"):
+            if getattr(self, name) and not self.action:
+                raise InvalidInput(f"{flag(name)} needs --action and --policy")
+        if self.probability and (self.ratio or self.continuous):
+            raise InvalidInput("--probability goes with neither --ratio nor --continuous")
 
     @property
     def arriving(self) -> bool:

@@ -58,7 +58,9 @@ def replay(
         lesson.run(outputs.level if intervals else None)
         stats = learner.answers.stats()
         clipped = stats.clipped - clipped
-        policy_value = learner.answers.policy_value(outputs.level) if layout.reward else None
+        policy_value = (
+            learner.answers.policy_value(outputs.level) if layout.reward or layout.action else None
+        )
         if outputs.save:
             learner.answers.save(outputs.save)
 

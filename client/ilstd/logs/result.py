@@ -46,7 +46,7 @@ class Result:
     scores: dict[str, dict[str, Errors]]
     """For each predicted column or reward, the errors over "all" rows and "last_20_percent"."""
     policy_value: Estimate | None
-    """With `reward`, the policy's value once the whole log is learnt, with its interval."""
+    """With `reward` or `policy`, the policy's value once the whole log is learnt."""
     warnings: tuple[Caveat, ...]
     """The learner's reasons to distrust its answers, once the whole log is learnt."""
     notes: tuple[str, ...]

@@ -12,9 +12,9 @@ REMAINDER = 0.01
 def realise(spool: Spool, gamma: float, unknown: int) -> None:
     """Set each row's `return`, or NaN where the log does not hold enough of it.
 
-    Past a cut, the value predicted there stands in for the rest. A step with a ratio other than 1
-    is a cut too, since the rewards from there on are another policy's. The first `unknown` rows
-    lose their predictions, since an earlier run had learnt them.
+    Past a cut, the value predicted there stands in for the rest. A step with a ratio other than 1,
+    or an action, is a cut too, since the rewards from there on are another policy's. The first
+    `unknown` rows lose their predictions, since an earlier run had learnt them.
     """
     # By signal and lane: a return, and its share past a cut.
     ahead: dict[int, dict[int, tuple[float, float]]] = defaultdict(dict)
@@ -28,7 +28,11 @@ def realise(spool: Spool, gamma: float, unknown: int) -> None:
 def _returns(
     rows: Chunk, signal: int, gamma: float, ahead: dict[int, tuple[float, float]]
 ) -> list[float]:
-    follows = (rows["role"] == Role.STEP) & (rows["rho"] == 1)
+    follows = (
+        (rows["role"] == Role.STEP)
+        & (rows["rho"] == 1)
+        & ("policy" not in (rows.dtype.names or ()))
+    )
     numbers = rows["reward"][:, signal], rows["value"][:, signal]
     columns = (each.tolist() for each in (rows["lane"], follows, rows["terminates"], *numbers))
     returns = []

@@ -33,7 +33,7 @@ class Converter:
     def __init__(self, columns: Columns, notation: Notation, clock: Clock | None) -> None:
         self._columns, self._notation, self._clock = columns, notation, clock
         self._done = 0
-        self.dtype = row_type(len(columns.observed), len(columns.signals))
+        self.dtype = row_type(len(columns.observed), len(columns.signals), columns.choices.actions)
         self.labels: dict[Label, int] = {}
         self.empty_cells = Counter[str]()
 
@@ -53,6 +53,8 @@ class Converter:
         for at, profile in enumerate(columns.signals):
             rows["signal"][:, at] = read(profile, self._numbers)
         rows["ratio"] = read(columns.ratio, self._ratios) if columns.ratio else 1
+        if columns.choices.actions:
+            columns.choices.fill(rows, block, lambda profile: read(profile, self._numbers))
         if columns.terminated:
             rows["ends_for_good"] = read(columns.terminated, self._flags) == 1
         if columns.truncated:

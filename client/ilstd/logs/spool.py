@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ilstd_core.actions import Actions, action_width, policy_width
+
 Chunk: TypeAlias = NDArray[Any]
 Progress: TypeAlias = Callable[[str, int, int | None], None]
 """Told a pass's title, how many more rows it has done, and how many it has in all, if known."""
@@ -31,7 +33,7 @@ class Role(IntEnum):
     """It lacks a cell that the learner needs, so it has no value."""
 
 
-def row_type(width: int, signals: int) -> np.dtype[Any]:
+def row_type(width: int, signals: int, actions: Actions = None) -> np.dtype[Any]:
     """The fields of a row with `width` observed columns. An empty cell is NaN."""
     state, each = ("f8", (width,)), ("f8", (signals,))
     read = {"row": "i8", "episode": "i8", "time": "f8", "state": state, "signal": each}
@@ -40,6 +42,10 @@ def row_type(width: int, signals: int) -> np.dtype[Any]:
     of_episodes |= {"terminated": "?", "truncated": "?"}
     of_steps = {"role": "u1", "next_state": state, "reward": each, "rho": "f8"}
     of_steps |= {"terminates": "?", "truncates": "?", "waits": "?"}
+    if actions:
+        action, policy = ("f8", (action_width(actions),)), ("f8", (policy_width(actions),))
+        read |= {"action": action, "policy": policy}
+        of_steps |= {"taken": action, "next_policy": policy}
     results = dict.fromkeys(("value", "margin", "return"), each)
     return np.dtype(list({**read, **of_episodes, **of_steps, **results}.items()))
 

@@ -30,7 +30,7 @@ class Census:
     unfinished: int = 0
     """Steps that cut an episode short, with no row for the state that they reached."""
     off_policy: int = 0
-    """Steps with a ratio other than 1."""
+    """Steps with a ratio other than 1, or with actions."""
     longest: int = 0
     """The most steps in an episode of assumed ending."""
     as_long: int = 0
@@ -81,6 +81,8 @@ def _join(rows: Chunk, following: NDArray[np.int64], rules: Rules, census: Censu
     own, last, layout = rows[: len(following)], following < 0, rules.layout
     rewarded = ~np.isnan(own["signal"]).all(axis=1)
     seen = ~np.isnan(own["state"]).any(axis=1) | rules.takes_missing
+    if layout.action:
+        seen &= ~np.isnan(own["policy"]).any(axis=1)
     # Whether an episode's last row is a step, and not just the state that the last step reached.
     last_step = last & rewarded & (not layout.arriving)
     terminal_end = np.zeros_like(last)
@@ -98,6 +100,8 @@ def _join(rows: Chunk, following: NDArray[np.int64], rules: Rules, census: Censu
     lands = own["terminates"] | (~last & (next_role != Role.GAP))
     gap = ~last & ~own["terminates"] & (rows["elapsed"][following] > rules.max_gap)
     possible, empty = lands & seen & ~gap & ~np.isnan(own["rho"]), np.isnan(own["reward"])
+    if layout.action:
+        possible &= _join_choices(own, rows[following], layout)
     steps = possible & ~empty.any(axis=1)
     own["role"][steps] = Role.STEP
     own["truncates"] = steps & ~own["terminates"] & (rows["role"][following] != Role.STEP)
@@ -108,8 +112,18 @@ def _join(rows: Chunk, following: NDArray[np.int64], rules: Rules, census: Censu
     census.unshared += _count(possible & ~steps & ~empty.all(axis=1))
     census.gaps += _count(gap)
     census.unfinished += _count(last_step & ~terminal_end)
-    census.off_policy += _count(steps & (own["rho"] != 1))
+    census.off_policy += _count(steps & ((own["rho"] != 1) | bool(layout.action)))
     census.unrewarded_starts += _count((own["age"] == 0) & ~last & ~rewarded)
+
+
+def _join_choices(own: Chunk, following: Chunk, layout: Layout) -> NDArray[np.bool_]:
+    """Set each step's action and next policy, and say which have an action."""
+    own["taken"] = (following if layout.reward_on_arrival else own)["action"]
+    own["next_policy"] = np.where(own["terminates"][:, None], 0, following["policy"])
+    if layout.probability:  # It was read in the ratio's place.
+        chosen = own["taken"] == np.arange(own["policy"].shape[1])
+        own["rho"] = (chosen * own["policy"]).sum(axis=1) / own["rho"]
+    return np.asarray(~np.isnan(own["taken"]).any(axis=1))
 
 
 def _terminates(

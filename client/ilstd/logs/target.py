@@ -12,6 +12,7 @@ from ilstd.interface import Feeds
 from ilstd.logs.columns import Columns, Expected
 from ilstd.logs.loading import Log
 from ilstd.logs.options import Destination, Layout
+from ilstd.logs.spool import Chunk
 from ilstd.logs.wording import listing
 from ilstd_core.errors import InvalidInput, LimitExceeded
 from ilstd_core.features import Floats
@@ -37,6 +38,10 @@ class Learner(NamedTuple):
     def has_history(self) -> bool:
         """Whether a state's features depend on the rows before it."""
         return getattr(self.answers.settings.encoder, "history", False)
+
+    def policy(self, rows: Chunk) -> Floats | None:
+        """What the evaluated policy does in those rows, if the learner has actions."""
+        return rows["policy"] if self.answers.settings.actions else None
 
     def states(self, cells: Floats) -> Any:
         """Rows of the spool's observed columns, with their names and labels."""
@@ -80,7 +85,9 @@ class Target:
         """What the learner asks of the columns."""
         schema = self._schema
         labelled = [*schema.label_columns, *schema.categories]
-        return Expected(self.is_auto, self.is_auto and not schema.started, schema.names, labelled)
+        actions = self._existing.settings.actions if self._existing else None
+        is_new = self.is_auto and not schema.started
+        return Expected(self.is_auto, is_new, schema.names, labelled, actions)
 
     def open(self, log: Log, gamma: float) -> Learner:
         """Refuse an existing learner that does not fit the log, or make a new one."""
@@ -88,7 +95,8 @@ class Target:
         check_names(names)
         if groups:
             self._given["groups"] = tuple(map(tuple, groups))
-        shape = {"gamma": gamma, "signals": len(log.columns.signals)}
+        shape: dict[str, Any] = {"gamma": gamma, "signals": len(log.columns.signals)}
+        shape["actions"] = log.columns.choices.actions
         if (answers := self._existing) is None:
             answers = self._create(log.columns, shape)
         else:
@@ -104,7 +112,11 @@ class Target:
     def _create(self, columns: Columns, shape: dict[str, Any]) -> "ilstd.Session | Evaluator":
         settings, tiling = _parts(self._given | shape)
         if self.is_auto:
-            encoder: Any = ilstd.Auto(columns.observed, categories=columns.labelled, history=True)
+            # Trends would tell of the acting policy, which the evaluated one does not repeat.
+            history = not settings["actions"]
+            encoder: Any = ilstd.Auto(
+                columns.observed, categories=columns.labelled, history=history
+            )
         else:
             encoder = ilstd.Tiles(*np.transpose(list(columns.ranges.values())), **tiling)
         if self._client is None:

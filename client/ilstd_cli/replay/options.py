@@ -105,6 +105,30 @@ def command(
     ratio: Annotated[
         str | None, _option("--ratio", "COLUMN", "Each step's importance ratio ρ.")
     ] = None,
+    action: Annotated[
+        list[str] | None,
+        _option(
+            "--action",
+            "COLUMN",
+            "The action taken, to evaluate --policy. Discrete ones count from 0.",
+        ),
+    ] = None,
+    policy: Annotated[
+        list[str] | None,
+        _option(
+            "--policy", "A,B", "The evaluated policy's probability of each action, or its action."
+        ),
+    ] = None,
+    probability: Annotated[
+        str | None,
+        _option("--probability", "COLUMN", "The acting policy's probability of the action taken."),
+    ] = None,
+    continuous: Annotated[
+        bool,
+        _option(
+            "--continuous", None, "Actions are real numbers, with a column for each dimension."
+        ),
+    ] = False,
     lam: Annotated[
         float | None, _option("--lam", "L", "The trace decay λ. Default: 0.9, or 0 with tiles.")
     ] = None,

@@ -71,7 +71,11 @@ def _print_summary(result: Result) -> None:
         lines.append(f"Empty cells: {', '.join(cells)}. Steps skipped: {result.skipped_steps:,}.")
     if result.policy_value is not None:
         lines.append(f"The policy's value: {result.policy_value}")
+        if (share := result.policy_value.effective_share) is not None:
+            lines.append(f"About {share:.0%} of the log bears on it.")
     terminal.console.print("\n".join(lines))
+    if result.learner.settings.actions:  # The log holds none of this policy's returns.
+        return
     headers = "RMSE against returns", "Rows scored", "Prediction", "Constant", "Same as now"
     rows = [
         (_SPANS[span] + (f" of {name}" if len(result.scores) > 1 else ""), *errors)
