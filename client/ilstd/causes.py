@@ -44,6 +44,8 @@ _CAUSES = {
         "what listens there does not speak gRPC: check that it is not the metrics port", 0
     ),
     "HTTP proxy returned response code 40[37]": Cause("the proxy forbids the connection", 0),
+    "HTTP proxy returned response code": Cause("the proxy could not reach it"),
+    "Failed to create security handshaker": Cause("the PEM certificate to trust is damaged", 0),
     "Connection refused": Cause("nothing is listening there"),
 }
 NEEDS_TLS = Cause("the server uses TLS and this client does not: pass `tls`", 0)

@@ -162,7 +162,9 @@ class Connection:
                 self.token.renew()
         if not isinstance(error, Unavailable):
             return error, 0.0
-        details, route = failure.details() or "", self.route
+        details, route = (failure.details() or "").partition("\n")[0], self.route
+        if failure.code() is grpc.StatusCode.DEADLINE_EXCEEDED and not self.reached:
+            error = Unavailable(f"{error}: it may be starting, or a firewall may drop its packets")
         if not details.startswith(("failed to connect", "errors resolving", "DNS resolution")):
             return error, math.inf
         cause = causes.cause_of(details)

@@ -25,6 +25,7 @@ _OPTIONS = (
     ("grpc.http2.ping_timeout_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
+_HIGHEST_PORT = 65535
 # gRPC's forms of a target: host:port, perhaps after `dns:`, `dns://RESOLVER/`, `ipv4:` or `ipv6:`.
 _TARGET = re.compile(
     r"(?:(?:dns|ipv4|ipv6):(?://[^/]*/)?(?!\d+$))?(\[.*?\]|[^:]*)(?::\d+)?(?:,.*)?"
@@ -77,10 +78,12 @@ class Route:
 
 def find_route(address: str, tls: Tls, proxy: str | None) -> Route:
     """The route for the arguments of `connect`, with certificates as their files are now."""
-    if not (isinstance(address, str) and address) or re.match("(https?|grpcs?)://", address):
+    if not _is_address(address):
         raise InvalidInput(f"the address must be like '127.0.0.1:50051', not {address!r}")
     if proxy is not None and not (isinstance(proxy, str) and proxy.startswith("http://")):
         raise InvalidInput("proxy must be a URL like 'http://proxy.example.com:3128'")
+    if tls and not isinstance(tls, bool | str | os.PathLike | bytes | grpc.ChannelCredentials):
+        raise InvalidInput(f"tls must be True, a PEM certificate or its path, not {tls!r}")
     origin = "tls"
     if tls is True and not os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"):
         origin, tls = "SSL_CERT_FILE", os.environ.get("SSL_CERT_FILE") or True
@@ -94,6 +97,17 @@ def find_route(address: str, tls: Tls, proxy: str | None) -> Route:
     if isinstance(tls, bytes) and b"BEGIN CERTIFICATE" not in tls:
         raise InvalidInput(f"{origin} must name or hold a PEM certificate")
     return Route(address, tls or False, proxy)
+
+
+def _is_address(address: object) -> bool:
+    """gRPC would take a mistyped one for a name, and a port over 65535 for another port."""
+    if not (isinstance(address, str) and address):
+        return False
+    if address.startswith(("unix:", "unix-abstract:")):
+        return True
+    port = re.search(r":(\d+)$", address)
+    mistyped = re.search(r"^(https?|grpcs?)://|\s|[:/]$", address)
+    return not (mistyped or (port and int(port[1]) > _HIGHEST_PORT))
 
 
 class Token:

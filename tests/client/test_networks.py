@@ -13,6 +13,7 @@ from tests.support.certificates import make_certificate
 from tests.support.proxy import Proxy
 from tests.support.servers import WatchedServer, eventually
 
+DAMAGED = b"-----BEGIN CERTIFICATE-----\nxx\n-----END CERTIFICATE-----\n"
 FOR_EVER = {"retry_for": 10_000}  # A test that retried would time out.
 
 
@@ -109,6 +110,43 @@ def test_a_port_where_nothing_listens_is_named():
             client.sessions()
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        *({"address": f"127.0.0.1{end}"} for end in (":99999", ":", ":1/", ":1\n")),
+        {"address": "http://127.0.0.1:1"},
+        {"tls": 1},
+        {"proxy": "127.0.0.1:1"},
+    ],
+    ids=repr,
+)
+def test_a_mistyped_argument_is_refused_before_any_connection(given):
+    with pytest.raises(ilstd.InvalidInput, match=next(iter(given))):
+        ilstd.connect(**given)
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [(b"HTTP/1.1 407 No\r\n\r\n", "forbids"), (b"HTTP/1.1 502 No\r\n\r\n", "could not reach")],
+)
+def test_a_proxy_that_fails_is_named(server, answer, cause):
+    def refuse(self):
+        self.request.recv(4096)
+        self.request.sendall(answer)
+
+    with serving(socketserver.ThreadingTCPServer, refuse) as proxy:
+        client = ilstd.connect(server.address, proxy=f"http://{proxy}", retry_for=0)
+        with client, pytest.raises(ilstd.Unavailable, match=f"through the proxy.*{cause}"):
+            client.sessions()
+
+
+def test_a_peer_that_never_answers_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        client = ilstd.connect(f"127.0.0.1:{mute.getsockname()[1]}", timeout=0.05)
+        with client, pytest.raises(ilstd.Unavailable, match="firewall"):
+            client.sessions()
+
+
 def test_what_no_retry_can_mend_fails_at_once_by_name(server, guarded):
     by_name, trusted = guarded.address.replace("127.0.0.1", "localhost"), guarded.certificate
     for address, given, error, cause in [
@@ -118,6 +156,7 @@ def test_what_no_retry_can_mend_fails_at_once_by_name(server, guarded):
         (by_name, {"tls": trusted}, ilstd.Unavailable, "another name"),
         (guarded.address, {"tls": trusted}, ilstd.AccessDenied, "token"),
         (guarded.address, {"tls": trusted, "token": lambda: "old"}, ilstd.AccessDenied, "token"),
+        (guarded.address, {"tls": DAMAGED}, ilstd.Unavailable, "damaged"),
         (server.metrics_address, {}, ilstd.Unavailable, "metrics port"),
     ]:
         client = ilstd.connect(address, **given, **FOR_EVER)
