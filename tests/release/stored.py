@@ -26,6 +26,7 @@ CASES = {
     "dense": ("dense", {"features": 20}),
     "tiles": ("named", {"encoder": ilstd.Tiles([0, 0], [1, 1], tilings=3, bins=2)}),
     "auto": ("labelled", {"encoder": ilstd.Auto(**_SMALL)}),
+    "actions": ("labelled", {"encoder": ilstd.Auto(**_SMALL), "actions": 2}),
     "history": ("labelled", {"encoder": ilstd.Auto(**_SMALL, history=True), "signals": 2}),
 }
 
@@ -47,19 +48,24 @@ def feed(target, stream, case, start, stop):
     rows, signals = slice(start, stop), CASES[case][1].get("signals", 1)
     options = {name: stream[name][rows] for name in ("terminated", "truncated", "lane")}
     phi, next_phi = states(stream, case, rows), states(stream, case, slice(start + 2, stop + 2))
+    if "actions" in CASES[case][1]:
+        options["action"] = stream["indices"][rows, 1] % 2
+        options["policy"] = _policy(stream, rows)
+        options["next_policy"] = _policy(stream, slice(start + 2, stop + 2))
     target.add_batch(phi, stream["reward"][rows, :signals], next_phi, **options)
 
 
 def answers(target, stream, case):
     """Figures that between them rest on every part of what is stored."""
     stats, asked = target.stats(), states(stream, case, slice(10))
+    acting = {"policy": _policy(stream, slice(10))} if "actions" in CASES[case][1] else {}
     found = {
         "counts": [stats.steps, stats.episodes, stats.scored, stats.missing],
-        "values": target.values(asked),
+        "values": target.values(asked, **acting),
         "policy_value": [(value := target.policy_value()).value, value.standard_error],
     }
     if target.settings.method.keeps_matrix:
-        found["errors"] = target.estimates(asked).standard_error
+        found["errors"] = target.estimates(asked, **acting).standard_error
     return found
 
 
@@ -86,6 +92,11 @@ def record(folder):
         with tarfile.open(folder / "killed.tar.gz", "w:gz") as archive:
             archive.add(server.data_dir, "data")
     np.savez_compressed(folder / "answers.npz", **recorded)
+
+
+def _policy(stream, rows):
+    share = stream["points"][rows, 0]
+    return np.column_stack([share, 1 - share])
 
 
 def _new_stream():

@@ -52,7 +52,9 @@ class Dialect:
     delimiter: str | None = None
     decimal_comma: bool = False
     skip_lines: int = 0
+    skip_after_header: int = 0
     no_header: bool = False
+    short_rows: bool = False
     encoding: str = "utf-8"
     sheet: str | None = None
     missing: Sequence[str] = ()
@@ -60,6 +62,9 @@ class Dialect:
     def __post_init__(self) -> None:
         _check_choice("--format", self.format, Format)
         checks.whole("--skip-lines", self.skip_lines, 0, 2**62)
+        checks.whole("--skip-after-header", self.skip_after_header, 0, 2**62)
+        if self.skip_after_header and self.no_header:
+            raise InvalidInput("--skip-after-header does not go with --no-header: use --skip-lines")
         if self.delimiter == "\\t":
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter not in (None, WHITESPACE) and not re.fullmatch(

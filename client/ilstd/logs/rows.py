@@ -79,6 +79,8 @@ class Converter:
                 cause = self._notation.why_no_number(text)
                 if profile not in self._columns.signals:
                     cause += ". --labels takes a column as labels, and --ignore leaves it out"
+                if block.places[row] == block.below_header:
+                    cause += ". For a line of units, pass --skip-after-header N"
             raise InvalidInput(f"{block.quote(profile.key, row)}, {cause}")
         return numbers
 

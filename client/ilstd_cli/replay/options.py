@@ -181,6 +181,13 @@ def command(
     skip_lines: Annotated[
         int | None, _option("--skip-lines", "N", "Lines above the header.", min=0)
     ] = None,
+    skip_after_header: Annotated[
+        int | None,
+        _option("--skip-after-header", "N", "Lines below the header, such as units.", min=0),
+    ] = None,
+    short_rows: Annotated[
+        bool, _option("--short-rows", None, "The cells that a row lacks at its end are empty.")
+    ] = False,
     no_header: Annotated[
         bool, _option("--no-header", None, "Name the columns 1, 2, 3 and so on.")
     ] = False,

@@ -348,3 +348,15 @@ def test_an_output_that_takes_only_ascii_gets_the_whole_report(tmp_path):
     command = [sys.executable, "-m", "ilstd_cli", "replay", log, "--predict=é,γ", "--gamma=0.5"]
     plain = os.environ | {"PYTHONIOENCODING": "ascii"}
     assert rb"of \u03b3" in subprocess.check_output([*command, "--bins=2"], env=plain)
+
+
+@pytest.mark.parametrize(
+    ("head", "option"),
+    [("x,y\nm,m/s\n1,\n", "--skip-after-header=1"), ("x,y\n1\n", "--short-rows")],
+)
+def test_units_and_short_rows_are_read_with_the_option_that_is_named(tmp_path, head, option):
+    body, options = "".join(f"{x},{y}\n" for x, y in waves(20)), "--predict x --gamma 0.5 --bins 2"
+    log = saved(tmp_path / "log.csv", head + body)
+    clean = replay(saved(tmp_path / "clean.csv", "x,y\n1,\n" + body), options)
+    assert option.partition("=")[0] in refusal(log, options)
+    np.testing.assert_equal(tuple(replay(log, options, option)), tuple(clean))

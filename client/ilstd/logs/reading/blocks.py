@@ -35,6 +35,8 @@ class Block(NamedTuple):
     origin: str
     """The start of each row's place in messages, such as "log.csv, line"."""
     places: Sequence[int]
+    below_header: int | None = None
+    """The place of the first row under a header, where some files give the units."""
 
     @property
     def size(self) -> int:

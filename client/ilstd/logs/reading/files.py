@@ -34,6 +34,8 @@ _ONLY_FOR = {
     "delimiter": {Format.CSV},
     "decimal_comma": {Format.CSV},
     "skip_lines": {Format.CSV, Format.EXCEL},
+    "skip_after_header": {Format.CSV, Format.EXCEL},
+    "short_rows": {Format.CSV},
     "no_header": {Format.CSV, Format.EXCEL},
     "encoding": {Format.CSV, Format.JSONL},
     "sheet": {Format.EXCEL},

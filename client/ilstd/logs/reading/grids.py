@@ -115,19 +115,20 @@ def _tabulate(
     first = next(((place, cells) for place, cells in rows if "".join(cells).strip()), None)
     if first is None:
         raise InvalidInput(f"{name} is empty")
-    header = first[1]
+    header, rows = first[1], islice(rows, dialect.skip_after_header, None)
     names = range(1, len(header) + 1) if dialect.no_header else _uncommented(header, dialect)
     keys = header_keys(names)
     # Cells after a trailing separator may be there or not.
     required = len(keys) - next(at for at, cell in enumerate(header[::-1]) if cell.strip())
+    required *= not dialect.short_rows
     width, size, ignored = len(keys), block_rows(len(keys)), 0
     places: list[int] = []
     held: list[list[str]] = []
 
     def block() -> Block:
-        return Block(
-            dict(zip(keys, zip(*held, strict=True), strict=True)), f"{name}, {unit}", places
-        )
+        columns = dict(zip(keys, zip(*held, strict=True), strict=True))
+        below = None if dialect.no_header else first[0] + dialect.skip_after_header + 1
+        return Block(columns, f"{name}, {unit}", places, below)
 
     for place, cells in chain([first], rows) if dialect.no_header else rows:
         if not "".join(cells).strip() or (cells == header and not dialect.no_header):
@@ -161,6 +162,8 @@ def _ragged(where: str, place: int, cells: list[str], width: int, dialect: Diale
         advice += (
             f" or, if it is the header and a title comes before it, pass --skip-lines {place - 1}"
         )
+    if len(cells) < width:
+        advice += ". --short-rows takes the missing cells as empty"
     if dialect.delimiter is None:
         advice += ". If the separator is wrong, or the numbers have decimal commas, see --delimiter"
         advice += " and --decimal-comma"
