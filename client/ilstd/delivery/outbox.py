@@ -18,6 +18,9 @@ from ilstd_proto.v1 import evaluator_pb2 as pb
 # Unacknowledged bytes and messages past which callers wait. More would ride out a longer stall of
 # the server, and cost memory in every writer.
 MAX_BYTES, MAX_MESSAGES = 32 * 2**20, 4096
+# A message has at most this many rows, or this share of those before it. So even a session that
+# learns slowly acknowledges some soon. Less would cost a fast one more messages at its start.
+_FIRST_ROWS, _GROWTH = 2048, 0.25
 
 
 class Until(Enum):
@@ -72,6 +75,7 @@ class Outbox:
         self.backlog: deque[Request] = deque()
         self._parts: Iterator[Batch] = iter(())  # What is left of the first request's batch.
         self._unnumbered = 0  # Its rows.
+        self._numbered = 0  # All the rows before those.
         self._messages: deque[_Message] = deque()
         self._sent = self._bytes = 0  # Of `_messages`, those on the present stream; and its size.
         self._on_server = 0
@@ -107,7 +111,7 @@ class Outbox:
         request = self.backlog[0]
         if request.batch:
             if not self._unnumbered:
-                self._parts, self._unnumbered = self._cut(request.batch), len(request.batch)
+                self._parts, self._unnumbered = self._cut(request.batch, request.prediction), len(request.batch)
             self._number(next(self._parts), request)
             if self._unnumbered:
                 return
@@ -173,7 +177,17 @@ class Outbox:
         self._parts = iter(())
         return left
 
-    def _cut(self, batch: Batch) -> Iterator[Batch]:
+    def _cut(self, batch: Batch, prediction: Prediction) -> Iterator[Batch]:
+        """Each part is cut once those before it are numbered."""
+        while prediction is Prediction.NONE:
+            most = max(_FIRST_ROWS, int(_GROWTH * self._numbered))
+            if most >= min(len(batch), self._max_rows):
+                break
+            _, stop = next(spans(most, self._row_bytes, batch.phi, batch.next_phi))
+            yield batch.part(0, stop)
+            batch = batch.part(stop, len(batch))
+            if stop < most:  # Messages have reached their full size in bytes.
+                break
         if len(batch) == 1:
             yield batch
             return
@@ -183,6 +197,7 @@ class Outbox:
     def _number(self, part: Batch, request: Request) -> None:
         sequence = self.acknowledged + len(self._messages) + 1
         self._unnumbered -= len(part)
+        self._numbered += len(part)
         if sequence <= self._on_server and not self._messages:  # An earlier run delivered it.
             if request.prediction is not Prediction.NONE:
                 request.values += [math.nan] * (len(part) * self._signals)

@@ -20,8 +20,9 @@ from ilstd_server.sessions.writers import Needs, Outcome, Request, Stream
 from ilstd_server.storage.records import Kind, Record
 
 _log = logging.getLogger(__name__)
-# Larger groups share a commit better, and delay their first acknowledgement.
-_GROUP_BYTES = 2 * 2**20
+# A group is full at this size, or at the rows that the last group would have learnt in this time,
+# but never under so many. Larger groups share a commit better, and delay an acknowledgement.
+_GROUP_BYTES, _GROUP_SECONDS, _GROUP_ROWS = 2 * 2**20, 0.25, 1024
 
 
 @dataclass
@@ -46,6 +47,7 @@ class Pipeline:
         self._next: _Group | None = None  # Being journalled, or waiting for `_learning`.
         self._learning: _Group | None = None
         self._preparing = self._warned = False
+        self._group_rows = float(_GROUP_ROWS)
 
     @property
     def has_input(self) -> bool:
@@ -87,7 +89,7 @@ class Pipeline:
     def _admit_group(self, machine: Machine, measured: tuple[Request, int] | None = None) -> None:
         """Admit requests until one needs preparing, and send them to the journal."""
         group = _Group()
-        while self._waiting and group.size < _GROUP_BYTES:
+        while self._waiting and group.size < _GROUP_BYTES and group.rows < self._group_rows:
             request, growth = self._waiting[0], None
             try:
                 if self.session.writers.is_new(request):
@@ -181,6 +183,8 @@ class Pipeline:
             self._conclude(group, [fault] * len(group.requests))
         else:
             self._shared.instruments.transitions += group.rows
+            rate = group.rows / max(job.cpu_seconds, 1e-6)
+            self._group_rows = max(_GROUP_ROWS, rate * _GROUP_SECONDS)
             self._conclude(group, job.result)
         self._advance()
 

@@ -69,7 +69,7 @@ class Job:
     error: Exception | None = None
     stopped: Error | None = None
     lane: _Lane | None = None  # Where it has a place, if anywhere.
-    turn_began = 0.0
+    turn_began = cpu_seconds = 0.0
     resume: "threading.Lock | None" = None  # Once it has had to wait: released to wake it.
     _cpu_at_start = 0.0
     _is_slow = False
@@ -97,7 +97,8 @@ class Job:
         except Exception as error:
             self.error = error
         pausing.supervise(None)
-        self.share.slow = time.thread_time() - self._cpu_at_start > _QUICK_SECONDS
+        self.cpu_seconds = time.thread_time() - self._cpu_at_start
+        self.share.slow = self.cpu_seconds > _QUICK_SECONDS
 
     def pause(self) -> None:
         """Pass the turn if it is over."""
