@@ -16,9 +16,10 @@ from ilstd_core.kernels.state import Array
 
 MOST = 16
 """Candidates. Their predictions fill the vector registers of one row of a product."""
-# The rows of `Candidates.sums` after those of Σdd, and the entries of the last.
+# The rows of `Candidates.sums` after those of Σdd, and the entries of the last: the sums
+# of ee, of the rows' weights, and of each weight times those of the returns that overlap its own.
 CROSS, TOTALS, SUM_ROWS = MOST, MOST + 1, MOST + 2
-SQUARE, WEIGHT = 0, 1
+SQUARE, WEIGHT, OVERLAP = 0, 1, 2
 # The entries of a lane's trace after those of d: its weighted errors so far and their weights,
 # both discounted, and the value of its last next state.
 _ERROR, _WEIGHT, _NEXT_VALUE, TRACE_LENGTH = MOST, MOST + 1, MOST + 2, MOST + 3
@@ -44,6 +45,12 @@ def error_products(sums: Array, chosen: Array) -> Array:
     whole = sums[:, chosen][:, :, chosen] - cross[:, None] - cross[:, :, None] + totals[:, SQUARE]
     mean: Array = whole / np.maximum(totals[:, WEIGHT], 1e-300)
     return np.nan_to_num(mean, posinf=0.0, neginf=0.0)
+
+
+def independent_returns(sums: Array) -> Array:
+    """By signal, about how many unrelated returns the scores are worth."""
+    totals = sums[:, TOTALS]
+    return np.asarray(totals[:, WEIGHT] ** 2 / np.maximum(totals[:, OVERLAP], 1e-300))
 
 
 def inverse_spreads(sums: Array, number: int) -> Array:
@@ -85,6 +92,7 @@ def score(
             row[j] += share * differences[j]
     trace[_WEIGHT] += weight
     sums[TOTALS, WEIGHT] += weight
+    sums[TOTALS, OVERLAP] += weight * trace[_WEIGHT]
 
 
 @primitive

@@ -25,6 +25,9 @@ from ilstd_core.solving.candidates import Equations, menu
 # Added to the diagonal of the errors' products, as a share of the best candidate's squared error.
 # More spreads the blend over candidates that are about as good; less follows the scores' noise.
 _SPREAD = 0.02
+# A gain over a baseline is put down to chance up to this many times the squared error, divided by
+# the number of independent returns. Less chases a random walk's accidents; more is slow to start.
+_CHANCE = 5.0
 # Solves are this share of the data apart, or √(steps · features · the second number) if that is
 # more, as a solve costs as much as some steps per feature. Less follows the data more closely.
 _RAW_PACE, _PLAIN_PACE, _RELEARNING_PACE = (0.07, 0.1), (0.25, 1.0), (3.0, 1.0)
@@ -156,11 +159,24 @@ class Blend:
         self._generation_began = int(began[0])
 
     def _shares(self, allowed: NDArray[np.bool_]) -> Array:
-        """By signal, the mixture of the `allowed` candidates with the least squared error."""
+        """By signal, the mixture of the `allowed` candidates with the least squared error.
+
+        As in the James–Stein estimator, it is shrunk towards the better baseline by as much as its
+        gain over that may be chance.
+        """
         sums, chosen = self.candidates.sums + self._earlier, np.flatnonzero(allowed)
         shares, found = np.zeros((len(sums), allowed.size)), np.empty((2, chosen.size))
+        baselines = [at for at, place in enumerate(chosen) if self._menu[place].is_baseline]
+        counts = scoring.independent_returns(sums)
         for k, products in enumerate(scoring.error_products(sums, chosen)):
             best = max(products.diagonal().min(), 0.0)
             scoring.minimise_on_simplex(products + _SPREAD * best * np.eye(chosen.size), *found)
-            shares[k, chosen] = found[0]
+            mixture = found[0]
+            if baselines:
+                base = baselines[products.diagonal()[baselines].argmin()]
+                error = max((mixture * products * mixture[:, None]).sum(), 0.0)
+                gain, chance = products[base, base] - error, _CHANCE * error / max(counts[k], 1)
+                mixture *= 1 - chance / gain if gain > chance else 0.0
+                mixture[base] += 1 - mixture.sum()
+            shares[k, chosen] = mixture
         return shares

@@ -30,6 +30,11 @@ class Candidate(NamedTuple):
     persists: bool = False
     """Instead of solving, take every later reward to be the latest: "same as now"."""
 
+    @property
+    def is_baseline(self) -> bool:
+        """Whether it is a constant or "same as now"."""
+        return self.persists or not (self.linear or self.nonlinear)
+
 
 def menu(settings: Settings, layout: Layout | None) -> list[Candidate]:
     """The candidates for a session."""
