@@ -246,6 +246,9 @@ def from_dense(dense: NDArray[Any]) -> Rows:
     """Keep the non-zero entries of a 2-D array."""
     active = dense != 0
     columns = np.broadcast_to(np.arange(dense.shape[1], dtype=np.uint32), dense.shape)
+    if active.all():  # Plain copies are several times quicker than masks.
+        values = dense.astype(np.float64, order="C").ravel()
+        return Rows(even_offsets(*dense.shape), columns.flatten(), values)
     values = dense[active].astype(np.float64, copy=False)
     return Rows(offsets_of(active.sum(axis=1)), columns[active], values)
 

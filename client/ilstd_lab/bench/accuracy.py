@@ -14,7 +14,7 @@ from ilstd_lab.bench.workloads import Workload
 _RIDGES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0)
 # A solve of the wide workload takes many seconds, so only the ridges around its best are tried.
 _WIDE_RIDGES = (0.1, 0.3, 1.0)
-_CLOSE = 1.15
+_CLOSE = 1.10
 _STEPS = 10_000
 _CASES: dict[str, Callable[[int], Workload]] = {
     **{f"Boyan {n}": partial(workloads.episodes, BoyanChain(n), 100) for n in (4, 25, 100)},

@@ -13,9 +13,9 @@ from numba.extending import intrinsic
 from ilstd_core.kernels.jit import kernel, primitive
 from ilstd_core.kernels.state import Array
 
-# A tile of the result stays in eight vector registers, which is enough to hide their latency.
+# A tile of the result stays in half of the vector registers, which hides their latency.
 _LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
-_TILE_ROWS, _TILE_COLUMNS = 4, 2 * _LANES
+_TILE_ROWS, _TILE_COLUMNS = _LANES, 2 * _LANES
 # So many columns of the right factor stay in the cache while all rows pass over them.
 _STRIP = 128
 PANEL = 16

@@ -28,9 +28,9 @@ _SPREAD = 0.02
 # A gain over a baseline is put down to chance up to this many times the squared error, divided by
 # the number of independent returns. Less chases a random walk's accidents; more is slow to start.
 _CHANCE = 5.0
-# Solves are this share of the data apart, or √(steps · features · the second number) if that is
-# more, as a solve costs as much as some steps per feature. Less follows the data more closely.
-_RAW_PACE, _PLAIN_PACE, _RELEARNING_PACE = (0.07, 0.1), (0.25, 1.0), (3.0, 1.0)
+# Solves are the first share of the data apart or, if that is more, the second times features ·
+# √steps, as a solve costs as much as some steps per feature. Less follows the data more closely.
+_RAW_PACE, _PLAIN_PACE, _RELEARNING_PACE = (0.07, 0.02), (0.25, 0.09), (3.0, 0.06)
 _MEMORYLESS = MOST - 1  # The column of θ that holds the blend for queries without history.
 _LARGEST_SUM = 1e290
 
@@ -118,7 +118,7 @@ class Blend:
         """The steps until the next solve, when the estimate rests on about `span` of them."""
         pace = _RAW_PACE if self.layout else _PLAIN_PACE
         growth, cost = pace if self.candidates.number else _RELEARNING_PACE
-        return max(1, int(max(growth * span, math.sqrt(cost * span * features))))
+        return max(1, int(max(growth * span, cost * features * math.sqrt(span))))
 
     def for_relearning(self, layout: Layout | None) -> "Blend":
         """A blend for new features, which keeps these scores and adds none until `resume`."""
