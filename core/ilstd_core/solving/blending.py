@@ -28,9 +28,13 @@ _SPREAD = 0.02
 # A gain over a baseline is put down to chance up to this many times the squared error, divided by
 # the number of independent returns. Less chases a random walk's accidents; more is slow to start.
 _CHANCE = 5.0
+_FEWEST_RETURNS = 2.0  # With no more than this, any gain is chance.
 # Solves are the first share of the data apart or, if that is more, the second times features ·
 # √steps, as a solve costs as much as some steps per feature. Less follows the data more closely.
-_RAW_PACE, _PLAIN_PACE, _RELEARNING_PACE = (0.07, 0.02), (0.25, 0.09), (3.0, 0.06)
+_RAW_PACE, _PLAIN_PACE, _RELEARNING_PACE = (0.1, 0.03), (0.25, 0.09), (3.0, 0.06)
+# Solves come sooner, down to the last share of that, when one explains more of the recent TD
+# errors than noise would: the data is then on the move. Lower values follow it better, for time.
+_USUAL_STALENESS, _NOISE_PER_FEATURE, _MOST_HASTE = 0.03, 0.5, 0.2
 _MEMORYLESS = MOST - 1  # The column of θ that holds the blend for queries without history.
 _LARGEST_SUM = 1e290
 
@@ -114,11 +118,14 @@ class Blend:
             self._earlier[:], self._generation_began = now.sums, steps
             now.sums[:] = now.traces[:] = 0.0
 
-    def interval(self, span: float, features: int) -> int:
+    def interval(self, span: float, features: int, staleness: float) -> int:
         """The steps until the next solve, when the estimate rests on about `span` of them."""
-        pace = _RAW_PACE if self.layout else _PLAIN_PACE
-        growth, cost = pace if self.candidates.number else _RELEARNING_PACE
-        return max(1, int(max(growth * span, cost * features * math.sqrt(span))))
+        growth, cost = _RAW_PACE if self.layout else _PLAIN_PACE
+        if not self.candidates.number:
+            (growth, cost), staleness = _RELEARNING_PACE, 0.0
+        usual = max(growth * span, cost * features * math.sqrt(span))
+        expected = _USUAL_STALENESS + _NOISE_PER_FEATURE * features / span
+        return max(1, int(usual * max(expected / max(staleness, expected), _MOST_HASTE)))
 
     def for_relearning(self, layout: Layout | None) -> "Blend":
         """A blend for new features, which keeps these scores and adds none until `resume`."""
@@ -176,7 +183,8 @@ class Blend:
                 base = baselines[products.diagonal()[baselines].argmin()]
                 error = max((mixture * products * mixture[:, None]).sum(), 0.0)
                 gain, chance = products[base, base] - error, _CHANCE * error / max(counts[k], 1)
-                mixture *= 1 - chance / gain if gain > chance else 0.0
+                is_proven = gain > chance and counts[k] > _FEWEST_RETURNS
+                mixture *= 1 - chance / gain if is_proven else 0.0
                 mixture[base] += 1 - mixture.sum()
             shares[k, chosen] = mixture
         return shares

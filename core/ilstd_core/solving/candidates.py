@@ -16,6 +16,9 @@ from ilstd_core.solving.system import zero_if_diverged
 _RIDGES = (0.01, 0.3, 5.0, 50.0, 500.0, 1e4)
 # Linear terms and labels get this share of the ridge. They are few, and seldom fit mere noise.
 _LINEAR_SHARE = 0.03
+# On raw observations every ridge is raised by this, times the active features per transition so
+# far. More tames the first extrapolations, and less is quicker to fit a smooth task.
+_EARLY_RIDGE = 3.0
 # Of each feature's C. Less lets rounding errors through where A is singular; more biases values.
 _LEAST_RIDGE = 1e-10
 
@@ -69,11 +72,13 @@ class Equations:
         self.penalty = np.maximum(spread, 0.0) * counters["sample_weight"]
         """Each feature's variance, over the share of rows in which it is active. That leaves a
         constant free, and makes units and offsets irrelevant."""
-        if layout:
-            self.penalty *= np.where(layout.nonlinear[self._features], 1.0, _LINEAR_SHARE)
         # Until something is discounted or ends, the equations do not fix a constant's weight.
         unfixed = np.abs(self._a.diagonal()) < _LEAST_RIDGE
         self.least_ridge = np.where(unfixed, 1.0, _LEAST_RIDGE) * self._mass
+        if layout:
+            fading = _EARLY_RIDGE * activity.sum() / max(counters["steps"], 1)
+            self.least_ridge += fading * activity * self.penalty
+            self.penalty *= np.where(layout.nonlinear[self._features], 1.0, _LINEAR_SHARE)
 
     def solve(self, candidate: Candidate, gamma: float) -> Array:
         """The candidate's θ, by signal and slot."""

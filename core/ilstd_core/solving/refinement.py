@@ -51,14 +51,20 @@ def refine(state: State, settings: Settings, blend: Blend | None) -> None:
         since = max(1, counters["steps"] - counters["solved_at"])
         noise = state.signals["td_absolute"] / since * ~harmed
         state.signals["dead_band"] = _DEAD_BAND * noise**2 * settings.method.has_dead_band
+        span = min(steps, (settings.half_life or math.inf) / _GROWTH)
         if blend:
+            before = theta.copy()
             adopt_blend(state, system, blend)
+            staleness = _staleness(state, settings, system, theta - before, noise**2 * since)
+            interval = blend.interval(span, n, staleness)
         else:
+            interval = max(MIN_INTERVAL, int(span * _GROWTH))
             theta = np.where(harmed[:, None], solved_theta, theta)
             troubled = harmed | _solve(state, settings, system, theta, noise, doubtful)
         counters["recoveries" if troubled.any() else "refinements"] += 1
         event = guard.Event.RECOVERY if troubled.any() else guard.Event.REFINEMENT
-        _schedule(state, settings, system, event, blend)
+        guard.move(counters, event, interval)
+        _schedule(state, interval if blend else _if_paused(state, system, span, interval))
     state.signals["baseline"] = np.maximum(np.where(troubled, 0.0, now), _sizes(state, weights.mu))
 
 
@@ -112,20 +118,26 @@ def _solve(
     return restarts
 
 
-def _schedule(
-    state: State, settings: Settings, system: System, event: guard.Event, blend: Blend | None
-) -> None:
+def _staleness(
+    state: State, settings: Settings, system: System, change: Array, squares: Array
+) -> float:
+    """About what share of the TD errors' `squares` since the last solve a `change` of θ explains."""
+    energy = np.abs((change * system.product(change)).sum(axis=1))
+    energy *= (1 - settings.gamma * settings.lam) / state.counters["sample_weight"][0]
+    return float((energy / np.where(squares > 0, squares, np.inf)).max())
+
+
+def _if_paused(state: State, system: System, span: float, interval: int) -> int:
+    """While steps are paused, solves stand in for them as often as can be afforded."""
     counters = state.counters[0]
-    steps = int(counters["steps"])
-    span = min(steps, (settings.half_life or math.inf) / _GROWTH)
-    interval = (
-        blend.interval(span, system.size) if blend else max(MIN_INTERVAL, int(span * _GROWTH))
-    )
-    guard.move(counters, event, interval)
-    if steps < counters["paused_until"] and not blend:
-        # Solves stand in for steps, as often as can be afforded.
-        work_per_step = counters["work"] / max(1, steps - counters["solved_at"]) + 1
-        earned = MIN_ITERATIONS * system.product_cost / work_per_step
-        interval = min(interval, int(max(MIN_INTERVAL, span * _PAUSED_GROWTH, earned)))
+    if counters["steps"] >= counters["paused_until"]:
+        return interval
+    work_per_step = counters["work"] / max(1, counters["steps"] - counters["solved_at"]) + 1
+    earned = MIN_ITERATIONS * system.product_cost / work_per_step
+    return min(interval, int(max(MIN_INTERVAL, span * _PAUSED_GROWTH, earned)))
+
+
+def _schedule(state: State, interval: int) -> None:
+    counters, steps = state.counters[0], int(state.counters["steps"][0])
     counters["refine_at"], counters["solved_at"], counters["work"] = steps + interval, steps, 0
     state.signals["td_absolute"] = 0.0
