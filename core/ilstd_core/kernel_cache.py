@@ -59,12 +59,17 @@ class _Cache(_numba.FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            compiled = super().load_overload(signature, context)
         except Exception:  # Unpickling damaged bytes can raise anything.
             _warn_once(f"a file in {self.cache_path} is damaged, so its kernel is compiled again")
             with contextlib.suppress(OSError):
                 self.flush()
             return None
+        if compiled is None:
+            _warn_once(
+                "ilstd is compiling its kernels for this machine; later runs will reuse them"
+            )
+        return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:

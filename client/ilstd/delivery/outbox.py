@@ -111,7 +111,10 @@ class Outbox:
         request = self.backlog[0]
         if request.batch:
             if not self._unnumbered:
-                self._parts, self._unnumbered = self._cut(request.batch, request.prediction), len(request.batch)
+                self._parts, self._unnumbered = (
+                    self._cut(request.batch, request.prediction),
+                    len(request.batch),
+                )
             self._number(next(self._parts), request)
             if self._unnumbered:
                 return

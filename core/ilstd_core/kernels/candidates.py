@@ -12,6 +12,7 @@ import numpy as np
 
 from ilstd_core.kernels.jit import kernel, primitive
 from ilstd_core.kernels.products import add_product
+from ilstd_core.kernels.references import by_reference
 from ilstd_core.kernels.state import Array
 
 MOST = 16
@@ -29,6 +30,7 @@ _USUAL = 1.5
 _ROUNDS, _CONVERGED = 400, 1e-6
 
 
+@by_reference
 class Candidates(NamedTuple):
     """Arrays with one row per signal, but for `traces`, which has one per lane and then signal."""
 

@@ -17,6 +17,7 @@ from ilstd_core.kernels.jit import kernel, primitive, reduction
 from ilstd_core.kernels.loading import repeats
 from ilstd_core.kernels.methods import MAX_WEIGHT, MIN_MASS
 from ilstd_core.kernels.products import add_product
+from ilstd_core.kernels.references import by_reference
 from ilstd_core.kernels.state import Array, Params, Scalars, State, Stop, Transitions
 from ilstd_core.kernels.traces import MAX_ENTRY
 from ilstd_core.kernels.vectors import add_dense, dense_dot, padded
@@ -29,6 +30,7 @@ _FADED = 1e-150
 _GROUP = 4
 
 
+@by_reference
 class Held(NamedTuple):
     """Working space, by slot. Nothing is held between calls."""
 

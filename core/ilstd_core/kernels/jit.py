@@ -14,12 +14,13 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from ilstd_core import kernel_cache
+from ilstd_core.kernels.compiler import Compiler, register_part
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so reference counting (`_nrt`) would only slow every array access.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INNER = {**_OPTIONS, "no_cpython_wrapper": True}
+_INNER = {**_OPTIONS, "no_cpython_wrapper": True, "nopython": True}
 _njit: Any = numba.njit
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
@@ -61,18 +62,22 @@ def kernel(function: Function) -> Function:
     # numba names a cache file after the function and notices changes to that one file only. With
     # a digest of all that it inlines in the name, no edit or upgrade can meet a stale cache.
     function.__qualname__ += f"_{_fingerprint(Path(function.__code__.co_filename))}"
-    compiled = _njit(fastmath=False, forceinline=False, **_OPTIONS)(function)
+    compiled = _njit(fastmath=False, forceinline=False, pipeline_class=Compiler, **_OPTIONS)(
+        function
+    )
     return cast(Function, kernel_cache.cached(compiled))
 
 
 def primitive(function: Function) -> Function:
     """Compile a part of a kernel, to be inlined."""
-    return cast(Function, _njit(forceinline=True, fastmath=False, **_INNER)(function))
+    register_part(function, {"forceinline": True, "fastmath": False, **_INNER})
+    return function
 
 
 def reduction(function: Function) -> Function:
     """Compile a sum that may be reordered so that it vectorises. Its length fixes the order."""
-    return cast(Function, _njit(forceinline=False, fastmath={"reassoc"}, **_INNER)(function))
+    register_part(function, {"forceinline": False, "fastmath": {"reassoc"}, **_INNER})
+    return function
 
 
 @_intrinsic

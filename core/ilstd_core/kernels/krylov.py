@@ -7,10 +7,12 @@ import math
 from typing import NamedTuple
 
 from ilstd_core.kernels.jit import kernel, primitive
+from ilstd_core.kernels.references import by_reference
 from ilstd_core.kernels.state import Array, Vector
 from ilstd_core.kernels.vectors import add_dense, add_scaled, dense_dot
 
 
+@by_reference
 class Operator(NamedTuple):
     """A, as a dense block by column if that is not empty, else as compressed sparse columns."""
 
@@ -20,6 +22,7 @@ class Operator(NamedTuple):
     values: Array
 
 
+@by_reference
 class Krylov(NamedTuple):
     """Zeroed working space, each array with one row per signal."""
 

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from ilstd_core.kernels.jit import kernel, primitive
+from ilstd_core.kernels.references import by_reference
 from ilstd_core.kernels.state import Array
 
 # The rows of a lane's memory: its last cells as given, the same standardised and filled in, and
@@ -17,6 +18,7 @@ _SWEEPS = 3
 _LARGEST = 1e12
 
 
+@by_reference
 class Scales(NamedTuple):
     """How numeric columns are standardised."""
 
@@ -31,6 +33,7 @@ class Scales(NamedTuple):
     trend_gain: Array  # By rate, for as many of the first columns as have trends.
 
 
+@by_reference
 class Memory(NamedTuple):
     """What each lane remembers of its episode."""
 

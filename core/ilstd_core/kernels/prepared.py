@@ -14,12 +14,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ilstd_core.kernels.jit import kernel
+from ilstd_core.kernels.references import copied
 from ilstd_core.kernels.state import Array
 
 _intrinsic: Any = intrinsic
 _WORD = ir.IntType(64)
 # A call is an array of words: the address of a function that repeats it, that of the kernel, the
-# kernel's result, and then the arguments.
+# kernel's result, the arguments, and the tuples that they refer to.
 _REPEATER, _KERNEL, _RESULT, _ARGUMENTS = 0, 1, 2, 8
 _THREE = types.UniTuple(types.int64, 3)
 _WORDS = 1024
@@ -75,8 +76,19 @@ def _write(_context: Any, array: Any, arguments: Any) -> Any:
 
     def build(context: Any, builder: Any, _signature: Any, given: Any) -> Any:
         words, stored = context.make_array(array)(context, builder, given[0]).data, given[1].type
-        assert context.get_abi_sizeof(stored) <= 8 * (_WORDS - _ARGUMENTS)
-        builder.store(given[1], _at(builder, words, _ARGUMENTS, stored))
+        used = _ARGUMENTS
+
+        def place(kind: Any) -> Any:
+            nonlocal used
+            start, used = used, used + -(-context.get_abi_sizeof(kind) // 8)
+            assert used <= _WORDS
+            return _at(builder, words, start, kind)
+
+        first, values = place(stored), cgutils.unpack_tuple(builder, given[1])
+        copies = [
+            copied(context, builder, *pair, place) for pair in zip(arguments, values, strict=True)
+        ]
+        builder.store(context.make_tuple(builder, arguments, copies), first)
         repeater = _repeater(context, builder.module, arguments, stored)
         builder.store(builder.ptrtoint(repeater, _WORD), _at(builder, words, _REPEATER, _WORD))
         return context.get_dummy_value()

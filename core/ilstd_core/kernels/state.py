@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ilstd_core.kernels.references import by_reference
+
 Array: TypeAlias = NDArray[Any]
 
 # Each fold costs a number per slot and signal. With 16, Student's t widens an interval by 9%.
@@ -57,6 +59,7 @@ class Stop(IntEnum):
     UNSTABLE = 3
 
 
+@by_reference
 class Params(NamedTuple):
     """A session's settings, as the numbers that kernels take."""
 
@@ -196,6 +199,7 @@ class Vector(NamedTuple):
     values: Array
 
 
+@by_reference
 class Index(NamedTuple):
     """The features seen."""
 
@@ -205,6 +209,7 @@ class Index(NamedTuple):
     inverse_mass: Array  # 1/C, or 0.
 
 
+@by_reference
 class Weights(NamedTuple):
     """Arrays of one row per signal. The residual is μ = b + prior_rhs − (A + diag(ridge))θ."""
 
@@ -217,6 +222,7 @@ class Weights(NamedTuple):
     bounds: Array  # See `ranking`.
 
 
+@by_reference
 class Matrix(NamedTuple):
     """A, either as a dense block or as one hash table per column. Both give the same bits."""
 
@@ -227,6 +233,7 @@ class Matrix(NamedTuple):
     usage: Array  # Cells handed out; cells filled; then where a free stretch of each size starts.
 
 
+@by_reference
 class Traces(NamedTuple):
     """Each lane's trace, as a stretch of three shared arrays, and its unscored predictions."""
 
@@ -238,6 +245,7 @@ class Traces(NamedTuple):
     returns: Array  # Of the episode so far, by lane and signal.
 
 
+@by_reference
 class Folds(NamedTuple):
     """The sums behind error bars: see `folds`."""
 
@@ -251,6 +259,7 @@ class Folds(NamedTuple):
     exposure: Array  # Σ ramp² over each slot's visits.
 
 
+@by_reference
 class Scratch(NamedTuple):
     """Working space. No result depends on what is left in it, but `dense` must stay all zero."""
 
@@ -267,6 +276,7 @@ class Scratch(NamedTuple):
     score_bound: Array  # No μⱼ²/Cⱼ is above this.
 
 
+@by_reference
 class State(NamedTuple):
     """All that a learner knows."""
 
@@ -283,6 +293,7 @@ class State(NamedTuple):
     timings: Array  # See `stepping`.
 
 
+@by_reference
 class Transitions(NamedTuple):
     """A batch, with its lanes renumbered. An empty column has its default."""
 

@@ -121,7 +121,7 @@ def _solve(
 def _staleness(
     state: State, settings: Settings, system: System, change: Array, squares: Array
 ) -> float:
-    """About what share of the TD errors' `squares` since the last solve a `change` of θ explains."""
+    """The share of the TD errors' `squares` since the last solve that a `change` of θ explains."""
     energy = np.abs((change * system.product(change)).sum(axis=1))
     energy *= (1 - settings.gamma * settings.lam) / state.counters["sample_weight"][0]
     return float((energy / np.where(squares > 0, squares, np.inf)).max())

@@ -1,0 +1,114 @@
+"""numba's compiler, arranged for a large kernel made of many small parts.
+
+`numba.njit` would optimise each part twice and make machine code of it, and do so again within each
+of its callers. Here a part is only translated, and is optimised once, in the kernel that links it.
+This builds on classes that numba does not document, so `pyproject.toml` bounds its version.
+"""
+
+import functools
+import gc
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numba.core.codegen
+import numba.core.compiler
+import numba.core.registry
+import numba.core.typing.templates
+import numba.extending
+from llvmlite import binding
+
+_core: Any = numba.core
+_extending: Any = numba.extending
+
+
+class Compiler(_core.compiler.Compiler):  # type: ignore[misc]
+    """The `pipeline_class` of kernels and their parts."""
+
+    def __init__(self, typing: Any, target: Any, library: Any, *others: Any) -> None:
+        if library is None:
+            library = _Kernel(target.codegen(), "kernel")
+            library.enable_object_caching()
+        super().__init__(_remembering(typing), target, library, *others)
+
+    def compile_extra(self, function: Any) -> Any:
+        """Compile, without the garbage collector, which would take a tenth of the time."""
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+def register_part(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    """Let compiled code call `function`, which is translated once for each list of types."""
+    target, parameters = _core.registry.cpu_target, inspect.signature(function)
+
+    @functools.cache
+    def translated(kinds: tuple[Any, ...]) -> Any:
+        flags = target.options.parse_as_flags(_core.compiler.Flags(), options)
+        flags.no_compile = True
+        library = _Part(target.target_context.codegen(), function.__qualname__)
+        contexts = target.typing_context, target.target_context
+        result = Compiler(*contexts, library, kinds, None, flags, {}).compile_extra(function)
+        library.finalize()
+        return result
+
+    class Call(_core.typing.templates.AbstractTemplate):  # type: ignore[misc]
+        key = staticmethod(function)
+
+        def generic(self, given: Any, named: Any) -> Any:
+            kinds = tuple(map(_core.types.unliteral, parameters.bind(*given, **named).args))
+            return translated(kinds).signature.replace(pysig=parameters)
+
+    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = translated(signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, arguments)
+
+    _core.typing.templates.infer_global(function, _core.types.Function(Call))
+    _extending.lower_builtin(function, _core.types.VarArg(_core.types.Any))(call)
+
+
+class _Kernel(_core.codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Optimised by one run of LLVM. numba's other runs serve reference counts, which are off."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        tuning = binding.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_vectorization, tuning.slp_vectorization = True, False
+        tuning.loop_unrolling = True
+        builder = binding.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+class _Part(_Kernel):
+    def _optimize_final_module(self) -> None:
+        """Left to the kernel that links it."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _RememberingTypes:
+    """A typing context that searches the overloads of, say, float + float only once."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._signatures: dict[Any, Any] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def resolve_function_type(self, function: Any, given: Any, named: Any) -> Any:
+        key = function, tuple(given), tuple(dict(named).items())
+        if self._signatures.get(key) is None:
+            self._signatures[key] = self._context.resolve_function_type(function, given, named)
+        return self._signatures[key]
+
+
+_remembering = functools.cache(_RememberingTypes)
