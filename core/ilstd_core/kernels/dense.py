@@ -146,8 +146,9 @@ def _predict(
 ) -> None:
     """Put V(φ) and δ of each signal in `scratch`, and score the candidates."""
     counters, scratch, n = state.counters[0], state.scratch, padded(state.counters[0].seen)
-    # Later rows weigh more, as the candidates have improved since the early ones.
-    weight = min(float(counters.steps), folds.RAMP_HALF_LIVES * params.half_life) ** 3
+    # Later rows weigh more, as the candidates have improved since the early ones. The first weighs
+    # nothing, as its error is only the rewards' offset.
+    weight = min(counters.steps - 1.0, folds.RAMP_HALF_LIVES * params.half_life) ** 3
     for k in range(state.signals.size):
         value = dense_dot(held.rows[side, :n], state.weights.theta[k])
         following = dense_dot(held.rows[1 - side, :n], state.weights.theta[k])

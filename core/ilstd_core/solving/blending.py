@@ -35,6 +35,7 @@ _RAW_PACE, _PLAIN_PACE, _RELEARNING_PACE = (0.1, 0.03), (0.25, 0.09), (3.0, 0.06
 # Solves come sooner, down to the last share of that, when one explains more of the recent TD
 # errors than noise would: the data is then on the move. Lower values follow it better, for time.
 _USUAL_STALENESS, _NOISE_PER_FEATURE, _MOST_HASTE = 0.03, 0.5, 0.2
+_TIE = 1e-6  # Scores this close differ by rounding, which depends on the units.
 _MEMORYLESS = MOST - 1  # The column of θ that holds the blend for queries without history.
 _LARGEST_SUM = 1e290
 
@@ -92,13 +93,16 @@ class Blend:
     def solution(self, state: State) -> Solution:
         """Solve and blend. This changes nothing."""
         equations, count = Equations(state, self.layout), len(self._menu)
-        shares = self._shares(np.ones(count, np.bool_))
-        thetas = np.zeros((len(shares), equations.size, MOST))
+        allowed = np.ones((self._settings.signals, count), np.bool_)
+        shares, thetas = self._shares(allowed), np.zeros((len(allowed), equations.size, MOST))
         for at, candidate in enumerate(self._menu):
             if self.candidates.number or shares[:, at].any():
                 thetas[:, :, at] = equations.solve(candidate, self._settings.gamma)
+        if self.candidates.number:
+            allowed = self._possible(state, thetas[:, :, :count])
+            shares = shares if allowed.all() else self._shares(allowed)
         if self.memoryless() is not None:
-            own = self._shares(np.array([not each.historical for each in self._menu]))
+            own = self._shares(allowed & [not each.historical for each in self._menu])
             thetas[:, :, _MEMORYLESS] = (thetas[:, :, :count] * own[:, None]).sum(axis=2)
         logarithms = np.log([each.ridge for each in self._menu])
         ridge = np.exp((shares * logarithms).sum(axis=1))[:, None] * equations.penalty
@@ -165,22 +169,37 @@ class Blend:
         began = checked_copy("began", stored["generation_began"], (1,), 0, 2**62, np.int64)
         self._generation_began = int(began[0])
 
+    def _possible(self, state: State, thetas: Array) -> NDArray[np.bool_]:
+        """By signal, the candidates whose mean value the rewards could add up to.
+
+        Scores are of the last solve, so they cannot tell that this one was close to singular.
+        """
+        counters, left = state.counters[0], 1 - self._settings.gamma
+        mean = state.seen.moments["total"][: thetas.shape[1], None] / max(counters["steps"], 1)
+        totals = state.folds.totals
+        left = min(left, totals["horizons"].sum() / max(totals["steps"].sum(), 1e-300))
+        possible = left * np.abs((thetas * mean).sum(axis=1)) <= 2 * counters["reward_peak"]
+        possible |= [each.is_baseline for each in self._menu]
+        return np.asarray(possible | ~possible.any(axis=1, keepdims=True))
+
     def _shares(self, allowed: NDArray[np.bool_]) -> Array:
         """By signal, the mixture of the `allowed` candidates with the least squared error.
 
         As in the James–Stein estimator, it is shrunk towards the better baseline by as much as its
         gain over that may be chance.
         """
-        sums, chosen = self.candidates.sums + self._earlier, np.flatnonzero(allowed)
-        shares, found = np.zeros((len(sums), allowed.size)), np.empty((2, chosen.size))
-        baselines = [at for at, place in enumerate(chosen) if self._menu[place].is_baseline]
+        sums, shares = self.candidates.sums + self._earlier, np.zeros(allowed.shape)
         counts = scoring.independent_returns(sums)
-        for k, products in enumerate(scoring.error_products(sums, chosen)):
+        for k, chosen in enumerate(map(np.flatnonzero, allowed)):
+            products = scoring.error_products(sums[k : k + 1], chosen)[0]
+            found = np.empty((2, chosen.size))
+            baselines = [at for at, place in enumerate(chosen) if self._menu[place].is_baseline]
             best = max(products.diagonal().min(), 0.0)
             scoring.minimise_on_simplex(products + _SPREAD * best * np.eye(chosen.size), *found)
             mixture = found[0]
             if baselines:
-                base = baselines[products.diagonal()[baselines].argmin()]
+                errors = products.diagonal()[baselines]
+                base = baselines[(errors <= errors.min() + _TIE * abs(errors.min())).argmax()]
                 error = max((mixture * products * mixture[:, None]).sum(), 0.0)
                 gain, chance = products[base, base] - error, _CHANCE * error / max(counts[k], 1)
                 is_proven = gain > chance and counts[k] > _FEWEST_RETURNS
