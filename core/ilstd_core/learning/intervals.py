@@ -5,7 +5,7 @@ vectors whose products with φ scatter as the error of φ·θ does.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from ilstd_core.kernels.arrays import read_only_rows, total_bytes
 from ilstd_core.kernels.spread import INFLATION, INVERSE_VISITS, spread
 from ilstd_core.kernels.state import FOLDS, Array, State
 from ilstd_core.learning import diagnosis, folding
-from ilstd_core.learning.value_function import ValueFunction
+from ilstd_core.learning.value_function import ValueFunction, lack_history
 from ilstd_core.pausing import borrowing, pause
 from ilstd_core.settings import Settings
+from ilstd_core.solving.blending import Blend
 from ilstd_core.solving.system import System
 
 # A state needs about this many visits, as a harmonic mean over its features. With fewer, a rare
@@ -36,6 +37,7 @@ _TOLERATED_INFLATION = 1.5
 _DAMPING, _MIN_DAMPING = 1e-4, 1e-11
 # An iterative solve that stops early gives intervals that are too narrow, and more takes longer.
 _ITERATIONS, _TOLERANCE = 300, 1e-3
+_EXCLUDED = 1e12
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Intervals:
 
     function: ValueFunction
     deviations: Array
+    """By slot. Of θ and then, if there is one, of the θ for states without a history."""
     support: Array
     freedom: float
     unknown: Array
@@ -63,8 +66,9 @@ class Intervals:
         phi = function.coder.features(inputs)
         values = function.of_features(phi, inputs)
         moments, summary = np.empty((*values.shape, 3)), np.empty((phi.size, 2))
-        given = function.index.table, self.deviations, self.support, tuple(read_only_rows(phi))
-        spread(*given, np.empty(self.deviations.shape[1]), moments, summary)  # type: ignore[arg-type]
+        deviations = self.deviations[-1 if lack_history(inputs) else 0]
+        given = function.index.table, deviations, self.support, tuple(read_only_rows(phi))
+        spread(*given, np.empty(deviations.shape[1]), moments, summary)  # type: ignore[arg-type]
         unseen = np.isinf(summary[:, INVERSE_VISITS])
         if not self.has_clipped and (outside := function.coder.outside(inputs)) is not None:
             unseen |= outside
@@ -79,7 +83,9 @@ class Intervals:
         return Estimate.of(values, error, freedom, level, estimates.caveats(*self.codes, *codes))
 
 
-def intervals_of(state: State, settings: Settings, function: ValueFunction) -> Intervals:
+def intervals_of(
+    state: State, settings: Settings, function: ValueFunction, blend: Blend | None
+) -> Intervals:
     """Solve for the folds' vectors. This changes nothing, and depends only on `state`."""
     if not settings.method.keeps_matrix:
         raise InvalidInput(
@@ -93,27 +99,44 @@ def intervals_of(state: State, settings: Settings, function: ValueFunction) -> I
     unknown |= not diagnosis.has_enough_blocks(state) or estimates.NO_EPISODE_ENDED in codes
     if unknown.any() and estimates.NO_EPISODE_ENDED not in codes:
         codes = (*codes, estimates.LITTLE_DATA)
-    deviations = np.zeros((system.size, settings.signals, FOLDS + 1))
-    if not unknown.all():
-        theta, none = state.weights.theta[:, : system.size], np.zeros(1)
-        offsets = system.residual(theta, none, none)
+    fits = _fits(state, system, blend)
+    deviations = np.zeros((len(fits), system.size, settings.signals, FOLDS + 1))
+    for fit, found in zip(() if unknown.all() else fits, deviations, strict=False):
+        offsets = system.residual(fit.theta, np.zeros(1), np.zeros(1))
         scale = folding.error_scale(state, settings) / np.sqrt(1 - (shares**2).sum())
         for k in np.flatnonzero(~unknown).tolist():
             pause()
             with borrowing(4 * 8 * FOLDS * system.size):
-                sums = state.folds.errors[k, :, : system.size]
+                sums = state.folds.errors[k, :, : system.size] * fit.noise[k]
                 rhs = np.vstack([scale * (sums - shares[:, None] * sums.sum(axis=0)), offsets[k]])
-                diagonal = ridge_and_damping(state, settings, system, k)
-                deviations[:, k] = system.approximate(diagonal, rhs, _ITERATIONS, _TOLERANCE).T
+                diagonal = ridge_and_damping(state, settings, system, k) + fit.exclusion
+                found[:, k] = system.approximate(diagonal, rhs, _ITERATIONS, _TOLERANCE).T
     return Intervals(
         function,
-        deviations.reshape(system.size, settings.signals * (FOLDS + 1)),
+        deviations.reshape(len(fits), system.size, settings.signals * (FOLDS + 1)),
         _support(state, system),
         max(1.0, 1 / max((shares**2).sum(), 1 / FOLDS) - 1),
         unknown,
         codes,
         bool(state.counters["clipped"][0]),
     )
+
+
+class _Fit(NamedTuple):
+    theta: Array
+    exclusion: Array  # A ridge that holds at 0 the features which it does not use.
+    noise: Array  # By signal: the size of its errors, against those in the folds.
+
+
+def _fits(state: State, system: System, blend: Blend | None) -> list[_Fit]:
+    """The weights that answer queries."""
+    theta = state.weights.theta[:, : system.size]
+    fits = [_Fit(theta, np.zeros(1), np.ones(len(theta)))]
+    if blend and blend.layout and (memoryless := blend.memoryless()) is not None:
+        unused = blend.layout.historical[state.seen.features[: system.size]]
+        exclusion = _EXCLUDED * system.moments["mass"] * unused
+        fits.append(_Fit(memoryless[:, : system.size], exclusion, blend.cost_of_no_history()))
+    return fits
 
 
 def ridge_and_damping(state: State, settings: Settings, system: System, signal: int) -> Array:

@@ -224,7 +224,7 @@ class Learner:
         """The value function with its uncertainty. It is solved for once after each change."""
         if self._intervals is None:
             function = self.value_function(lasting=True)
-            self._intervals = intervals_of(self.state, self.settings, function)
+            self._intervals = intervals_of(self.state, self.settings, function, self.blend)
         return self._intervals
 
     def policy_value(self, level: float) -> Estimate:

@@ -49,8 +49,8 @@ class ValueFunction:
     def of_features(self, phi: Rows, asked: Rows | None = None) -> Floats:
         """V of encoded rows: those of the query `asked`, or else of a lane, with its history."""
         self.check()
-        theta, states = self.theta, asked and states_of(asked)
-        if self.memoryless is not None and isinstance(states, Observations) and not states.history:
+        theta = self.theta
+        if self.memoryless is not None and asked and lack_history(asked):
             theta = self.memoryless
         values = np.zeros((phi.size, len(theta)))
         evaluate(self.index.table, theta, *read_only_rows(phi), values)
@@ -75,3 +75,9 @@ class ValueFunction:
         self.check()
         order = np.argsort(self.index.features[: self.seen])
         return self.index.features[order], np.ascontiguousarray(self.theta[:, order].T)
+
+
+def lack_history(inputs: Rows) -> bool:
+    """Whether a query's states are observations that come without the ones before them."""
+    states = states_of(inputs)
+    return isinstance(states, Observations) and not states.history

@@ -31,7 +31,7 @@ _CHANCE = 5.0
 _FEWEST_RETURNS = 2.0  # With no more than this, any gain is chance.
 # Solves are the first share of the data apart or, if that is more, the second times features ·
 # √steps, as a solve costs as much as some steps per feature. Less follows the data more closely.
-_RAW_PACE, _PLAIN_PACE, _RELEARNING_PACE = (0.1, 0.03), (0.25, 0.09), (3.0, 0.06)
+_RAW_PACE, _PLAIN_PACE, _RELEARNING_PACE = (0.1, 0.03), (0.25, 0.09), (0.3, 0.06)
 # Solves come sooner, down to the last share of that, when one explains more of the recent TD
 # errors than noise would: the data is then on the move. Lower values follow it better, for time.
 _USUAL_STALENESS, _NOISE_PER_FEATURE, _MOST_HASTE = 0.03, 0.5, 0.2
@@ -90,11 +90,21 @@ class Blend:
             return None
         return np.ascontiguousarray(self.candidates.theta[:, :, _MEMORYLESS])
 
+    def cost_of_no_history(self) -> Array:
+        """By signal, the best RMSE of the candidates that use no history, over the best of all."""
+        each = np.arange(len(self._menu))
+        errors = scoring.error_products(self.candidates.sums + self._earlier, each)[:, each, each]
+        without = errors[:, [not candidate.historical for candidate in self._menu]].min(axis=1)
+        least = np.maximum(errors.min(axis=1), 1e-12 * np.abs(without) + 1e-300)
+        return np.asarray(np.sqrt(np.maximum(without / least, 1.0)))
+
     def solution(self, state: State) -> Solution:
         """Solve and blend. This changes nothing."""
         equations, count = Equations(state, self.layout), len(self._menu)
         allowed = np.ones((self._settings.signals, count), np.bool_)
         shares, thetas = self._shares(allowed), np.zeros((len(allowed), equations.size, MOST))
+        if not self.candidates.number:  # Only TD errors are wanted, so one candidate will do.
+            shares = np.eye(count)[shares.argmax(axis=1)]
         for at, candidate in enumerate(self._menu):
             if self.candidates.number or shares[:, at].any():
                 thetas[:, :, at] = equations.solve(candidate, self._settings.gamma)
