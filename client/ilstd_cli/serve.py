@@ -78,7 +78,9 @@ def command(
     max_streams: Annotated[int, _limit("streams", "Open ingest streams.")] = Config.max_streams,
     max_memory: Annotated[
         str | None,
-        _size("max-memory", "State of all sessions. Default: half the machine's memory."),
+        _size(
+            "max-memory", "Sessions, input and copies in all. Default: half the machine's memory."
+        ),
     ] = None,
     max_session_memory: Annotated[
         str, _size("max-session-memory", "State of one session.")

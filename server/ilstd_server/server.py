@@ -84,7 +84,7 @@ async def _serve(config: Config) -> None:
         raise Error(f"cannot serve metrics on {config.metrics}: {error.strerror}") from None
     port = _bind(server, config.listen, gate.credentials)
 
-    _log.info("loading the kernels; the first start compiles them, in about half a minute")
+    _log.info("loading the kernels")
     warm_up()
     await registry.remove_leftovers()
     gc.freeze()  # Or each full collection would walk all of numba, holding up queries.

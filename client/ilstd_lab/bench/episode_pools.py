@@ -5,36 +5,16 @@ the pool's, so many runs can be checked against an exact answer for the price of
 """
 
 import importlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ilstd_core.features import Floats
+from ilstd_lab.bench.tasks import Task
 
 # An episode is followed past its time limit until this share of its return is left.
 _NEGLIGIBLE = 1e-4
-
-
-class Task(NamedTuple):
-    """An environment, and a policy that acts at random for a share `epsilon` of its steps."""
-
-    name: str
-    gamma: float
-    epsilon: float = 1.0
-    act: Callable[[Any, Any], Any] = lambda env, _: env.action_space.sample()
-
-
-def _lander(env: Any, observation: Any) -> Any:
-    lander = importlib.import_module("gymnasium.envs.box2d.lunar_lander")
-    return lander.heuristic(env, observation)
-
-
-CARTPOLE = Task("CartPole-v1", 0.99, 0.6, lambda _, x: int(x[2] + x[3] > 0))
-ACROBOT = Task("Acrobot-v1", 0.99, 0.3, lambda _, x: 2 * int(x[5] > 0))
-LANDER = Task("LunarLander-v3", 0.99, 0.3, _lander)
-HOPPER = Task("Hopper-v5", 0.99)
 
 
 class Episode(NamedTuple):
@@ -90,13 +70,7 @@ class Pool:
 
 def collect(task: Task, steps: int) -> Pool | None:
     """A pool of at least so many steps, or None if the environment is not installed."""
-    try:
-        gymnasium = importlib.import_module("gymnasium")
-    except ImportError:
-        return None
-    try:
-        env = gymnasium.make(task.name, max_episode_steps=-1)
-    except gymnasium.error.DependencyNotInstalled:
+    if (env := task.make(max_episode_steps=-1)) is None:
         return None
     random = np.random.default_rng(0)
     episodes: list[Episode] = []
@@ -107,14 +81,15 @@ def collect(task: Task, steps: int) -> Pool | None:
             seen, terminated = [env.reset(seed=len(episodes))[0]], False
             rewards: list[float] = []
             while not terminated and len(rewards) < longest:
-                explores = random.random() < task.epsilon
-                action = env.action_space.sample() if explores else task.act(env, seen[-1])
+                action = task.choose(env, seen[-1], random)
                 observation, reward, terminated, _, _ = env.step(action)
                 seen.append(observation)
                 rewards.append(reward)
             episodes.append(Episode(np.array(seen, float), np.array(rewards, float), terminated))
             steps -= len(rewards)
-    return Pool(task, episodes, gymnasium.spec(task.name).max_episode_steps)
+    return Pool(
+        task, episodes, importlib.import_module("gymnasium").spec(task.name).max_episode_steps
+    )
 
 
 def _horizon(task: Task) -> int:

@@ -14,7 +14,7 @@ from scipy.special import ndtri, stdtrit
 import ilstd
 from ilstd.simulators import BoyanChain
 from ilstd_core.estimates import MESSAGES
-from ilstd_lab.bench import episode_pools, workloads
+from ilstd_lab.bench import episode_pools, tasks, workloads
 from ilstd_lab.bench.chains import Chain
 from ilstd_lab.bench.figures import Figure, Scope, best_seconds
 from ilstd_lab.bench.workloads import Workload
@@ -49,16 +49,11 @@ def measure(scope: Scope) -> Iterator[Figure]:
         sound += [each.policy_value() for each in learnt]
         if name in ("Boyan chain", "random chain"):
             yield _false_differences(name, sound[-len(runs) :])
-    tasks = (
-        episode_pools.CARTPOLE,
-        episode_pools.ACROBOT,
-        episode_pools.LANDER,
-        episode_pools.HOPPER,
-    )
-    for task in tasks[: 1 if scope.quick else None]:
+    played = tasks.CARTPOLE, tasks.ACROBOT, tasks.LANDER, tasks.HOPPER
+    for task in played[: 1 if scope.quick else None]:
         if pool := episode_pools.collect(task, scope.size(_POOL_STEPS)):
             yield from _policy_values(scope, pool, 0.0, sound)
-            if task is episode_pools.ACROBOT:
+            if task is tasks.ACROBOT:
                 yield from _policy_values(scope, pool, 0.7, [])
     counts = Counter(warning.code for each in sound for warning in each.warnings)
     for code in MESSAGES:

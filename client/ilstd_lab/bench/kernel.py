@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import ilstd
-from ilstd.simulators import MountainCar
+from ilstd.simulators import BoyanChain, MountainCar
 from ilstd_core.features import Floats
 from ilstd_lab.bench import baselines, workloads
 from ilstd_lab.bench.figures import Figure, Scope, best_seconds
@@ -19,7 +21,7 @@ def measure(scope: Scope) -> Iterator[Figure]:
     """Ratios of the cost of a step."""
     count, repeats = scope.size(_EPISODES), 2 if scope.quick else 5
     cars = workloads.episodes(MountainCar(), count, 0)
-    for lam, target in ((0.0, 12), (0.9, 6)):
+    for lam, target in ((0.0, 12), (0.9, 4)):
         yield from _against_baselines(scope, cars, lam, target, repeats)
     longer = workloads.episodes(MountainCar(), 10 * count // 4, 0)
     shorter = workloads.episodes(MountainCar(), count // 4, 0)
@@ -32,6 +34,10 @@ def measure(scope: Scope) -> Iterator[Figure]:
     yield _ratio("2³⁰ declared features against 10⁴", cost["vast"], cost["plain"], 1.2)
     yield from _wide(scope)
     yield _signals(scope)
+    for episodes in (10, 100, 1000):
+        yield _short_run(episodes, repeats)
+    for features, target in ((256, 3), (1024, 2))[: 1 if scope.quick else None]:
+        yield _dense(scope, features, target)
 
 
 def _against_baselines(
@@ -63,8 +69,8 @@ def _wide(scope: Scope) -> Iterator[Figure]:
         "our TD": (wide, partial(wide.learn, method=OUR_TD)),
     }
     costs = _costs(runs, 2)
-    for name in ("tight TD", "our TD"):
-        yield _ratio(f"Wide, against {name}", costs["default"], costs[name], 100)
+    for name, target in (("tight TD", 250), ("our TD", 100)):
+        yield _ratio(f"Wide, against {name}", costs["default"], costs[name], target)
     stats = learnt[-1]
     detail = f"{stats.entries:,} entries over {stats.seen_features:,} features"
     yield Figure(
@@ -95,6 +101,30 @@ def _signals(scope: Scope) -> Figure:
         detail,
         at_most=0.25,
     )
+
+
+def _short_run(episodes: int, repeats: int) -> Figure:
+    chain = workloads.episodes(BoyanChain(4), episodes, 0)
+    runs = {"default": chain.learn, "LSTD": partial(chain.learn, method=ilstd.LSTD())}
+    cost = _costs({name: (chain, run) for name, run in runs.items()}, 4 * repeats)
+    name = f"{episodes:,} episodes of 4 features, against our LSTD"
+    return _ratio(name, cost["default"], cost["LSTD"], 1.5)
+
+
+def _dense(scope: Scope, features: int, target: float) -> Figure:
+    """CPU time counts all of BLAS's threads, so NumPy does best with OPENBLAS_NUM_THREADS=1."""
+    x, reward, _ = workloads.wander(scope.size(60_000), 4, 0.9, 0.9, 0)
+    random = np.random.default_rng(0)
+    phi = np.cos(x @ random.normal(0, 0.5, (4, features)) + random.uniform(0, 7, features))
+    dense = Workload({"features": features, "gamma": 0.9}, phi[:-1], reward, phi[1:], phi, reward)
+
+    def numpy() -> None:
+        a = phi[:-1].T @ (phi[:-1] - 0.9 * phi[1:])
+        np.linalg.solve(a + np.eye(features), reward @ phi[:-1])
+
+    cost = _costs({"default": (dense, dense.learn), "NumPy": (dense, numpy)}, 2)
+    name = f"{features:,} dense features, against one NumPy product and solve"
+    return _ratio(name, cost["default"], cost["NumPy"], target)
 
 
 def _costs(

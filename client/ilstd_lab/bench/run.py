@@ -15,7 +15,9 @@ class Group(StrEnum):
     """Each is a module of `ilstd_lab.bench` with a function `measure`."""
 
     ACCURACY = "accuracy"
+    OBSERVATIONS = "observations"
     INTERVALS = "intervals"
+    ACTIONS = "actions"
     KERNEL = "kernel"
     STEPS = "steps"
     SERVICE = "service"

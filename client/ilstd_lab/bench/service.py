@@ -1,5 +1,8 @@
 """A real, durable server on loopback, beside one that does nothing. Times are by the wall clock."""
 
+import os
+import subprocess
+import sys
 import tempfile
 import time
 import uuid
@@ -67,6 +70,12 @@ def _starting(scope: Scope, server: LocalServer, directory: Path) -> Iterator[Fi
         ):
             elapsed = time.perf_counter() - began
         yield Figure("First start, which compiles", elapsed, "s")
+        for name, settings in (("features", "features=1"), ("Auto", "")):
+            code = f"import ilstd; e = ilstd.Evaluator(gamma=0.9, {settings}); e.step([1], 1, [2])"
+            empty = {**os.environ, "NUMBA_CACHE_DIR": str(directory / name)}
+            began = time.perf_counter()
+            subprocess.run([sys.executable, "-c", code], env=empty, check=True, capture_output=True)
+            yield Figure(f"First value after installing, {name}", time.perf_counter() - began, "s")
 
 
 def _disk(server: LocalServer, client: ilstd.Client, cars: Workload) -> Figure:

@@ -34,6 +34,7 @@ class Workload:
         """A new evaluator that has been fed every transition."""
         evaluator = ilstd.Evaluator(**{**self.settings, **settings})
         self.feed(evaluator)
+        evaluator.stats()  # A small batch may have been held back until now.
         return evaluator
 
     def rmse(self, estimate: Any) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ilstd_core import checks, stats
+from ilstd_core import stats
 from ilstd_core.batch import Batch, Prediction
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.encoders.pairs import PairCoder
@@ -18,37 +18,29 @@ from ilstd_core.kernels.arrays import read_only, read_only_rows
 from ilstd_core.kernels.candidates import Candidates
 from ilstd_core.kernels.dense import Held, new_held, run_dense
 from ilstd_core.kernels.index import list_unseen
-from ilstd_core.kernels.ranking import reset_bounds
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import Array, State, Stop, Transitions
 from ilstd_core.learning import (
     allocation,
     dense_rows,
     diagnosis,
-    folding,
+    growing,
     lanes,
     maintenance,
     refitting,
     reporting,
+    solutions,
 )
 from ilstd_core.learning.first_rows import FirstRows
 from ilstd_core.learning.intervals import Intervals, intervals_of
 from ilstd_core.learning.off_policy import OffPolicy
 from ilstd_core.learning.parameters import params_of
 from ilstd_core.learning.value_function import ValueFunction
-from ilstd_core.limits import MAX_MAGNITUDE
 from ilstd_core.pausing import borrowing, pause
 from ilstd_core.settings import Settings
-from ilstd_core.solving import guard, refinement, storage
+from ilstd_core.solving import storage
 from ilstd_core.solving.blending import Blend
-from ilstd_core.solving.system import System
 
-# The ridge of `solve` when none is given, relative to each feature's mean square. A is often
-# singular, so less would amplify rounding errors, and more would bias the solution.
-_MINIMAL_RIDGE = 1e-6
-# A solve with a given ridge is refused if it leaves this share of b: less would refuse usable
-# answers on wide systems, and more would pass off a stalled one as the solution.
-_UNSOLVED = 0.02
 # A refit takes about this many times the learner's memory while it lasts.
 _REFIT_COPIES = 6
 _NO_PREDICTIONS = np.empty((0, 0))
@@ -155,45 +147,16 @@ class Learner:
 
     def solution(self, ridge: float | None) -> Array:
         """The θ, by signal and slot, with (A + ridge·I)θ = b. Nothing changes until `adopt`."""
-        method = self.settings.method
-        if not method.keeps_matrix:
+        if not self.settings.method.keeps_matrix:
             raise InvalidInput("TD keeps no A and b to solve; use the method ILSTD or LSTD")
         if ridge is None and self.blend and self.blend.layout:
             return self.blend.solution(self.state).theta
-        system = System(self.state)
-        start = self.state.weights.theta[:, : system.size]
-        if ridge is None:
-            own = method.given_ridge
-            return system.exact(
-                _MINIMAL_RIDGE * system.unit if own is None else self._ridges(own), start
-            )[0]
-        ridges = self._ridges(checks.number("ridge", ridge, 0, MAX_MAGNITUDE))
-        theta, left = system.exact(ridges, start)
-        if left > _UNSOLVED:
-            raise InvalidInput(
-                f"solving for {system.size:,} features at ridge {ridge:g} stalled with {left:.0%} "
-                "of b unexplained, so nothing was changed: give a larger ridge"
-            )
-        return theta
+        return solutions.exact(self.state, self.settings, ridge)
 
     def adopt(self, theta: Array) -> None:
         """Go on from a `solution`, which also ends a divergence."""
-        system, counters = System(self.state), self.state.counters[0]
-        if self.settings.half_life:  # A forgotten feature has no equation, and keeps its weight.
-            theta = np.where(system.live, theta, self.state.weights.theta[:, : system.size])
-        refinement.adopt(self.state, system, theta)
         self._intervals = None
-        if counters["diverged"]:
-            folding.forget_errors(self.state.folds)
-            if self.settings.method.keeps_inverse:
-                self.invert(system)
-        guard.move(counters, guard.Event.SOLUTION_ADOPTED)
-
-    def invert(self, system: System) -> None:
-        """Compute the method's (A + ridge·I)⁻¹ afresh."""
-        ridge, n = self.settings.method.given_ridge or 0.0, system.size
-        np.fill_diagonal(self.state.inverse, 1 / ridge)
-        self.state.inverse[:n, :n] = np.linalg.pinv(system.dense() + ridge * np.eye(n), 1e-16).T
+        solutions.adopt(self.state, self.settings, theta)
 
     def solve_influence(self) -> None:
         """With actions, find afresh how each transition bears on the evaluated policy's value."""
@@ -355,7 +318,9 @@ class Learner:
             kernel, *given = self.kernel_call()
             row, stop, cells = kernel(*given, transitions, row, predictions)
             if stop == Stop.NEEDS_ROOM:
-                self._make_room(batch.part(row, row + 1), numbers[row % numbers.size], cells)
+                one, lane = batch.part(row, row + 1), numbers[row % numbers.size]
+                need = growing.Need(one, lane, self.unseen(one).size, cells)
+                self.state = growing.grown(self.state, self.settings, need, dense=bool(self.blend))
             else:
                 self.after_kernel(stop)
 
@@ -375,34 +340,6 @@ class Learner:
             self.state, self.settings, self.blend, unstable=unstable
         )
         self._maintenance_seconds.append(time.perf_counter() - began)
-
-    def _ridges(self, ridge: float) -> Array:
-        return np.full(self.seen, ridge * self.state.counters["sample_weight"][0])
-
-    def _make_room(self, row: Batch, lane: int, cells: int) -> None:
-        """Grow whatever the kernel may have found too small for one transition."""
-        state, settings = self.state, self.settings
-        active, next_active = row.phi.indices.size, row.next_phi.indices.size
-        capacity, needed = state.seen.features.size, self.seen + self.unseen(row).size
-        if needed > capacity:
-            capacity = allocation.capacity_for(needed, settings.weight_count)
-            state = allocation.with_capacity(state, settings, capacity)
-        trace = state.traces.lanes[lane]
-        if self.blend:  # Its traces hold every slot.
-            active = needed - int(trace["length"])
-        if settings.lam and trace["length"] + active > trace["room"]:
-            state = state._replace(traces=lanes.repacked(state.traces, active))
-        if self.blend:
-            state = state._replace(matrix=storage.as_block(state.matrix, self.seen, capacity))
-        elif settings.method.keeps_matrix and (cells or capacity > state.scratch.dense.size):
-            coming = int(trace["length"] + active) * max(active, next_active)
-            matrix = storage.with_room(state.matrix, self.seen, capacity, cells, coming)
-            state = state._replace(matrix=matrix)
-            reset_bounds(state)
-        length = max(state.scratch.phi.slots.size, 2 * active, 2 * next_active)
-        self.state = state._replace(
-            scratch=allocation.new_scratch(capacity, length, settings.signals)
-        )
 
 
 def _transitions(batch: Batch, numbers: Indices) -> Transitions:

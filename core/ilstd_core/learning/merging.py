@@ -7,7 +7,7 @@ import numpy as np
 
 from ilstd_core.errors import InvalidInput
 from ilstd_core.kernels.state import MOMENTS, Array, State
-from ilstd_core.learning import allocation, folding, maintenance
+from ilstd_core.learning import allocation, folding, maintenance, solutions
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.solving import refinement, storage
@@ -53,7 +53,7 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
     merged.state = state._replace(matrix=storage.from_columns(columns, state.seen.features.size))
     maintenance.schedule(merged.state, settings)
     if settings.method.keeps_inverse:
-        merged.invert(System(merged.state))
+        solutions.invert(merged.state, settings, System(merged.state))
     blends, layout = [source.blend for source in sources if source.blend], merged.coder.layout()
     if blends:
         merged.blend = Blend(settings, layout)

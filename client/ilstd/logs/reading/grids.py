@@ -126,7 +126,7 @@ def _tabulate(
     held: list[list[str]] = []
 
     def block() -> Block:
-        columns: dict[Key, Any] = dict(zip(keys, zip(*held, strict=True), strict=True))
+        columns: dict[Any, Any] = dict(zip(keys, zip(*held, strict=True), strict=True))
         below = None if dialect.no_header else first[0] + dialect.skip_after_header + 1
         return Block(columns, f"{name}, {unit}", places, below)
 

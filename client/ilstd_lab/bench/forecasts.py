@@ -1,0 +1,128 @@
+"""Raw observations to predict returns from: simulated sensor logs, and policies in Gymnasium."""
+
+import importlib
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+import ilstd
+from ilstd_core.features import Floats
+from ilstd_lab.bench.tasks import Log
+
+# A return counts as realised once no more than this share of it is unknown.
+_REMAINDER = 0.01
+_REFITS = 5
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """A log, in which each row is to be predicted before it is learnt from."""
+
+    log: Log
+    gamma: float
+    now: Floats | None = None
+    """For a sensor, its reading in each row."""
+
+    def changed(self, states: Floats, next_states: Floats) -> "Forecast":
+        """The same returns, seen through other observations."""
+        log = self.log._replace(observations=states, next_observations=next_states)
+        return replace(self, log=log)
+
+    def returns(self) -> Floats:
+        """Each row's realised return, or NaN where too much of it was cut off."""
+        log, rows = self.log, len(self.log.rewards)
+        found, total, unknown = np.empty(rows), 0.0, 1.0
+        for t in reversed(range(rows)):
+            if log.terminals[t] or log.timeouts[t] or t == rows - 1:
+                total = 0.0 if self.now is None else self.now[t]
+                unknown = float(not log.terminals[t])
+            total, unknown = log.rewards[t] + self.gamma * total, self.gamma * unknown
+            found[t] = total if unknown < _REMAINDER else np.nan
+        return found
+
+    def rmse(self, predictions: Floats) -> float:
+        """Over the last half of the rows."""
+        errors = predictions - self.returns()
+        return float(np.sqrt(np.nanmean(errors[len(errors) // 2 :] ** 2)))
+
+    def baseline(self) -> float:
+        """The error of the best constant in hindsight or of "same as now", whichever is less."""
+        constant = float(np.nanstd(self.returns()[len(self.log.rewards) // 2 :]))
+        return constant if self.now is None else min(constant, self.rmse(self.now))
+
+    def by_auto(self) -> Floats:
+        """The predictions with nothing set but γ and, for a sensor, `history`."""
+        log, encoder = self.log, ilstd.Auto(history=self.now is not None)
+        return ilstd.Evaluator(gamma=self.gamma, encoder=encoder).replay(
+            log.observations,
+            log.rewards,
+            log.next_observations,
+            terminated=log.terminals,
+            truncated=log.timeouts,
+        )
+
+    def by_trees(self) -> Floats:
+        """Those of scikit-learn's boosted trees, refitted to all earlier returns a few times.
+
+        For a sensor they get each column's trends too, and predict the change from now.
+        """
+        trees = importlib.import_module("sklearn.ensemble").HistGradientBoostingRegressor
+        inputs, rows = self.log.observations, len(self.log.rewards)
+        base = np.zeros(rows) if self.now is None else self.now
+        if self.now is not None:
+            inputs = np.hstack([inputs, *(inputs - _smoothed(inputs, n) for n in (3, 12, 48))])
+        targets, predictions = self.returns() - base, base.copy()
+        for start, stop in pairwise(np.linspace(rows // 2, rows, _REFITS + 1).astype(int)):
+            known = np.flatnonzero(np.isfinite(targets[:start]))
+            model = trees(random_state=0).fit(inputs[known], targets[known])
+            predictions[start:stop] += model.predict(inputs[start:stop])
+        return predictions
+
+
+def sensor(table: Floats, gamma: float) -> Forecast:
+    """Predicting a weighted mean of the first column's coming readings."""
+    never, reading = np.zeros(len(table) - 1, np.bool_), table[:, 0]
+    log = Log(table[:-1], never, (1 - gamma) * reading[1:], table[1:], never, never)
+    return Forecast(log, gamma, reading[:-1])
+
+
+def random_walk(rows: int) -> Forecast:
+    """Nothing can beat "same as now" here."""
+    return sensor(np.random.default_rng(0).normal(size=(rows + 1, 3)).cumsum(axis=0), 0.9)
+
+
+def building(rows: int) -> Forecast:
+    """A room in kelvin, with a thermostat that is turned down at night, and the weather."""
+    random, hour = np.random.default_rng(0), np.arange(rows + 1) / 6 % 24
+    weather = 60 * _smoothed(random.normal(size=(rows + 1, 1)), 200)[:, 0]
+    outside = 280 - 4 * np.cos(hour * np.pi / 12) + weather
+    table, room, heating = np.empty((rows + 1, 4)), 292.0, False
+    for t in range(rows + 1):
+        wanted = 294 if 7 < hour[t] < 22 else 289
+        heating = room < wanted + (1 if heating else -1)
+        table[t] = room + random.normal(0, 0.1), outside[t], heating, hour[t]
+        room += 0.02 * (outside[t] - room) + 0.5 * heating + random.normal(0, 0.05)
+    return sensor(table, 0.9)
+
+
+def convection(rows: int) -> Forecast:
+    """Two noisy coordinates of Lorenz's chaotic system. The third is hidden."""
+    table, (x, y, z) = np.empty((rows + 1, 2)), (1.0, 1.0, 20.0)
+    for t in range(rows + 1):
+        for _ in range(4):
+            x, y, z = (
+                x + 0.05 * (y - x),
+                y + 0.005 * (x * (28 - z) - y),
+                z + (x * y - 2.7 * z) / 200,
+            )
+        table[t] = x, z
+    return sensor(table + np.random.default_rng(0).normal(0, 0.3, table.shape), 0.95)
+
+
+def _smoothed(table: Floats, rows: int) -> Floats:
+    """Each column's moving average over about so many rows."""
+    import scipy.signal  # noqa: PLC0415 - slow to load.
+
+    keep = 1 - 1 / rows
+    return np.asarray(scipy.signal.lfilter([1 - keep], [1, -keep], table, axis=0), np.float64)

@@ -1,0 +1,55 @@
+"""The exact solve that a user or a merge asks for, and going on from its result."""
+
+import numpy as np
+
+from ilstd_core import checks
+from ilstd_core.errors import InvalidInput
+from ilstd_core.kernels.state import Array, State
+from ilstd_core.learning import folding
+from ilstd_core.limits import MAX_MAGNITUDE
+from ilstd_core.settings import Settings
+from ilstd_core.solving import guard, refinement
+from ilstd_core.solving.system import System
+
+# The ridge of `solve` when none is given, relative to each feature's mean square. A is often
+# singular, so less would amplify rounding errors, and more would bias the solution.
+_MINIMAL_RIDGE = 1e-6
+# A solve with a given ridge is refused if it leaves this share of b: less would refuse usable
+# answers on wide systems, and more would pass off a stalled one as the solution.
+_UNSOLVED = 0.02
+
+
+def exact(state: State, settings: Settings, ridge: float | None) -> Array:
+    """The θ, by signal and slot, with (A + ridge·I)θ = b. This changes nothing."""
+    system, own = System(state), settings.method.given_ridge
+    start = state.weights.theta[:, : system.size]
+    ones = np.full(system.size, state.counters["sample_weight"][0])
+    if ridge is None:
+        return system.exact(_MINIMAL_RIDGE * system.unit if own is None else own * ones, start)[0]
+    theta, left = system.exact(checks.number("ridge", ridge, 0, MAX_MAGNITUDE) * ones, start)
+    if left > _UNSOLVED:
+        raise InvalidInput(
+            f"solving for {system.size:,} features at ridge {ridge:g} stalled with {left:.0%} "
+            "of b unexplained, so nothing was changed: give a larger ridge"
+        )
+    return theta
+
+
+def adopt(state: State, settings: Settings, theta: Array) -> None:
+    """Go on from these weights, which also ends a divergence."""
+    system, counters = System(state), state.counters[0]
+    if settings.half_life:  # A forgotten feature has no equation, and keeps its weight.
+        theta = np.where(system.live, theta, state.weights.theta[:, : system.size])
+    refinement.adopt(state, system, theta)
+    if counters["diverged"]:
+        folding.forget_errors(state.folds)
+        if settings.method.keeps_inverse:
+            invert(state, settings, system)
+    guard.move(counters, guard.Event.SOLUTION_ADOPTED)
+
+
+def invert(state: State, settings: Settings, system: System) -> None:
+    """Compute the method's (A + ridge·I)⁻¹ afresh."""
+    ridge, n = settings.method.given_ridge or 0.0, system.size
+    np.fill_diagonal(state.inverse, 1 / ridge)
+    state.inverse[:n, :n] = np.linalg.pinv(system.dense() + ridge * np.eye(n), 1e-16).T
