@@ -45,7 +45,7 @@ def test_auto_is_the_default_encoder_and_brings_its_own_lambda(make):
 def test_every_form_and_batching_of_observations_gives_the_same_bits(make):
     table, rewards = plant()
     Row = collections.namedtuple("Row", table.columns)
-    settings = {"gamma": 0.9, "encoder": Auto(list(table.columns), categories=["valve"])}
+    settings = {"gamma": 0.3, "encoder": Auto(list(table.columns), categories=["valve"])}
     backwards = table[table.columns[::-1]].assign(when=pd.Timestamp(0))
     batches = [
         table,

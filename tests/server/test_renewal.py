@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 
@@ -49,8 +50,10 @@ def test_a_key_that_grpc_cannot_use_is_refused(tmp_path, kind):
 
 
 def test_an_expired_certificate_is_refused(tmp_path):
+    pair = make_certificate(tmp_path, days=0)
+    time.sleep(1.1)  # It expires in the second that it was made.
     with pytest.raises(ilstd.InvalidInput, match="expired"):
-        read_pair(*make_certificate(tmp_path, days=-1))
+        read_pair(*pair)
 
 
 def test_a_server_with_such_a_key_does_not_start(tmp_path):

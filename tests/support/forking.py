@@ -21,13 +21,15 @@ import time
 
 COMMAND = [sys.executable, "-m", "ilstd_cli"]
 _PR_SET_CHILD_SUBREAPER = 36
+# Importing Gymnasium sets one for pygame.
+_READ_LATE = ("ILSTD_", "PYTEST_", "AWS_", "no_proxy", "PYGAME_")
 _ORIGINAL, _one_at_a_time = dict(os.environ), threading.Lock()
 
 
 def can_fork(environment):
     """Whether `environment` differs from the template's only in what is read after the imports."""
     changed = {name for name, _ in environment.items() ^ _ORIGINAL.items()}
-    late = all(name.startswith(("ILSTD_", "PYTEST_", "AWS_", "no_proxy")) for name in changed)
+    late = all(name.startswith(_READ_LATE) for name in changed)
     return late and sys.platform == "linux" and not os.environ.get("ILSTD_SOAK")
 
 

@@ -1,5 +1,6 @@
 """Ctrl-C at a chosen line, rather than by chance."""
 
+import gc
 import itertools
 import sys
 from pathlib import Path
@@ -24,6 +25,7 @@ def interrupt(call, line):
         return trace if frame.f_code.co_filename.startswith(_PACKAGES) else None
 
     earlier = sys.gettrace()
+    gc.disable()  # Python ignores an exception in the finaliser of some earlier garbage.
     sys.settrace(trace)
     try:
         call()
@@ -33,4 +35,5 @@ def interrupt(call, line):
         assert not fired, "the interrupt was swallowed"
     finally:
         sys.settrace(earlier)
+        gc.enable()
     return fired[0] if fired else None

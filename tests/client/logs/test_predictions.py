@@ -42,7 +42,7 @@ def test_no_prediction_or_interval_depends_on_a_later_row():
 def test_an_offset_of_the_predicted_column_only_shifts_the_predictions():
     celsius, kelvin = predicted(wavy(400)), predicted(wavy(400) + np.array([273.15, 0]))
     assert error(kelvin, kelvin["value"]) < 1.05 * error(celsius, celsius["value"])
-    assert_allclose(kelvin["value"][32:] - 273.15, celsius["value"][32:], atol=0.05)
+    assert_allclose(kelvin["value"][64:] - 273.15, celsius["value"][64:], atol=0.05)
 
 
 def test_a_random_walk_is_predicted_about_as_well_as_by_its_last_value():

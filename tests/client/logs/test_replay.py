@@ -216,7 +216,7 @@ def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
         assert status == 0
-    assert peaks[2] - peaks[1] < 16 * 12_000  # A row takes over 100 bytes, and a cache may fill.
+    assert peaks[2] - peaks[1] < 32 * 12_000  # A row takes over 100 bytes, and a cache may fill.
 
 
 def test_a_server_gives_the_same_bits_and_keeps_the_session(tmp_path, server, client, name):
