@@ -29,6 +29,9 @@ _LEAST_PROBABILITY = 0.01
 _BANDWIDTH = 0.5
 # Running means cover about one part in this many of the steps, as early ones rest on little data.
 _RECENT = 4.0
+# y was solved for without the present row, so it overstates the influence of a novel state. That is
+# clipped at this many times the mean size. Lower would also hide a policy's reliance on few rows.
+_OUTLIER = 15.0
 
 
 def _floats(names: str) -> np.dtype[Any]:
@@ -40,10 +43,11 @@ def _floats(names: str) -> np.dtype[Any]:
 ACTING_LANE = _floats(
     "running has_ratios discount weight usual influence reach next_projection next_norm"
 )
-# Running means but for the first two: of ρ, of y·z and of `reach`, their squares, and of likeness.
+# Running means but for the first two: of ρ, y·z and `reach`, their squares, |y·z| and likeness.
 # `affinity` is the model's weight on the evaluated policy's probabilities.
 SUMMARY = _floats(
-    "steps affinity ratio ratio_square influence influence_square reach reach_square likeness"
+    "steps affinity ratio ratio_square influence influence_size influence_square reach reach_square "
+    "likeness"
 )
 # Of `Starts`: how many states it has been given, the step at which a weight was 1, the fold that is
 # being filled, and the step until which it is.
@@ -124,8 +128,11 @@ def _capped(lane: Any, ratio: float, decay: float) -> float:
 def _summarise(summary: Any, lane: Any, ratio: float, rate: float) -> None:
     summary.ratio += rate * (ratio - summary.ratio)
     summary.ratio_square += rate * (ratio * ratio - summary.ratio_square)
-    summary.influence += rate * (lane.influence - summary.influence)
-    summary.influence_square += rate * (min(lane.influence**2, 1e200) - summary.influence_square)
+    most = _OUTLIER * summary.influence_size if summary.influence_size else 1e100
+    influence = min(max(lane.influence, -most), most)
+    summary.influence += rate * (influence - summary.influence)
+    summary.influence_size += rate * (abs(influence) - summary.influence_size)
+    summary.influence_square += rate * (influence * influence - summary.influence_square)
     summary.reach += rate * (lane.reach - summary.reach)
     summary.reach_square += rate * (lane.reach**2 - summary.reach_square)
 

@@ -25,7 +25,10 @@ class Influence(NamedTuple):
     weights: Array
     """y by slot, times the weight of the data then, so that it holds as the data grows."""
     spread: Array
-    """By signal: how far the value moves when features are left out."""
+    """By signal: how far the value moves without half of the non-linear features.
+
+    That stands in for how far it would move with more of them.
+    """
     untried: Array
     """One number: how often per return the policy does what the data has never done."""
 
@@ -44,7 +47,20 @@ def influence_of(
         scale = np.sqrt(state.seen.inverse_mass[: system.size])
         a = adjoint.dense() * scale * scale[:, None]
         ridge = (_RIDGE * equations.penalty + equations.least_ridge) * scale**2
-        y = algebra.solve(a, ridge, (q * scale).T).T * scale
+
+        def solve(used: Array) -> Array:
+            y = np.zeros(q.shape)
+            y[0, used] = algebra.solve(a[used][:, used], ridge[used], (q * scale).T[used])[:, 0]
+            return zero_if_diverged(y * scale)
+
+        y = solve(np.ones(system.size, np.bool_))
+        if layout:
+            nonlinear = layout.nonlinear[state.seen.features[: system.size]]
+            # Neighbouring units are of different kinds, so they are dealt out in pairs.
+            first = nonlinear.cumsum() % 4 < 2
+            others = np.vstack([solve(~nonlinear | half) for half in (first, ~first)])
+            moves = ((others - y) * system.b[:, None]).sum(axis=2)
+            spread = np.sqrt((moves**2).mean(axis=1))
     else:
         diagonal = ridge_and_damping(state, settings, system, 0)
         y = adjoint.approximate(diagonal, q, _ITERATIONS, _TOLERANCE)
