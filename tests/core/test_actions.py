@@ -94,6 +94,20 @@ def test_intervals_cover_the_true_value_and_are_no_wider_than_they_need_be():
     assert 0.7 < np.sqrt(np.mean(errors**2)) < 1.4
 
 
+def test_the_interval_allows_for_features_that_are_too_coarse():
+    """The rewards have no noise, and their mean under the evaluated policy is 0."""
+    random = np.random.default_rng(0)
+    x, action = random.uniform(-3, 3, (4000, 1)), random.random(4000)
+    action = (action < np.where(np.sin(3 * x[:, 0]) > 0, 0.9, 0.1)).astype(int)
+    reward = action * np.sin(3 * x[:, 0])
+    log = {"phi": x, "reward": reward, "next_phi": None, "terminated": True}
+    log |= {"action": action, "policy": np.ones(4000, int)}
+    coarse, fine = (learnt(log, actions=2, encoder=ilstd.Auto(size=size)) for size in (16, 64))
+    coarse, fine = coarse.policy_value(), fine.policy_value()
+    assert coarse.low < 0 < coarse.high and fine.low < 0 < fine.high
+    assert coarse.standard_error > 2 * fine.standard_error
+
+
 def test_a_stream_is_worth_the_mean_over_its_states():
     process = Process.random(3, ending=0.0)
     log = process.log(ACTING, POLICY, 10_000)

@@ -173,3 +173,16 @@ def test_history_shows_what_the_observation_hides():
     # Without its history a level may be rising or falling, and the answer is the mean of the two.
     in_phase = weights @ np.cos(0.2 * np.arange(1, 201))
     assert evaluator.value([0.5]) == pytest.approx(0.5 * in_phase, abs=0.1)
+
+
+def test_a_state_gets_a_finite_interval_with_its_history_or_without():
+    random = np.random.default_rng(0)
+    level = np.sin(0.2 * np.arange(3000))[:, None] + random.normal(0, 0.05, (3000, 1))
+    evaluator = ilstd.Evaluator(gamma=0.9, encoder=ilstd.Auto(history=True, size=SMALL))
+    evaluator.add_batch(level[:2048], 0.1 * level[1:2049, 0], level[1:2049])  # Ends at a refit.
+    told, bare = (evaluator.estimate(level[2700], history=h) for h in (level[2400:2700], None))
+    truth = 0.1 * 0.9 ** np.arange(200) @ np.sin(0.2 * np.arange(2701, 2901))
+    assert told.value == pytest.approx(truth, abs=0.06)
+    assert bare.value == evaluator.value(level[2700])
+    assert told.standard_error < min(bare.standard_error, 0.05)
+    assert bare.standard_error < 0.3

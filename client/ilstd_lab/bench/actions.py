@@ -103,9 +103,8 @@ def _unsupported(scope: Scope) -> Figure:
 def _ranking(scope: Scope) -> Figure:
     log = _log(scope, tasks.CARTPOLE._replace(epsilon=0.7), 0)
     found = [_evaluate(log, tasks.CARTPOLE._replace(epsilon=each)) for each in _RANKED]
-    pairs = list(
-        itertools.combinations(found, 2)
-    )  # The first of each explores less, and is better.
+    # The first of each pair explores less, and is better.
+    pairs = list(itertools.combinations(found, 2))
     detail = f"{sum(a.low > b.high for a, b in pairs)} of {len(pairs)} are told apart"
     wrong = sum(a.high < b.low for a, b in pairs)
     return Figure("Five policies from one log, wrong order", wrong, "pairs", detail, at_most=0)

@@ -54,13 +54,14 @@ class Forecast:
     def by_auto(self) -> Floats:
         """The predictions with nothing set but γ and, for a sensor, `history`."""
         log, encoder = self.log, ilstd.Auto(history=self.now is not None)
-        return ilstd.Evaluator(gamma=self.gamma, encoder=encoder).replay(
+        predictions = ilstd.Evaluator(gamma=self.gamma, encoder=encoder).replay(
             log.observations,
             log.rewards,
             log.next_observations,
             terminated=log.terminals,
             truncated=log.timeouts,
         )
+        return np.asarray(predictions)
 
     def by_trees(self) -> Floats:
         """Those of scikit-learn's boosted trees, refitted to all earlier returns a few times.

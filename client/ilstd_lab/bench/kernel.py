@@ -105,8 +105,8 @@ def _signals(scope: Scope) -> Figure:
 
 def _short_run(episodes: int, repeats: int) -> Figure:
     chain = workloads.episodes(BoyanChain(4), episodes, 0)
-    runs = {"default": chain.learn, "LSTD": partial(chain.learn, method=ilstd.LSTD())}
-    cost = _costs({name: (chain, run) for name, run in runs.items()}, 4 * repeats)
+    exact = partial(chain.learn, method=ilstd.LSTD())
+    cost = _costs({"default": (chain, chain.learn), "LSTD": (chain, exact)}, 4 * repeats)
     name = f"{episodes:,} episodes of 4 features, against our LSTD"
     return _ratio(name, cost["default"], cost["LSTD"], 1.5)
 

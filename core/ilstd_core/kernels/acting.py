@@ -46,8 +46,8 @@ ACTING_LANE = _floats(
 # Running means but for the first two: of ρ, y·z and `reach`, their squares, |y·z| and likeness.
 # `affinity` is the model's weight on the evaluated policy's probabilities.
 SUMMARY = _floats(
-    "steps affinity ratio ratio_square influence influence_size influence_square reach reach_square "
-    "likeness"
+    "steps affinity ratio ratio_square influence influence_size influence_square reach "
+    "reach_square likeness"
 )
 # Of `Starts`: how many states it has been given, the step at which a weight was 1, the fold that is
 # being filled, and the step until which it is.
