@@ -20,6 +20,9 @@ from ilstd_core.settings import Settings
 # What is left of the TD errors' weight after a recovery. More lets a divergence widen intervals for
 # long after; less leaves them to rest on the few blocks that have followed it.
 _AFTER_TROUBLE = 1 / 16
+# Past this relative residual no discount is enough, and they are dropped. Lower withholds intervals
+# after milder trouble, and higher leaves some many times too wide.
+_BLOWN_UP = 4.0
 
 
 def no_folds(settings: Settings) -> Folds:
@@ -51,8 +54,10 @@ def fade(state: State, factor: float) -> None:
         array *= factor
 
 
-def discount_errors(folds: Folds) -> None:
-    """Let the TD errors so far count for little, as the latest came from a θ that was diverging."""
+def after_recovery(folds: Folds, residual: float) -> None:
+    """Discount the TD errors so far: the latest came from a θ with this relative `residual`."""
+    if residual > _BLOWN_UP:
+        forget_errors(folds)
     ramps = folds.errors, folds.totals["ramp"]
     squares = folds.exposure, folds.progress["exposure"], folds.totals["ramp_2"]
     for power, arrays in ((1, ramps), (2, squares)):

@@ -53,9 +53,9 @@ def run_due_maintenance(
     if refines:
         recoveries = counters["recoveries"]
         with np.errstate(over="ignore", invalid="ignore"):  # Diverged weights are replaced here.
-            refinement.refine(state, settings, blend)
+            residual = refinement.refine(state, settings, blend)
         if counters["recoveries"] > recoveries:
-            folding.discount_errors(state.folds)
+            folding.after_recovery(state.folds, residual)
     counters["due_at"] = min(counters["refine_at"], counters["rescale_at"])
     return state
 

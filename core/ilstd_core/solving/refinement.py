@@ -33,8 +33,11 @@ _DEAD_BAND = 0.05
 _HARM = 2.0
 
 
-def refine(state: State, settings: Settings, blend: Blend | None) -> None:
-    """Solve if that is due, or if the guard's alarm proves right; and schedule the next solve."""
+def refine(state: State, settings: Settings, blend: Blend | None) -> float:
+    """Solve if that is due, or if the guard's alarm proves right; and schedule the next solve.
+
+    Returns the largest of the signals' relative residuals from before.
+    """
     counters, weights, system = state.counters[0], state.weights, System(state)
     n, steps = system.size, int(counters["steps"])
     theta, solved_theta = weights.theta[:, :n], weights.solved_theta[:, :n]
@@ -66,6 +69,7 @@ def refine(state: State, settings: Settings, blend: Blend | None) -> None:
         guard.move(counters, event, interval)
         _schedule(state, interval if blend else _if_paused(state, system, span, interval))
     state.signals["baseline"] = np.maximum(np.where(troubled, 0.0, now), _sizes(state, weights.mu))
+    return float(now.max())
 
 
 def adopt(state: State, system: System, theta: Array) -> None:
