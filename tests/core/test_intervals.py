@@ -67,6 +67,16 @@ def test_a_divergence_in_the_first_episode_does_not_widen_intervals_for_ever():
     assert coverage(differences, 0.0) >= 88
 
 
+@pytest.mark.parametrize("seed", [162, 326, 385])
+def test_nor_does_a_severe_one(seed):
+    """These are the worst of some hundreds of seeds. The usual standard error is about 0.5."""
+    run = workloads.episodes(BoyanChain(25), 100, seed)
+    learnt = run.learn()
+    assert learnt.stats().recoveries
+    assert learnt.estimates(run.scored).standard_error.mean() < 1
+    assert 0 < learnt.policy_value().standard_error < 1
+
+
 def test_a_policy_s_interval_holds_when_the_features_say_nothing():
     """Of whole episodes it is Student's interval of their returns."""
     random, evaluator, returns = np.random.default_rng(0), ilstd.Evaluator(features=1, gamma=1), []
