@@ -1,5 +1,7 @@
 """Compiling every kernel, or loading it from the cache, ahead of its first real use."""
 
+import functools
+
 import numpy as np
 
 from ilstd_core.batch import make_batch
@@ -12,8 +14,9 @@ from ilstd_core.solving.system import System
 from ilstd_core.stored import snapshot
 
 
+@functools.cache
 def warm_up() -> None:
-    """Run tiny sessions through everything that is compiled."""
+    """Run tiny sessions through everything that is compiled, once per process."""
     for encoder in (Tiles([0], [1]), Auto(size=2)):
         _run(Settings.of({"gamma": 0.5, "encoder": encoder}))
     _run(

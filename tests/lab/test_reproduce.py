@@ -11,6 +11,7 @@ from collections import defaultdict
 import pytest
 
 from ilstd_lab.reproduce.experiments import MODULES
+from tests.support.servers import SOAK
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -42,7 +43,7 @@ def check_table(path):
 
 
 def test_a_quick_run_writes_every_figure_and_supports_the_main_claims(tmp_path):
-    done = reproduce(tmp_path, "--quick", "--json")
+    done = reproduce(tmp_path, "--quick", "--json", *([] if SOAK else ["--runs", "2"]))
     assert (done.returncode, done.stderr) == (0, "")
     summary, out = json.loads(done.stdout), tmp_path / "ilstd-results"
     assert summary == json.loads((out / "summary.json").read_text(encoding="utf-8"))

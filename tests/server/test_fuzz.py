@@ -24,6 +24,7 @@ from ilstd_server.rpc.parsing import parse
 from ilstd_server.sessions.machine import Machine, Numbered
 from ilstd_server.storage.records import Kind, Record
 from tests.support.methods import METHODS
+from tests.support.servers import SOAK
 from tests.support.streams import random_stream
 
 # Absurd numbers may overflow on their way to being caught.
@@ -208,7 +209,7 @@ def use_if_accepted(contents):
         assert "w" not in state_of(machine)[0]["writers"]
 
 
-@settings(max_examples=800)
+@settings(max_examples=3000 if SOAK else 300)
 @given(methods, st.data())
 def test_a_well_formed_checkpoint_with_wrong_arrays(method, data):
     contents = checkpoint.read(io.BytesIO(sound_file(method)), "the file")

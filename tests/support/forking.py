@@ -6,6 +6,7 @@ Under ILSTD_SOAK, and whenever a test changes the environment, commands start fr
 """
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import gc
@@ -24,6 +25,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 # Importing Gymnasium sets one for pygame.
 _READ_LATE = ("ILSTD_", "PYTEST_", "AWS_", "no_proxy", "PYGAME_")
 _ORIGINAL, _one_at_a_time = dict(os.environ), threading.Lock()
+_statuses = []
 
 
 def can_fork(environment):
@@ -84,7 +86,9 @@ def _template(under):
 def _load():
     for name in importlib.import_module("ilstd_cli.main").COMMANDS:
         importlib.import_module(f"ilstd_cli.{name}")
-    importlib.import_module("ilstd_server.server")
+    for name in ("ilstd_server.server", "typer._adapters"):  # typer loads that one on first use.
+        with contextlib.suppress(ModuleNotFoundError):
+            importlib.import_module(name)
     importlib.import_module("ilstd_core.warmup").warm_up()
     gc.freeze()  # Or each fork's collector would touch, and so copy, every page.
 
@@ -117,9 +121,21 @@ def _become(arguments, environment, cwd, *outputs):
     os.environ.clear()
     os.environ.update(environment)
     sys.argv[1:] = arguments
-    runpy.run_module("ilstd_cli", run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module("ilstd_cli", run_name="__main__", alter_sys=True)
+    except SystemExit as leaving:
+        _statuses.append(leaving.code or 0)
+        raise
+
+
+def _skip_teardown():
+    """After the threads and the other exit handlers, only freeing is left, which is slow."""
+    if _statuses and isinstance(_statuses[0], int):
+        sys.stdout.flush()
+        os._exit(_statuses[0])
 
 
 if __name__ == "__main__":
+    atexit.register(_skip_teardown)  # It is first, so it runs last.
     _load()
     _become(*_next_fork())

@@ -33,9 +33,8 @@ class Scale:
     @property
     def timed_lengths(self) -> list[int]:
         """The numbers of episodes whose learning is timed."""
-        return [length for length in (1, 3, 10, 30, 100, 300) if length < self.episodes] + [
-            self.episodes
-        ]
+        shorter = [length for length in (1, 3, 10, 30, 100, 300) if 2 * length < self.episodes]
+        return [*shorter, self.episodes]
 
 
 FULL = Scale(runs=30, episodes=1000, timed_runs=5, search_runs=5, loss_episodes=200_000)
