@@ -15,10 +15,21 @@ from tests.support.servers import SOAK
 
 pytestmark = pytest.mark.timeout(900)
 
+# Recursive LSTD takes minutes at the real size of `--quick`, so only a soak runs that.
+EPISODES = 500 if SOAK else 120
+SHORTER = f"""
+from ilstd_cli.__main__ import run
+from ilstd_lab.reproduce import experiments, scale
+experiments.boyan._EPISODES = {EPISODES}
+scale.QUICK = scale.Scale(3, {EPISODES}, timed_runs=2, search_runs=2, loss_episodes=3000)
+run()
+"""
+
 
 def reproduce(folder, *arguments):
     environment = {k: v for k, v in os.environ.items() if k != "NUMBA_BOUNDSCHECK"}
-    command = [sys.executable, "-m", "ilstd_cli", "reproduce", *arguments]
+    start = ("-m", "ilstd_cli") if SOAK else ("-c", SHORTER)
+    command = [sys.executable, *start, "reproduce", *arguments]
     return subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, encoding="utf-8"
     )
@@ -43,7 +54,7 @@ def check_table(path):
 
 
 def test_a_quick_run_writes_every_figure_and_supports_the_main_claims(tmp_path):
-    done = reproduce(tmp_path, "--quick", "--json", *([] if SOAK else ["--runs", "2"]))
+    done = reproduce(tmp_path, "--quick", "--json")
     assert (done.returncode, done.stderr) == (0, "")
     summary, out = json.loads(done.stdout), tmp_path / "ilstd-results"
     assert summary == json.loads((out / "summary.json").read_text(encoding="utf-8"))
@@ -61,7 +72,7 @@ def test_a_quick_run_writes_every_figure_and_supports_the_main_claims(tmp_path):
     error = {
         row["method"]: float(row["mean"])
         for row in rows_of(out / "boyan.csv")
-        if row["panel"] == "Boyan chain, 100 features" and row["x"] == "500"
+        if row["panel"] == "Boyan chain, 100 features" and row["x"] == str(EPISODES)
     }
     assert max(error["iLSTD"], error["untuned default"]) < 1.5 * error["LSTD"]
     assert error["TD"] > 10 * error["iLSTD"]
@@ -77,7 +88,7 @@ def test_a_quick_run_writes_every_figure_and_supports_the_main_claims(tmp_path):
 def test_the_grid_search_s_winners_are_what_is_run(tmp_path):
     done = reproduce(tmp_path, "boyan", "--quick", "--grid", "--runs", "2", "--out", "a/b")
     assert (done.returncode, done.stderr) == (0, "")
-    assert "2 runs of 500 episodes, with α₀ and N₀ from the grid search" in done.stdout
+    assert f"2 runs of {EPISODES} episodes, with α₀ and N₀ from the grid search" in done.stdout
     out = tmp_path / "a" / "b"
     drawn = {path.stem for path in out.glob("*.png")}
     assert drawn == {"boyan", "grid-small", "grid-medium", "grid-large"}
