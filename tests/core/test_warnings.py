@@ -7,7 +7,7 @@ import pytest
 
 import ilstd
 from ilstd.simulators import BoyanChain
-from ilstd_lab.bench import workloads
+from ilstd_lab.bench import tasks, workloads
 from ilstd_lab.bench.chains import Chain
 
 CHAIN = Chain.random()
@@ -76,6 +76,21 @@ def test_a_change_of_rewards_is_a_drift_until_it_is_forgotten():
         after.feed(evaluator)
     assert "drifting" in codes(keeping.policy_value())
     assert "drifting" not in codes(forgetting.policy_value())
+
+
+def test_td_errors_that_grow_late_are_a_drift_though_the_mean_reward_stays():
+    evaluator, later = CHAIN.stream(6000, 0).learn(), CHAIN.stream(2000, 1)
+    noise = np.random.default_rng(0).choice([-5.0, 5.0], 2000)
+    replace(later, reward=later.reward + noise).feed(evaluator)
+    assert "drifting" in codes(evaluator.stats())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_td_errors_that_grow_as_the_values_are_learnt_are_no_drift(seed):
+    log, evaluator = tasks.CARTPOLE.play(10_000, seed), ilstd.Evaluator(gamma=0.99)
+    ends = {"terminated": log.terminals, "truncated": log.timeouts}
+    evaluator.add_batch(log.observations, log.rewards, log.next_observations, **ends)
+    assert codes(evaluator.stats()) == []
 
 
 @pytest.mark.parametrize(("share", "ratio"), [(0.04, 25.0), (0.5, 1.0)])

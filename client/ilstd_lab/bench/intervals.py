@@ -53,7 +53,7 @@ def measure(scope: Scope) -> Iterator[Figure]:
     for task in played[: 1 if scope.quick else None]:
         if pool := episode_pools.collect(task, scope.size(_POOL_STEPS)):
             yield from _policy_values(scope, pool, 0.0, sound)
-            if task is tasks.ACROBOT:
+            if not scope.quick:
                 yield from _policy_values(scope, pool, 0.7, [])
     counts = Counter(warning.code for each in sound for warning in each.warnings)
     for code in MESSAGES:

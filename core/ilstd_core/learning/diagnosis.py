@@ -16,8 +16,10 @@ _WORSE_BY, _HINDSIGHT = 0.15, 20.0
 # A drift is a difference of this many standard errors between earlier and later periods, at the
 # best of all splits of at least this many periods. Lower finds smaller drifts, and more false ones.
 _DRIFT_ERRORS, _MIN_PERIODS = 5.5, 12
-# TD errors rise a little as values spread. Growth by this factor means that the system changed.
-_TD_ERROR_GROWTH = 1.5
+# TD errors rise while the values spread out from 0, so this share of the periods is not judged by
+# them: less warns of sound sessions, and more forgets a change sooner. After that, growth by this
+# factor means that the system changed.
+_LEARNING_SHARE, _TD_ERROR_GROWTH = 0.5, 1.5
 # Support is poor when the ratios leave under this share of the data, by Kish's formula, or average
 # clearly under this, as they do if the evaluated policy takes actions that never appear. Higher
 # values would also warn of data that is merely wasteful.
@@ -95,7 +97,8 @@ def _is_drifting(state: State) -> bool:
     _, _, errors = _splits(history["rewards"] / np.maximum(history["horizons"], 1e-9))
     if (np.abs(errors) > threshold).any():
         return True
-    before, after, errors = _splits(history["td_errors"] / np.maximum(history["steps"], 1e-9))
+    later = history[int(_LEARNING_SHARE * len(history)) :]
+    before, after, errors = _splits(later["td_errors"] / np.maximum(later["steps"], 1e-9))
     return bool(((errors > threshold) & (after > _TD_ERROR_GROWTH * before)).any())
 
 
