@@ -138,6 +138,6 @@ def on_steps(census: Census, layout: Layout) -> Iterator[str]:
 def on_clipping(clipped: int, *, is_auto: bool) -> Iterator[str]:
     """How many steps had a cell that the encoder did not take as it stood."""
     if clipped and is_auto:
-        yield f"clipped a value far outside its column's earlier ones in {some(clipped, 'step')}."
+        yield f"passed over a value far from its column's earlier ones in {some(clipped, 'step')}."
     elif clipped:
         yield f"{some(clipped, 'step')} lay outside the session's ranges, and had values clipped."

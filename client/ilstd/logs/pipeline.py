@@ -20,6 +20,7 @@ from ilstd.logs.target import Target
 from ilstd.logs.timeline import discount
 from ilstd.logs.wording import some, with_notes
 from ilstd_core.errors import InvalidInput
+from ilstd_core.estimates import LITTLE_DATA, Caveat, Estimate
 
 
 def replay(
@@ -55,12 +56,17 @@ def replay(
         clipped = learner.answers.stats().clipped
         lesson = Lesson(log.spool, learner, timed=bool(layout.time), predicts=bool(layout.predict))
         intervals = intervals and learner.answers.settings.method.keeps_matrix
-        lesson.run(outputs.level if intervals else None)
-        stats = learner.answers.stats()
-        clipped = stats.clipped - clipped
-        policy_value = (
-            learner.answers.policy_value(outputs.level) if layout.reward or layout.action else None
+        verdicts: list[Estimate] = []
+
+        def judge() -> None:
+            verdicts.append(learner.answers.policy_value(outputs.level))
+
+        # Once the log's end has cut an endless stream, it would count as a single episode.
+        lesson.run(
+            outputs.level if intervals else None, judge if _is_endless(layout, census) else None
         )
+        judge()
+        clipped = learner.answers.stats().clipped - clipped
         if outputs.save:
             learner.answers.save(outputs.save)
 
@@ -88,8 +94,8 @@ def replay(
             name: {span: each.errors(parts) for span, parts in spans.items()}
             for name, each in scores.items()
         },
-        policy_value=policy_value,
-        warnings=stats.warnings,
+        policy_value=verdicts[0] if layout.reward or layout.action else None,
+        warnings=_warnings(verdicts[0], layout, scores),
         notes=(
             *log.notes,
             *notes.on_columns(log, layout),
@@ -110,6 +116,18 @@ def _pair_rows(log: Log, layout: Layout, gamma: float, *, takes_missing: bool) -
         cause = "that takes two consecutive rows of one episode, with their reward"
         raise InvalidInput(with_notes(f"{log.name} has no step to learn from: {cause}", hints))
     return census
+
+
+def _is_endless(layout: Layout, census: Census) -> bool:
+    has_episodes = layout.episode or layout.terminated or layout.truncated or layout.step_limit
+    return not has_episodes and (census.terminated, census.truncated) == (0, 1)
+
+
+def _warnings(policy: Estimate, layout: Layout, scores: dict[str, Scores]) -> tuple[Caveat, ...]:
+    """A few long episodes say little of the policy's value, but can be plenty for predictions."""
+    if layout.predict and not any(each.is_unsure for each in scores.values()):
+        return tuple(each for each in policy.warnings if each.code != LITTLE_DATA)
+    return policy.warnings
 
 
 def _score(log: Log, layout: Layout, gamma: float) -> dict[str, Scores]:

@@ -65,6 +65,11 @@ class Scores:
             None if np.isnan(now) else (now / count) ** 0.5,
         )
 
+    @property
+    def is_unsure(self) -> bool:
+        """Whether all of the latest scored predictions have infinite intervals."""
+        return bool(np.isinf(self.recent[:, 4]).all())
+
     def mean_return(self) -> float | None:
         """The best constant over the whole log."""
         count, first = self._sums[:2].sum(axis=1).tolist()

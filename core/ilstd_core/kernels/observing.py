@@ -72,13 +72,16 @@ def observe(
 def inspect(
     scales: Scales, lane: Array, is_episode: bool, cells: Array, out: Array, gaps: Array
 ) -> None:
-    """Put the inputs of states in `out`, under scales that do not adapt.
+    """Put the inputs of states in `out`, and leave the scales as they are.
 
-    If `is_episode`, each row has those before it as its history. `lane` and `gaps` are scratch.
+    If `is_episode`, each row has those before it as its history, and a cell that turns wild is
+    filled in where learning would do so. Others are clipped. `lane` and `gaps` are scratch.
     """
     for t in range(len(cells)):
         for c in range(gaps.size):
-            out[t, c] = _standardise(scales, c, cells[t, c])
+            out[t, c] = _clipped(scales, c, cells[t, c])
+            if is_episode and t and scales.adapts and _turns_wild(scales, c, cells[t - 1 : t + 1]):
+                out[t, c] = math.nan
         if is_episode and t:
             _fill_from_last(scales, lane[FILLED], out[t], gaps)
         else:
@@ -116,17 +119,30 @@ def _accepted(scales: Scales, c: int) -> tuple[float, float]:
 
 
 @primitive
+def _clipped(scales: Scales, c: int, cell: float) -> float:
+    """The cell in standard units, within what is accepted."""
+    if math.isnan(cell):
+        return cell
+    low, high = _accepted(scales, c)
+    z = (cell - scales.centre[c]) * scales.gain[c]
+    return float(min(max(z, low), high)) if scales.gain[c] else 0.0
+
+
+@primitive
+def _turns_wild(scales: Scales, c: int, pair: Array) -> bool:
+    low, high = _accepted(scales, c)
+    before, after = _clipped(scales, c, pair[0, c]), _clipped(scales, c, pair[1, c])
+    return low < before < high and not low < after < high
+
+
+@primitive
 def _standardise(scales: Scales, c: int, cell: float) -> float:
     """The cell in standard units, or NaN if it is missing or wild.
 
     A wild cell widens the range, so a lasting jump is accepted after a few rows.
     """
-    if math.isnan(cell):
-        return cell
-    if not scales.adapts:
-        low, high = _accepted(scales, c)
-        z = (cell - scales.centre[c]) * scales.gain[c]
-        return float(min(max(z, low), high)) if scales.gain[c] else 0.0
+    if math.isnan(cell) or not scales.adapts:
+        return _clipped(scales, c, cell)
     if scales.high[c] < scales.low[c]:
         scales.centre[c], scales.low[c], scales.high[c] = cell, 0.0, 0.0
     change = cell - scales.centre[c]

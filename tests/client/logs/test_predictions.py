@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ilstd
@@ -97,6 +98,31 @@ def test_the_report_has_the_policys_value_and_the_warnings(tmp_path):
     assert "Warning: no_episode_ended: " in endless.notes
     assert endless.result["policy_value"]["low"] is None
     assert "level must be" in refusal(log, options, "--level", "95")
+
+
+def test_one_unbroken_stream_has_the_mean_value_of_its_rows():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.normal(size=2000), "r": random.normal(1, 1, 2000)})
+    result = ilstd.logs.replay(table, reward="r", gamma=0.8)
+    assert 4.5 < result.policy_value.low < 5 < result.policy_value.high < 5.5
+    assert not result.warnings and result.episodes == {"terminated": 0, "truncated": 1}
+    episode = ilstd.logs.replay(table.assign(e=0), reward="r", gamma=0.8, episode="e")
+    assert episode.policy_value.high == np.inf
+
+
+@pytest.mark.parametrize(("rows", "codes"), [(40, ["little_data"]), (1500, [])])
+@pytest.mark.parametrize("episodes", [1, 2])
+def test_predictions_have_little_data_only_if_their_intervals_are_infinite(rows, codes, episodes):
+    table = wavy(rows).assign(e=np.arange(rows) * episodes // rows)
+    result = ilstd.logs.replay(table, predict="x", gamma=0.9, episode="e")
+    assert [warning.code for warning in result.warnings] == codes
+
+
+def test_a_wild_cell_in_the_last_row_is_filled_in_as_in_any_other():
+    """That row's value completes the last returns."""
+    spoilt = wavy(1500)
+    spoilt.loc[1499, "y"] = -9999
+    assert_allclose(predicted(spoilt)["value"], predicted(wavy(1500))["value"], atol=0.02)
 
 
 def test_td_gives_predictions_without_intervals():

@@ -75,7 +75,7 @@ class FeatureMap:
         inputs = np.zeros((len(cells), len(self.projection) - 1))
         lane, gaps = self.new_memory(1).rows[0], np.empty(self.columns.size, np.bool_)
         is_episode = len(cells) > asked.size
-        inspect(self.scales._replace(adapts=False), lane, is_episode, cells, inputs, gaps)
+        inspect(self.scales, lane, is_episode, cells, inputs, gaps)
         inputs = self._with_labels(inputs[len(cells) - asked.size :], labels)
         return self._features(inputs, labels, self._combinations(labels, adds=False))
 
