@@ -198,7 +198,7 @@ class ILSTD(_Method):
     @property
     def has_dead_band(self) -> bool:
         """Only the default method does, so that any other follows the papers step for step."""
-        return self == ILSTD()
+        return self == _DEFAULT
 
     def parameters(self) -> dict[str, Any]:
         """Its fields of the kernels' `Params`."""
@@ -274,3 +274,4 @@ class LSTD(_Method):
 
 
 Method = ILSTD | TD | LSTD
+_DEFAULT = ILSTD()

@@ -17,13 +17,14 @@ from ilstd.simulators import MountainCar
 from ilstd_lab.bench import workloads
 from ilstd_lab.bench.figures import Figure, Scope, best_seconds
 from ilstd_lab.bench.null_server import STREAM, null_address
+from ilstd_lab.bench.workloads import Workload
 from ilstd_lab.crowd import Agent, Crowd, Transition, all_ready, transitions_of
 from ilstd_lab.load import Tally
 from ilstd_lab.local_server import LocalServer
 
 _PROCESSES, _SECONDS = 4, 6.0
 # Agents, and each one's transitions per second.
-_CURVE = ((10, 10), (100, 10), (500, 10), (1000, 10), (2000, 10))
+_CURVE, _CURVE_RATE = (10, 50, 100, 200, 500, 1000, 2000), 10
 _FAST_CROWD, _AUTO_CROWD, _STEPPING_AGENTS = (200, 100), (20, 10), 64
 _FEATURES, _ACTIVE = 100, 4
 
@@ -40,18 +41,23 @@ def measure(scope: Scope) -> Iterator[Figure]:
         sparse = workloads.scattered(1000, _FEATURES, _ACTIVE, 0)
         ends = np.arange(1, len(sparse) + 1) % 100 == 0
         plain = sparse.settings, transitions_of(sparse.phi, sparse.reward, ends)
-        yield from loads.at_rate("agents", *plain, *_FAST_CROWD, targets=(500, 100))
-        yield loads.stepping(*plain)
+        for kind, lesson in (("new agents", None), ("agents", sparse)):
+            agents = loads.agents(*plain, _FAST_CROWD[0], lesson)
+            yield from loads.at_rate(kind, agents, _FAST_CROWD[1], targets=(500, 100))
+        yield loads.stepping(agents[:_STEPPING_AGENTS])
         yield _step_by_size(scope, client)
         states, ends = MountainCar().states(5)
         raw = {"gamma": 1}, transitions_of(states, np.full(len(states), -1.0), ends)
-        yield from loads.at_rate("Auto agents", *raw, *_AUTO_CROWD)
-        for agents, rate in _CURVE[:2] if scope.quick else _CURVE:
-            yield from loads.at_rate("agents", *plain, agents, rate)
+        agents = loads.agents(*raw, _AUTO_CROWD[0], None)
+        yield from loads.at_rate("new Auto agents", agents, _AUTO_CROWD[1])
+        counts = _CURVE[:2] if scope.quick else _CURVE
+        agents = loads.agents(*plain, counts[-1], sparse)
+        for count in counts:
+            yield from loads.at_rate("agents", agents[: scope.size(count)], _CURVE_RATE)
 
 
 class _Loads:
-    """Each load has new sessions, which refine more often than old ones do."""
+    """Makes agents with their sessions, and runs them."""
 
     def __init__(
         self, scope: Scope, server: LocalServer, client: ilstd.Client, crowd: Crowd
@@ -62,14 +68,11 @@ class _Loads:
     def at_rate(
         self,
         kind: str,
-        settings: dict[str, Any],
-        transitions: Sequence[Transition],
-        count: int,
+        agents: list[Agent],
         rate: int,
         targets: tuple[float | None, float | None] = (None, None),
     ) -> Iterator[Figure]:
         """The tails of lag and of query latency, while agents `add` at a rate."""
-        agents = self._agents(settings, transitions, count)
         tally, cores = self._run(agents, rate)
         load = f"{len(agents):,} {kind} at {rate} Hz"
         samples = {"lag": tally.acknowledgements, "query": tally.queries or [np.nan]}
@@ -78,9 +81,8 @@ class _Loads:
             detail = f"median {median:.3g} ms; the server used {cores:.2f} cores"
             yield Figure(f"{load}, {what} p99", float(tail), "ms", detail, at_most=target)
 
-    def stepping(self, settings: dict[str, Any], transitions: Sequence[Transition]) -> Figure:
+    def stepping(self, agents: list[Agent]) -> Figure:
         """Agents that each wait for a value at every step, against messages that do nothing."""
-        agents = self._agents(settings, transitions, _STEPPING_AGENTS)
         ours, _ = self._run(agents, None)
         with null_address() as address:
             one, many = (
@@ -96,12 +98,24 @@ class _Loads:
             at_least=0.5,
         )
 
-    def _agents(
-        self, settings: dict[str, Any], transitions: Sequence[Transition], count: int
+    def agents(
+        self,
+        settings: dict[str, Any],
+        transitions: Sequence[Transition],
+        count: int,
+        lesson: Workload | None,
     ) -> list[Agent]:
+        """Their sessions first learn the `lesson`, if any. New ones refine far more often."""
+
+        def create(name: str) -> None:
+            session = self._client.create_session(name, **settings)
+            if lesson:
+                with session.writer() as writer:
+                    lesson.feed(writer)
+
         names = [uuid.uuid4().hex for _ in range(self._scope.size(count))]
         with ThreadPoolExecutor(16) as pool:
-            list(pool.map(lambda name: self._client.create_session(name, **settings), names))
+            list(pool.map(create, names))
         return [Agent(name, transitions) for name in names]
 
     def _run(self, agents: list[Agent], rate: int | None) -> tuple[Tally, float]:

@@ -1,5 +1,6 @@
 """Allocating the arrays that kernels work on."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -14,10 +15,9 @@ _CACHE_LINE = 64
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
     """A zeroed array that starts on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
-    return raw[start : start + size].view(dtype).reshape(shape)
+    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw))  # Far quicker than `raw.ctypes`.
+    return np.ndarray(shape, dtype, raw, -address % _CACHE_LINE)
 
 
 def resized(array: Array, *shape: int) -> Array:

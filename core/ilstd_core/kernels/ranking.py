@@ -6,6 +6,8 @@ once; one that falls is noticed only when its block comes to the top. Either way
 exact argmax, the lowest slot among equals, whatever the bounds happen to be.
 """
 
+import functools
+
 import numpy as np
 
 from ilstd_core.features import offsets_of
@@ -22,8 +24,12 @@ SLACK = 1 + 2.0**-35
 _SHIFT = np.uint64(BLOCK.bit_length() - 1)
 
 
+@functools.lru_cache(64)
 def unknown_bounds(capacity: int) -> tuple[Array, Array]:
-    """Where each level of the tree starts, and bounds that make a search read every score."""
+    """Where each level of the tree starts, and bounds that make a search read every score.
+
+    Callers share both arrays, and so must not change them.
+    """
     counts = [capacity // BLOCK]
     while counts[-1] > BLOCK:
         counts.append(-(-counts[-1] // BLOCK))

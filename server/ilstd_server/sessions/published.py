@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 _OVERHEAD_BYTES = 2**15
 # A copy with its stats costs about as much as learning this many rows, and one more for so many
 # bytes of θ. A batch that is larger pays for one, and so is never seen in part.
-_ROWS_PER_COPY, _BYTES_PER_ROW = 32, 4096
+_ROWS_PER_COPY, _BYTES_PER_ROW = 512, 4096
 # The event loop waits this long for a quick job. Handing the read to a thread costs about as much.
 _LOOP_WAIT_SECONDS = 0.0005
 _TIMINGS = threading.Lock()  # The threads of all sessions add to the same histograms.

@@ -24,9 +24,9 @@ from ilstd_core import pausing
 from ilstd_core.errors import Error
 from ilstd_server.sessions.memory import Loan, Memory
 
-# CPU seconds after which a job is slow. More delays the small jobs behind it; less sends more jobs
-# through a change of threads, which costs about 0.1 ms.
-_QUICK_SECONDS = 0.003
+# CPU seconds after which a job is slow. More delays the small jobs behind it; less sends the
+# first refinements of small sessions to threads of their own, where they fight over the GIL.
+_QUICK_SECONDS = 0.01
 # A turn in the slow lane. A newcomer waits about this long, and each change of turn cools a cache.
 _TURN_SECONDS = 0.01
 # How often to look for jobs that have not paused, and how many of their turns they may overrun.
