@@ -26,6 +26,7 @@ from ilstd_server.monitoring.endpoint import Monitoring
 from ilstd_server.monitoring.metrics import Metrics
 from ilstd_server.rpc import access
 from ilstd_server.rpc.service import SERVICE, Service
+from ilstd_server.sessions import allocator
 from ilstd_server.sessions.checkpointer import Checkpointer
 from ilstd_server.sessions.registry import Registry
 from ilstd_server.sessions.reporting import report
@@ -55,6 +56,7 @@ def serve(config: Config) -> None:
     """Run a server until SIGTERM or SIGINT."""
     access.check_exposure(config)
     sys.setswitchinterval(_SWITCH_INTERVAL)
+    allocator.suit_limit(config.max_memory)
     asyncio.run(_serve(config))
 
 

@@ -6,7 +6,6 @@ borrow past the limit.
 """
 
 import asyncio
-import ctypes
 import threading
 import time
 from collections import OrderedDict
@@ -235,9 +234,3 @@ class Memory:
                 break  # The rest were used later still.
             busy = busy or each
         return (busy, lambda: bool(self._claims)) if busy and impatient else None
-
-
-def return_freed_memory() -> None:
-    """Have glibc give the system what it keeps of freed arrays. Other allocators do so unasked."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

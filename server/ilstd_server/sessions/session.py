@@ -14,8 +14,8 @@ from ilstd_core.errors import Damaged, Error, NotFound, StorageFailed
 from ilstd_core.learning.intervals import Intervals
 from ilstd_core.settings import Settings
 from ilstd_core.stored.checkpoint import Checkpoint
+from ilstd_server.sessions.allocator import return_freed_memory
 from ilstd_server.sessions.machine import Machine
-from ilstd_server.sessions.memory import return_freed_memory
 from ilstd_server.sessions.published import Busy, Published, Summary
 from ilstd_server.sessions.recovery import Recovered, recover
 from ilstd_server.sessions.resources import Resources, resolve
