@@ -37,6 +37,9 @@ from ilstd_proto.v1 import evaluator_pb2 as pb
 _LINGER = 0.002
 # However many writers wait for their turn, none waits longer than this.
 _LONGEST_LINGER = 0.1
+# After an answer, such rows also wait for this many round trips, up to this many seconds. A crowd's
+# rows then queue in their writers, not ahead of the server's queries. More delays a lone writer.
+_REST_TRIPS, _LONGEST_REST = 3, 0.5
 # A stream that lasted this many seconds ends an outage, even if it had nothing to carry.
 _RECOVERED_AFTER = 1.0
 _CLOSE = pb.IngestRequest(close={}).SerializeToString()
@@ -98,6 +101,7 @@ class Sender:
         self._stream: streams.Stream | None = None
         self._outage: Outage | None = None
         self._urgent = self._lingering = self._lingered = self._close_due = self._owed = False
+        self._sent_at = self._round_trip = self._rests_until = 0.0
         self._began, self._rights = (0.0, 0), connection.token.headers
 
     @property
@@ -220,6 +224,7 @@ class Sender:
         match action:
             case Action.SETTLE:
                 self.outbox.settle(detail)
+                self._rest()
             case Action.CONNECT:
                 self._connect()
             case Action.RESUME:
@@ -289,7 +294,7 @@ class Sender:
             is_due = self._lingered and self.state is State.STREAMING and not outbox.unacknowledged
             if is_due or self._urgent or pending.size >= FULL:
                 self._take()
-            elif not (self._lingering or self._lingered):
+            elif not (self._lingering or self._lingered or outbox.unacknowledged):
                 self._linger()
         elif not pending.fields and self.announced:  # The rows had been taken already.
             self.announced = False
@@ -317,12 +322,19 @@ class Sender:
             self._stream.send(_CLOSE, last=True)
         elif self.state is State.STREAMING and (data := self.outbox.next_to_send()):
             self._stream.send(data)
+            self._sent_at = time.monotonic()
+
+    def _rest(self) -> None:
+        """Go by the shorter of two round trips, since one alone may have met a refinement."""
+        now, before = time.monotonic(), self._round_trip
+        self._round_trip = now - self._sent_at
+        self._rests_until = now + min(_REST_TRIPS * min(before, self._round_trip), _LONGEST_REST)
 
     def _linger(self) -> None:
         now, self._lingering = time.monotonic(), True
         due = min(max(now, Sender._last_partial) + _LINGER, now + _LONGEST_LINGER)
         Sender._last_partial = due
-        loop.call_at(due, self._end_linger)
+        loop.call_at(max(due, self._rests_until), self._end_linger)
 
     @_entry
     def _end_linger(self) -> None:
