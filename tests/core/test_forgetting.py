@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import ilstd
+from tests.support.servers import SOAK
 
 
 def visit(evaluator, states, reward):
@@ -19,10 +20,11 @@ def test_it_follows_a_drifting_reward_where_a_session_without_forgetting_average
 
 
 @pytest.mark.parametrize("method", [ilstd.ILSTD(), ilstd.ILSTD(refine=False)], ids=repr)
-def test_a_state_left_for_10000_half_lives_keeps_its_value(method):
+def test_a_state_left_for_thousands_of_half_lives_keeps_its_value(method):
     evaluator = ilstd.Evaluator(features=3, gamma=0.9, lam=0.5, half_life=10, method=method)
     visit(evaluator, [0] * 50, 7.0)
-    visit(evaluator, [1, 2] * 50_000, np.random.default_rng(0).normal(-3, 0.1, 100_000))
+    steps = 100_000 if SOAK else 25_000  # A weight underflows after about 1,100 half-lives.
+    visit(evaluator, [1, 2] * (steps // 2), np.random.default_rng(0).normal(-3, 0.1, steps))
     np.testing.assert_allclose(evaluator.weights(), [7, -3, -3], atol=0.1)
     evaluator.solve()
     assert evaluator.value([1, 0, 0]) == pytest.approx(7, abs=0.1)

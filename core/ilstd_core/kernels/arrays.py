@@ -16,7 +16,7 @@ _CACHE_LINE = 64
 def zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> Array:
     """A zeroed array that starts on a cache line, so that no vector load straddles two."""
     raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(raw))  # Far quicker than `raw.ctypes`.
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # Quicker than `raw.ctypes`.
     return np.ndarray(shape, dtype, raw, -address % _CACHE_LINE)
 
 
