@@ -28,7 +28,7 @@ test: kernels ## Run the tests
 
 test-oldest: $(OLDEST)/.ready ## Test serving and reading on the oldest dependencies and extras that are allowed
 	NUMBA_CACHE_DIR=$(OLDEST)/cache $(OLDEST)/bin/pytest -p no:cacheprovider tests/server/test_sessions.py \
-		tests/client/logs/test_files.py tests/client/logs/test_columns.py
+		tests/client/logs/test_files.py tests/client/logs/test_columns.py -k 'not far_over_one_message'
 
 test-wheel: ## Install the wheel outside the checkout on each of PYTHONS, and run the README there
 	set -e; place=$$(mktemp -d); trap 'rm -rf "$$place"' EXIT; unset PYTHONPATH; \

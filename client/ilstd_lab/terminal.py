@@ -21,6 +21,7 @@ if not console.is_terminal:
 def progress() -> Progress:
     """Progress bars, shown only on a terminal and cleared when done."""
     errors = Console(stderr=True)
+    errors.quiet = not errors.is_terminal  # Older releases of rich end even no bars with a line.
     columns = (*Progress.get_default_columns(), TimeElapsedColumn())
     return Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
 
