@@ -65,7 +65,8 @@ def replay(
         lesson.run(
             outputs.level if intervals else None, judge if _is_endless(layout, census) else None
         )
-        judge()
+        if not verdicts:
+            judge()
         clipped = learner.answers.stats().clipped - clipped
         if outputs.save:
             learner.answers.save(outputs.save)

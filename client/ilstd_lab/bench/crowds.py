@@ -110,8 +110,7 @@ class _Loads:
         def create(name: str) -> None:
             session = self._client.create_session(name, **settings)
             if lesson:
-                with session.writer() as writer:
-                    lesson.feed(writer)
+                lesson.stream_to(session)
 
         names = [uuid.uuid4().hex for _ in range(self._scope.size(count))]
         with ThreadPoolExecutor(16) as pool:

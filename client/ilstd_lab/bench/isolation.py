@@ -16,7 +16,6 @@ import ilstd
 from ilstd.simulators import MountainCar
 from ilstd_lab.bench import workloads
 from ilstd_lab.bench.figures import Figure, Scope, best_seconds
-from ilstd_lab.bench.workloads import Workload
 from ilstd_lab.local_server import LocalServer
 
 _MIB = 2**20
@@ -42,11 +41,6 @@ def measure(scope: Scope) -> Iterator[Figure]:
         yield from _slow_sessions(scope, server, client)
 
 
-def _stream(session: ilstd.Session, workload: Workload) -> None:
-    with session.writer() as writer:
-        workload.feed(writer)
-
-
 def _delete_all(client: ilstd.Client) -> None:
     for session in client.sessions():
         client.delete_session(session.name)
@@ -70,7 +64,7 @@ def _gridworlds(scope: Scope, server: LocalServer, client: ilstd.Client, limit: 
     sessions = [client.create_session(f"grid-{n}", **grid.settings, lam=0.9) for n in range(count)]
     began = time.perf_counter()
     with ThreadPoolExecutor(count) as pool:
-        list(pool.map(lambda session: _stream(session, grid), sessions))
+        list(pool.map(grid.stream_to, sessions))
     took, peak = time.perf_counter() - began, server.peak_memory()
     held = sum(session.stats().memory for session in sessions)
     _delete_all(client)
@@ -118,7 +112,7 @@ def _busy_cores(scope: Scope, client: ilstd.Client) -> Figure:
 
     def learn() -> None:
         session.reset()
-        _stream(session, cars)
+        cars.stream_to(session)
 
     alone = best_seconds({"": learn}, 2, time.perf_counter)[""]
     with contextlib.ExitStack() as spinning:

@@ -45,12 +45,7 @@ def _ingest_and_checkpoint(address: str, steps: int) -> int:
     wide, count = workloads.wide(steps, 0), 0
     with ilstd.connect(address) as client, ThreadPoolExecutor(1) as pool:
         session = client.session(_NAME)
-
-        def ingest() -> None:
-            with session.writer() as writer:
-                wide.feed(writer)
-
-        ingesting = pool.submit(ingest)
+        ingesting = pool.submit(wide.stream_to, session)
         while not ingesting.done():
             time.sleep(steps / 1e6)
             session.checkpoint()

@@ -48,11 +48,6 @@ def _session(client: ilstd.Client, workload: Workload, **settings: Any) -> ilstd
     return client.create_session(uuid.uuid4().hex, **workload.settings, **settings)
 
 
-def _stream(session: ilstd.Session, workload: Workload) -> None:
-    with session.writer() as writer:
-        workload.feed(writer)
-
-
 def _delete_all(client: ilstd.Client) -> None:
     for session in client.sessions():
         client.delete_session(session.name)
@@ -86,7 +81,7 @@ def _disk(server: LocalServer, client: ilstd.Client, cars: Workload) -> Figure:
         return size
 
     session, before = _session(client, cars), size()
-    _stream(session, cars)
+    cars.stream_to(session)
     return Figure(
         "Journal",
         (size() - before) / len(cars),
@@ -99,7 +94,7 @@ def _streaming(
     server: LocalServer, client: ilstd.Client, cars: Workload, lam: float
 ) -> Iterator[Figure]:
     def serve() -> None:
-        _stream(_session(client, cars, lam=lam), cars)
+        cars.stream_to(_session(client, cars, lam=lam))
 
     before = server.cpu_seconds()
     best = _best({"served": serve, "embedded": partial(cars.learn, lam=lam)})
@@ -160,7 +155,7 @@ def _two_sessions(scope: Scope, client: ilstd.Client) -> Figure:
     def run(count: int) -> None:
         sessions = [_session(client, cars, method=method) for _ in range(count)]
         with ThreadPoolExecutor(count) as pool:
-            list(pool.map(partial(_stream, workload=cars), sessions))
+            list(pool.map(cars.stream_to, sessions))
 
     best = _best({"one": partial(run, 1), "two": partial(run, 2)})
     _delete_all(client)
@@ -170,7 +165,7 @@ def _two_sessions(scope: Scope, client: ilstd.Client) -> Figure:
 def _scraping(scope: Scope, server: LocalServer, client: ilstd.Client) -> Figure:
     cars, count, scrapes = workloads.episodes(MountainCar(), 1, 0), scope.size(1000), 20
     for _ in range(count):
-        _stream(_session(client, cars), cars)
+        cars.stream_to(_session(client, cars))
     server.stop()  # So that no checkpoint falls due meanwhile.
     server.start()
     before = server.cpu_seconds()

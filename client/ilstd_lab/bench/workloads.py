@@ -30,6 +30,11 @@ class Workload:
         """Add every transition to a `Writer` or an `Evaluator`."""
         target.add_batch(self.phi, self.reward, self.next_phi, **self.options)
 
+    def stream_to(self, session: "ilstd.Session") -> None:
+        """Feed a writer of its own, and wait until all is learnt."""
+        with session.writer() as writer:
+            self.feed(writer)
+
     def learn(self, **settings: Any) -> "ilstd.Evaluator":
         """A new evaluator that has been fed every transition."""
         evaluator = ilstd.Evaluator(**{**self.settings, **settings})
