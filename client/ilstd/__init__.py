@@ -11,7 +11,8 @@ from ilstd.estimating import compare
 from ilstd.offline import evaluate
 from ilstd.session import Session
 from ilstd.writer import Writer
-from ilstd_core.actions import Continuous
+from ilstd_core.data.actions import Continuous
+from ilstd_core.data.features import sparse
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import (
@@ -31,7 +32,6 @@ from ilstd_core.errors import (
     WrongShard,
 )
 from ilstd_core.estimates import Caveat, Estimate
-from ilstd_core.features import sparse
 from ilstd_core.limits import Limits
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule
 from ilstd_core.settings import Settings

@@ -14,10 +14,10 @@ from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar
 
 import ilstd
 from ilstd import threads
-from ilstd.delivery.intake import Intake
 from ilstd.interface import Feeds
 from ilstd.routes import Tls, TokenSource
-from ilstd_core.batch import Batch, Prediction
+from ilstd.stream.intake import Intake
+from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.errors import WriterLost
 from ilstd_core.settings import Settings

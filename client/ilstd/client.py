@@ -10,9 +10,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from ilstd import transfer
 from ilstd.connection import Connection
-from ilstd.delivery import lifetime
 from ilstd.routes import Tls, TokenSource
 from ilstd.session import Session, new_request_id
+from ilstd.stream import lifetime
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput, ServerTooOld
 from ilstd_core.settings import Settings

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple, TypeVar
 import grpc
 
 from ilstd import causes, threads
-from ilstd.delivery import streams
-from ilstd.delivery.loop import loop
 from ilstd.routes import Route, Tls, Token, TokenSource, find_route, forks
+from ilstd.stream import streams
+from ilstd.stream.loop import loop
 from ilstd_core import checks
 from ilstd_core.errors import Error, InvalidInput, ServerTooOld, Unauthenticated, Unavailable
 from ilstd_core.sharding import SESSION_HEADER

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from ilstd.single_rows import CellPacker
-from ilstd_core.actions import asked
-from ilstd_core.errors import InvalidInput
-from ilstd_core.features import (
+from ilstd_core.data.actions import asked
+from ilstd_core.data.features import (
     EMPTY,
     Features,
     Floats,
@@ -21,12 +20,13 @@ from ilstd_core.features import (
     dense_vector,
     stack,
 )
+from ilstd_core.data.observations import Cells, Observations
+from ilstd_core.data.schema import Schema
+from ilstd_core.data.states import as_states, is_one_state, with_history
+from ilstd_core.data.tables import is_named
+from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import Limits
-from ilstd_core.observations import Cells, Observations
-from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
-from ilstd_core.states import as_states, is_one_state, with_history
-from ilstd_core.tables import is_named
 
 
 class Converts(ABC):

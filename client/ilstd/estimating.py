@@ -5,9 +5,9 @@ from abc import abstractmethod
 from numpy.typing import ArrayLike
 
 from ilstd.converting import Converts
+from ilstd_core.data.features import Features, Rows
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, Estimate, checked_level, difference
-from ilstd_core.features import Features, Rows
 
 
 class Estimates(Converts):

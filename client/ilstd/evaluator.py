@@ -9,13 +9,13 @@ from ilstd.estimating import Estimates
 from ilstd.host import WRITER, Host
 from ilstd.interface import Answers, Feeds
 from ilstd.single_rows import Row, gather
-from ilstd_core.batch import Batch, Prediction
+from ilstd_core.data.batch import Batch, Prediction
+from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows, Sparse
+from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.estimates import Estimate
-from ilstd_core.features import Features, Floats, Indices, Offsets, Rows, Sparse
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
-from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_core.stats import Stats
 from ilstd_core.stored import checkpoint, snapshot

@@ -14,9 +14,9 @@ import numpy as np
 from ilstd import threads
 from ilstd.pending import FULL, Pending, size_of
 from ilstd.single_rows import LANE_FIELD, Row
-from ilstd_core.batch import Batch, Prediction, concatenate
+from ilstd_core.data.batch import Batch, Prediction, concatenate
+from ilstd_core.data.features import NO_FLOATS, Floats, Sparse
 from ilstd_core.errors import Diverged, Error
-from ilstd_core.features import NO_FLOATS, Floats, Sparse
 from ilstd_core.learning import room, shortcuts
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits

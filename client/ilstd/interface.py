@@ -9,11 +9,10 @@ from numpy.typing import ArrayLike
 
 from ilstd.converting import Converts
 from ilstd.single_rows import ROW_SIZE, Row, gather, suffice_for
-from ilstd_core.actions import each_action
-from ilstd_core.arrays import numeric_array
-from ilstd_core.batch import COLUMNS, Batch, Prediction, make_batch
-from ilstd_core.errors import LimitExceeded
-from ilstd_core.features import (
+from ilstd_core.data.actions import each_action
+from ilstd_core.data.arrays import numeric_array
+from ilstd_core.data.batch import COLUMNS, Batch, Prediction, make_batch
+from ilstd_core.data.features import (
     Features,
     Floats,
     Indices,
@@ -21,9 +20,10 @@ from ilstd_core.features import (
     Rows,
     Sparse,
 )
+from ilstd_core.data.observations import Cells
+from ilstd_core.data.states import is_one_state
+from ilstd_core.errors import LimitExceeded
 from ilstd_core.limits import MAX_INDEX, size_text
-from ilstd_core.observations import Cells
-from ilstd_core.states import is_one_state
 
 _MAX_DENSE_BYTES = 2**31
 _LANE, _RATIO = 0, 1.0  # The defaults of `add`, which it need not check.

@@ -4,7 +4,7 @@ import itertools
 from typing import Any
 
 from ilstd.single_rows import FIELDS, ROW_SIZE, gather
-from ilstd_core.batch import Batch, concatenate
+from ilstd_core.data.batch import Batch, concatenate
 from ilstd_core.settings import Settings
 
 # Pending transitions move on once they hold this many numbers: some 2,000 rows of ten features.

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from ilstd_core.actions import Actions, Continuous, policy_width
-from ilstd_core.arrays import numeric_array
+from ilstd_core.data.actions import Actions, Continuous, policy_width
+from ilstd_core.data.arrays import numeric_array
 from ilstd_core.errors import InvalidInput
 
 Policy: TypeAlias = Callable[[Any], Any]

@@ -15,14 +15,14 @@ from ilstd.estimating import Estimates
 from ilstd.interface import Answers
 from ilstd.writer import Writer
 from ilstd_core import checks
-from ilstd_core.actions import policy_width
+from ilstd_core.data.actions import policy_width
+from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows
+from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.errors import Damaged, InvalidInput, ServerTooOld
 from ilstd_core.estimates import Estimate
-from ilstd_core.features import Features, Floats, Indices, Offsets, Rows
 from ilstd_core.limits import MAX_MAGNITUDE, Limits
-from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_core.stats import Stats
 from ilstd_core.stored import checkpoint

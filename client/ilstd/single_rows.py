@@ -10,14 +10,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ilstd_core.arrays import SCALARS, as_number
-from ilstd_core.batch import COLUMNS, Batch, flags_of
+from ilstd_core.data.arrays import SCALARS, as_number
+from ilstd_core.data.batch import COLUMNS, Batch, flags_of
+from ilstd_core.data.features import Rows, Sparse, from_bytes
+from ilstd_core.data.observations import Cells, Observations, join_states
+from ilstd_core.data.schema import Schema
+from ilstd_core.data.tables import flatten, paths_to
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import Rows, Sparse, from_bytes
-from ilstd_core.observations import Cells, Observations, join_states
-from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
-from ilstd_core.tables import flatten, paths_to
 
 # A row is two fields for φ and two for φ′, then these arguments, then roughly how many numbers it
 # holds. The two are the index and value bytes of a vector, or the bytes of an observation's cells

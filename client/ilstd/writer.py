@@ -3,12 +3,12 @@
 from typing import Any, Self
 
 from ilstd.connection import Connection
-from ilstd.delivery.intake import Intake
+from ilstd.stream.intake import Intake
 from ilstd.threads import Latch
-from ilstd_core.batch import Batch, Prediction
-from ilstd_core.features import Floats
+from ilstd_core.data.batch import Batch, Prediction
+from ilstd_core.data.features import Floats
+from ilstd_core.data.schema import Schema
 from ilstd_core.limits import Limits
-from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 
 

@@ -8,10 +8,10 @@ import typer
 
 import ilstd
 from ilstd_cli import remote, showing
+from ilstd_core.data.features import Sparse, as_vector
+from ilstd_core.data.schema import Schema
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, checked_level, in_order
-from ilstd_core.features import Sparse, as_vector
-from ilstd_core.schema import Schema
 from ilstd_lab import terminal
 
 

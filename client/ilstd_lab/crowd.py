@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import ilstd
 import ilstd.aio
-from ilstd_core.features import Features, Floats, Rows
+from ilstd_core.data.features import Features, Floats, Rows
 from ilstd_lab.load import PROBE_EVERY, Tally
 
 Transition = tuple[Features, Any, Features]

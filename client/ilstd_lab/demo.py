@@ -11,8 +11,8 @@ import numpy as np
 
 import ilstd
 from ilstd.simulators import BoyanChain, MountainCar, Problem, mountain_car
+from ilstd_core.data.features import Floats
 from ilstd_core.errors import Error
-from ilstd_core.features import Floats
 from ilstd_lab import plotting
 from ilstd_lab.load import Load, Tally
 from ilstd_lab.local_server import LocalServer

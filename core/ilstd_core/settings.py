@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ilstd_core import checks
-from ilstd_core.actions import Actions, checked_actions, feature_count
+from ilstd_core.data.actions import Actions, checked_actions, feature_count
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.encoders.plain import Plain

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_core.batch import COLUMNS, Batch, Prediction, flags_of
-from ilstd_core.columns import NEXT_POLICY, POLICY, Column
+from ilstd_core.data.batch import COLUMNS, Batch, Prediction, flags_of
+from ilstd_core.data.columns import NEXT_POLICY, POLICY, Column
+from ilstd_core.data.features import NO_INDICES, Indices, Offsets, Rows
+from ilstd_core.data.observations import Observations, join_states
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import NO_INDICES, Indices, Offsets, Rows
 from ilstd_core.limits import Limits, exceeded
-from ilstd_core.observations import Observations, join_states
 from ilstd_core.settings import Settings
 from ilstd_proto.queries import plain_policies
 from ilstd_proto.v1 import data_pb2, evaluator_pb2

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ilstd_core.data.observations import MAX_COLUMNS, Label, Observations, check_names, check_width
+from ilstd_core.data.schema import Schema
+from ilstd_core.data.states import as_observations
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Coder
 from ilstd_core.errors import InvalidInput
-from ilstd_core.observations import MAX_COLUMNS, Label, Observations, check_names, check_width
-from ilstd_core.schema import Schema
-from ilstd_core.states import as_observations
 from ilstd_proto.v1 import data_pb2, evaluator_pb2, session_pb2
 
 _NO_INDICES = (

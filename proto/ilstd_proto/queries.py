@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ilstd_core import actions
+from ilstd_core.data import actions
+from ilstd_core.data.features import Floats, Rows
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import Floats, Rows
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
 from ilstd_proto.v1 import data_pb2

@@ -6,7 +6,7 @@ A message has the fields of its dataclass, and a oneof stands for a field of sev
 from dataclasses import fields
 from typing import Any
 
-from ilstd_core.actions import Continuous
+from ilstd_core.data.actions import Continuous
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_core.actions import Choices
-from ilstd_core.errors import InvalidInput
-from ilstd_core.features import (
+from ilstd_core.data.actions import Choices
+from ilstd_core.data.features import (
     Rows,
     Sparse,
     as_vector,
@@ -21,7 +20,8 @@ from ilstd_core.features import (
     sparse,
     stack,
 )
-from ilstd_core.observations import Observations
+from ilstd_core.data.observations import Observations
+from ilstd_core.errors import InvalidInput
 from ilstd_proto.observations import pack_observations, plain_observations, unpack_observations
 from ilstd_proto.v1 import data_pb2
 

@@ -22,15 +22,15 @@ from ilstd_server import open_files
 from ilstd_server.backup.schedule import Backups
 from ilstd_server.backup.source import Source
 from ilstd_server.config import Config, split_address
+from ilstd_server.engine import allocator
+from ilstd_server.engine.checkpointer import Checkpointer
+from ilstd_server.engine.registry import Registry
+from ilstd_server.engine.reporting import report
+from ilstd_server.engine.resources import Resources
 from ilstd_server.monitoring.endpoint import Monitoring
 from ilstd_server.monitoring.metrics import Metrics
 from ilstd_server.rpc import access
 from ilstd_server.rpc.service import SERVICE, Service
-from ilstd_server.sessions import allocator
-from ilstd_server.sessions.checkpointer import Checkpointer
-from ilstd_server.sessions.registry import Registry
-from ilstd_server.sessions.reporting import report
-from ilstd_server.sessions.resources import Resources
 
 _log = logging.getLogger(__name__)
 _OPTIONS = (

@@ -7,7 +7,7 @@ import pytest
 
 import ilstd
 from ilstd import aio, sparse
-from ilstd.delivery import outbox
+from ilstd.stream import outbox
 from tests.support.proxy import Proxy
 from tests.support.servers import served_bits
 from tests.support.streams import learnt_bits, random_stream

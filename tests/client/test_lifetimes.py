@@ -28,8 +28,8 @@ START = """
 import atexit, multiprocessing, os, signal, sys, threading
 late = []
 atexit.register(lambda: [call() for call in late])  # So it runs after any handler of ours.
-import ilstd, ilstd.delivery.lifetime, ilstd.delivery.sender
-ilstd.delivery.sender._LINGER = ilstd.delivery.sender._LONGEST_LINGER = 1000
+import ilstd, ilstd.stream.lifetime, ilstd.stream.sender
+ilstd.stream.sender._LINGER = ilstd.stream.sender._LONGEST_LINGER = 1000
 client = ilstd.connect(sys.argv[1])
 session = client.session(sys.argv[2])
 
@@ -102,7 +102,7 @@ def test_what_cannot_be_delivered_at_the_end_is_counted_on_standard_error(start_
         add(writer := session.writer()).flush()
         os.kill({server.process.pid}, signal.SIGKILL)
         add(add(writer))
-        ilstd.delivery.lifetime.EXIT_PATIENCE = 0.1
+        ilstd.stream.lifetime.EXIT_PATIENCE = 0.1
     """
     said = run(program, server.address, "s").stderr
     assert "ilstd: 10 transitions were not delivered to session 's'" in said

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import ilstd
+from ilstd_core.data.features import from_dense
 from ilstd_core.encoders.base import Coder, Encoder, Extent, Piece
-from ilstd_core.features import from_dense
 
 POINTS = np.random.default_rng(0).random((201, 2))
 ENCODERS = {

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd_core.features import from_dense
+from ilstd_core.data.features import from_dense
 
 
 def tiles_of(tiles, *points):

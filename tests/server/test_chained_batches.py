@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ilstd
-from ilstd_core.batch import Prediction, make_batch
-from ilstd_core.features import stack
+from ilstd_core.data.batch import Prediction, make_batch
+from ilstd_core.data.features import stack
 from ilstd_proto.batches import decode_batch, encode_batch
 from ilstd_proto.v1 import evaluator_pb2
 from ilstd_proto.vectors import pack_vectors

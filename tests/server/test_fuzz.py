@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ilstd
-from ilstd_core.batch import Prediction, make_batch
-from ilstd_core.features import as_rows
+from ilstd_core.data.batch import Prediction, make_batch
+from ilstd_core.data.features import as_rows
 from ilstd_core.learning import room
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
@@ -20,8 +20,8 @@ from ilstd_core.stored import checkpoint
 from ilstd_proto.batches import encode_batch
 from ilstd_proto.sessions import SessionInfo, encode_session
 from ilstd_proto.v1.evaluator_pb2 import IngestRequest
+from ilstd_server.engine.machine import Machine, Numbered
 from ilstd_server.rpc.parsing import parse
-from ilstd_server.sessions.machine import Machine, Numbered
 from ilstd_server.storage.records import Kind, Record
 from tests.support.methods import METHODS
 from tests.support.servers import SOAK

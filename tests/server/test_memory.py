@@ -8,7 +8,7 @@ import pytest
 
 import ilstd
 from ilstd_lab.bench import workloads
-from ilstd_server.sessions.memory import Memory
+from ilstd_server.engine.memory import Memory
 from tests.support.loops import on_a_loop, until
 from tests.support.servers import eventually, served_bits
 from tests.support.streams import learnt_bits

@@ -10,9 +10,9 @@ import pytest
 
 from ilstd_core import pausing
 from ilstd_core.errors import Unavailable
-from ilstd_server.sessions.memory import Memory
-from ilstd_server.sessions.resources import resolve
-from ilstd_server.sessions.scheduler import Scheduler, Share
+from ilstd_server.engine.memory import Memory
+from ilstd_server.engine.resources import resolve
+from ilstd_server.engine.scheduler import Scheduler, Share
 from tests.support.loops import on_a_loop, until
 
 MIB = 2**20

@@ -13,10 +13,10 @@ from ilstd.gym.outlet import Target
 from ilstd.gym.recorder import Lane, Recorder
 from ilstd.interface import Feeds
 from ilstd.policies import Policy
-from ilstd_core import actions
-from ilstd_core.arrays import numeric_array
+from ilstd_core.data import actions
+from ilstd_core.data.arrays import numeric_array
+from ilstd_core.data.features import Floats
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import Floats
 
 
 def actions_of(space: spaces.Space[Any]) -> int | actions.Continuous:

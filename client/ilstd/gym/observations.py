@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ilstd_core.arrays import numeric_array
+from ilstd_core.data.arrays import numeric_array
+from ilstd_core.data.features import Features, sparse
+from ilstd_core.data.observations import MAX_LABELS, check_width
+from ilstd_core.data.schema import Schema
+from ilstd_core.data.tables import check_not_image, flatten
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import Features, sparse
-from ilstd_core.observations import MAX_LABELS, check_width
-from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
-from ilstd_core.tables import check_not_image, flatten
 
 _ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 

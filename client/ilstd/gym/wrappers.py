@@ -12,9 +12,9 @@ from ilstd.gym.observations import split
 from ilstd.gym.outlet import Target
 from ilstd.gym.recorder import Lane, Recorder
 from ilstd.policies import Policy
-from ilstd_core.arrays import numeric_array
+from ilstd_core.data.arrays import numeric_array
+from ilstd_core.data.tables import flatten
 from ilstd_core.errors import InvalidInput
-from ilstd_core.tables import flatten
 
 
 class Attached(Wrapper[Any, Any, Any, Any]):

@@ -11,9 +11,9 @@ from ilstd.logs.options import Layout
 from ilstd.logs.reading.blocks import Block
 from ilstd.logs.spool import Chunk
 from ilstd.logs.survey import Profile
-from ilstd_core.actions import MAX_ACTIONS, MAX_CONTINUOUS, ROUNDING, Actions, Continuous
+from ilstd_core.data.actions import MAX_ACTIONS, MAX_CONTINUOUS, ROUNDING, Actions, Continuous
+from ilstd_core.data.features import Floats
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import Floats
 
 
 class Choices(NamedTuple):

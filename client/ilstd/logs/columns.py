@@ -9,10 +9,10 @@ from ilstd.logs.names import Names
 from ilstd.logs.options import Layout
 from ilstd.logs.survey import Kind, Profile
 from ilstd.logs.wording import excerpt, listing
-from ilstd_core.actions import Actions
+from ilstd_core.data.actions import Actions
+from ilstd_core.data.observations import MAX_COLUMNS, MAX_LABELS
 from ilstd_core.errors import InvalidInput, LimitExceeded
 from ilstd_core.limits import Limits
-from ilstd_core.observations import MAX_COLUMNS, MAX_LABELS
 
 # As in `next_state` or `next.done`. Observing these would show each row its own future.
 _OF_NEXT_STEP = re.compile(r"next(?![a-z])|Next(?![a-z])|NEXT(?![A-Z])|.*_next$")

@@ -9,8 +9,8 @@ import numpy as np
 from ilstd.logs.margins import runs, set_margins
 from ilstd.logs.spool import Chunk, Role, Spool
 from ilstd.logs.target import Learner
-from ilstd_core.features import Floats
-from ilstd_core.observations import HISTORY_ROWS
+from ilstd_core.data.features import Floats
+from ilstd_core.data.observations import HISTORY_ROWS
 
 # A saved Evaluator may be in mid-episode on its owner's lanes, which count from 0.
 _FIRST_LANE = 2**29

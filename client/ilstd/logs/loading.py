@@ -19,8 +19,8 @@ from ilstd.logs.spool import Progress, Spool
 from ilstd.logs.survey import Kind, Profile, Survey
 from ilstd.logs.timeline import Timeline, arrange
 from ilstd.logs.wording import with_notes
+from ilstd_core.data.observations import Label
 from ilstd_core.errors import InvalidInput
-from ilstd_core.observations import Label
 
 
 class Log(NamedTuple):

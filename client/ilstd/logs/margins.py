@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from ilstd.logs.spool import Chunk, Role, Spool
 from ilstd.logs.target import Learner
-from ilstd_core.features import Floats, Offsets
-from ilstd_core.observations import HISTORY_ROWS
+from ilstd_core.data.features import Floats, Offsets
+from ilstd_core.data.observations import HISTORY_ROWS
 
 # Larger spans spread the cost of a query, and take more memory.
 _SPAN = 2048

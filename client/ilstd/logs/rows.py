@@ -15,10 +15,10 @@ from ilstd.logs.reading.times import Clock
 from ilstd.logs.spool import Chunk, row_type
 from ilstd.logs.survey import Profile
 from ilstd.logs.wording import excerpt, listing
+from ilstd_core.data.features import Floats
+from ilstd_core.data.observations import MAX_LABELS, Label, check_text
 from ilstd_core.errors import InvalidInput, LimitExceeded
-from ilstd_core.features import Floats
 from ilstd_core.limits import Limits
-from ilstd_core.observations import MAX_LABELS, Label, check_text
 
 _PEAK = Limits().magnitude
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ilstd.logs.spool import Chunk
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 
 PARTS = 100
 """Sums are kept for each hundredth of the log's rows."""

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_core.actions import Actions, action_width, policy_width
+from ilstd_core.data.actions import Actions, action_width, policy_width
 
 Chunk: TypeAlias = NDArray[Any]
 Progress: TypeAlias = Callable[[str, int, int | None], None]

@@ -8,8 +8,8 @@ import numpy as np
 from ilstd.logs.reading.blocks import Block, Cells, Key, check_width
 from ilstd.logs.reading.cells import TRUTHS, Notation, as_texts, has_marks
 from ilstd.logs.reading.times import LOOKS_LIKE_TIME
-from ilstd_core.features import Floats
-from ilstd_core.observations import MAX_LABELS, MAX_TEXT_BYTES
+from ilstd_core.data.features import Floats
+from ilstd_core.data.observations import MAX_LABELS, MAX_TEXT_BYTES
 
 # Words that make a column a clock or a counter, if its numbers also run one way.
 _TIME_WORDS = {"time", "timestamp", "stamp", "ts", "date", "datetime", "epoch", "unix", "utc"}

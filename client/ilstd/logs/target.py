@@ -14,10 +14,10 @@ from ilstd.logs.loading import Log
 from ilstd.logs.options import Destination, Layout
 from ilstd.logs.spool import Chunk
 from ilstd.logs.wording import listing
+from ilstd_core.data.features import Floats
+from ilstd_core.data.observations import MAX_LABELS, Label, Observations, check_names
+from ilstd_core.data.schema import Schema
 from ilstd_core.errors import InvalidInput, LimitExceeded
-from ilstd_core.features import Floats
-from ilstd_core.observations import MAX_LABELS, Label, Observations, check_names
-from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 
 if TYPE_CHECKING:  # With --server, numba is never loaded.

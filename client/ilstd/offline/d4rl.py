@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd.offline.source import Piece, Source
-from ilstd_core.actions import MAX_ACTIONS, Actions, Continuous
-from ilstd_core.arrays import any_array, numeric_array
+from ilstd_core.data.actions import MAX_ACTIONS, Actions, Continuous
+from ilstd_core.data.arrays import any_array, numeric_array
+from ilstd_core.data.features import Features
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import Features
 from ilstd_core.settings import Settings
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals", "timeouts")

@@ -15,8 +15,8 @@ from ilstd import policies
 from ilstd.offline.d4rl import Columns
 from ilstd.offline.source import Piece, Source
 from ilstd.policies import Policy
-from ilstd_core.actions import Actions, ratios_of
-from ilstd_core.arrays import if_imported
+from ilstd_core.data.actions import Actions, ratios_of
+from ilstd_core.data.arrays import if_imported
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, Estimate, checked_level
 

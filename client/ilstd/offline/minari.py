@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from ilstd.gym.acting import actions_of, first_action
 from ilstd.gym.observations import general_form, split
 from ilstd.offline.source import Piece, Source
-from ilstd_core.actions import Actions
-from ilstd_core.features import Features
+from ilstd_core.data.actions import Actions
+from ilstd_core.data.features import Features
 from ilstd_core.settings import Settings
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from ilstd_core.actions import Actions
-from ilstd_core.features import Features
+from ilstd_core.data.actions import Actions
+from ilstd_core.data.features import Features
 from ilstd_core.settings import Settings
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ilstd.simulators.problem import Problem, Trajectory
 from ilstd_core import checks
-from ilstd_core.features import Floats, Rows, even_offsets
+from ilstd_core.data.features import Floats, Rows, even_offsets
 
 _SPACING = 4
 

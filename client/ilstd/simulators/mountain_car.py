@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd.simulators.problem import Problem, Trajectory
+from ilstd_core.data.features import Floats, Rows, even_offsets
 from ilstd_core.encoders.tiles import Tiles
-from ilstd_core.features import Floats, Rows, even_offsets
 
 LOW, HIGH = (-1.2, -0.07), (0.5, 0.07)
 _RANDOM_SHARE = 0.1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_core.features import Floats, Rows
+from ilstd_core.data.features import Floats, Rows
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import ilstd
+from ilstd_core.data.features import Floats
 from ilstd_core.estimates import POOR_SUPPORT
-from ilstd_core.features import Floats
 from ilstd_lab.bench import episode_pools, rivals, tasks
 from ilstd_lab.bench.figures import Figure, Scope
 from ilstd_lab.bench.tasks import Log, Task

@@ -7,7 +7,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_core.kernel_cache import cached
 from ilstd_lab.bench.workloads import Workload
 

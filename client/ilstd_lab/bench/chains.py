@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from ilstd_core.data.features import Floats, Rows, even_offsets
 from ilstd_core.encoders.auto import Auto
-from ilstd_core.features import Floats, Rows, even_offsets
 from ilstd_lab.bench.workloads import Workload
 
 _STATES, _SUCCESSORS = 20, 4

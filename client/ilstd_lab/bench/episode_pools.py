@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_lab.bench.tasks import Task
 
 # An episode is followed past its time limit until this share of its return is left.

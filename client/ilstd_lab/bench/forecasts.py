@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 import ilstd
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_lab.bench.tasks import Log
 
 # A return counts as realised once no more than this share of it is unknown.

@@ -8,7 +8,7 @@ import numpy as np
 
 import ilstd
 from ilstd.simulators import BoyanChain, MountainCar
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_lab.bench import baselines, workloads
 from ilstd_lab.bench.figures import Figure, Scope, best_seconds
 from ilstd_lab.bench.workloads import Workload

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import ilstd
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_lab.bench import workloads
 from ilstd_lab.bench.figures import Figure, Scope
 from ilstd_lab.bench.null_server import CALL

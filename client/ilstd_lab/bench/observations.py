@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import ilstd
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_lab.bench import forecasts, tasks, workloads
 from ilstd_lab.bench.figures import Figure, Scope
 from ilstd_lab.bench.forecasts import Forecast

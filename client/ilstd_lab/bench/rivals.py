@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_lab.bench.tasks import Log
 
 # d3rlpy has no default for this. Its estimate needs some thousands of updates to settle.

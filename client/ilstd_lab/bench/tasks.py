@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 
 
 class Log(NamedTuple):

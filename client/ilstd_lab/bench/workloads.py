@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 import ilstd
 from ilstd.simulators import MountainCar, Problem
-from ilstd_core.features import Features, Floats, as_rows
+from ilstd_core.data.features import Features, Floats, as_rows
 
 
 @dataclass(frozen=True)

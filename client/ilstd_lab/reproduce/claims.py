@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_lab.reproduce.intervals import ratio_of
 
 CLOSE = 1.5

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 
 # More would steady the intervals' ends, at a cost paid for every point of every curve.
 _RESAMPLES = 2000

@@ -8,7 +8,7 @@ import numpy as np
 
 import ilstd
 from ilstd.simulators import Trajectory
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_core.stats import DIVERGED
 from ilstd_lab.reproduce.domains import Domain
 from ilstd_lab.reproduce.scale import Scale

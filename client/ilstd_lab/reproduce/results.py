@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_lab.reproduce.domains import Metric
 from ilstd_lab.reproduce.measuring import Outcome, Timing
 from ilstd_lab.reproduce.scale import WINDOW, Scale

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ilstd_core.data.features import Features, Floats, Indices, Rows
+from ilstd_core.data.schema import Schema
+from ilstd_core.data.states import as_states, is_one_state
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import Features, Floats, Indices, Rows
 from ilstd_core.limits import UNLIMITED, Limits
-from ilstd_core.schema import Schema
-from ilstd_core.states import as_states, is_one_state
 
 if TYPE_CHECKING:
-    from ilstd_core.batch import Batch
+    from ilstd_core.data.batch import Batch
 
 
 class Encoder(ABC):

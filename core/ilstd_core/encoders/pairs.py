@@ -13,14 +13,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_core.actions import Choices, Continuous, certain, feature_count, states_of
-from ilstd_core.batch import Batch
+from ilstd_core.data.actions import Choices, Continuous, certain, feature_count, states_of
+from ilstd_core.data.batch import Batch
+from ilstd_core.data.features import Floats, Indices, Rows
+from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.base import Coder, Encoder, Extent, Layout, Piece
-from ilstd_core.features import Floats, Indices, Rows
 from ilstd_core.kernels.arrays import checked_copy, read_only_rows
 from ilstd_core.kernels.pairing import pair
 from ilstd_core.limits import MAX_MAGNITUDE
-from ilstd_core.schema import Schema
 
 # Of an encoder's dense features, each copy has the first so many: about this many in all copies,
 # within these bounds. An action's effect is smoother than the value, and A grows as the square.

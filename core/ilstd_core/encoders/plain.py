@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ilstd_core.data.features import Indices, Rows
 from ilstd_core.encoders.base import Coder, Encoder, Extent, Piece
-from ilstd_core.features import Indices, Rows
 
 if TYPE_CHECKING:
-    from ilstd_core.batch import Batch
+    from ilstd_core.data.batch import Batch
 
 
 @dataclass(frozen=True)

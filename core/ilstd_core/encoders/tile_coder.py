@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ilstd_core.data.features import NO_FLOATS, Indices, Rows, even_offsets, offsets_of
 from ilstd_core.encoders.base import Coder, Extent, Piece
-from ilstd_core.features import NO_FLOATS, Indices, Rows, even_offsets, offsets_of
 from ilstd_core.kernels.arrays import read_only_rows
 from ilstd_core.kernels.state import Array
 from ilstd_core.kernels.tiling import Grid, tile
 
 if TYPE_CHECKING:
-    from ilstd_core.batch import Batch
+    from ilstd_core.data.batch import Batch
     from ilstd_core.encoders.tiles import Tiles
 
 

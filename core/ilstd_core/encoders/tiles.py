@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilstd_core import checks
-from ilstd_core.arrays import numeric_array
+from ilstd_core.data.arrays import numeric_array
 from ilstd_core.encoders.base import Coder, Encoder
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, MAX_MAGNITUDE, Limits

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ilstd_core.features import Rows
+from ilstd_core.data.features import Rows
 from ilstd_core.kernels.state import Array
 
 _CACHE_LINE = 64

@@ -10,7 +10,7 @@ import functools
 
 import numpy as np
 
-from ilstd_core.features import offsets_of
+from ilstd_core.data.features import offsets_of
 from ilstd_core.kernels.jit import bits, primitive
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.kernels.vectors import BLOCK

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ilstd_core.inference import folding
 from ilstd_core.kernels.arrays import resized, total_bytes, zeros
 from ilstd_core.kernels.index import fill_table
 from ilstd_core.kernels.methods import MIN_MASS
@@ -20,7 +21,7 @@ from ilstd_core.kernels.state import (
 )
 from ilstd_core.kernels.stepping import BUCKET_NANOSECONDS
 from ilstd_core.kernels.vectors import BLOCK
-from ilstd_core.learning import folding, lanes
+from ilstd_core.learning import lanes
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
 

@@ -6,7 +6,7 @@ dense, which depends on the rows alone and not on their batches.
 
 import numpy as np
 
-from ilstd_core.features import Rows
+from ilstd_core.data.features import Rows
 from ilstd_core.kernels.arrays import zeros
 from ilstd_core.kernels.state import Traces
 from ilstd_core.settings import Settings

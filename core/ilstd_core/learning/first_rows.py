@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_core.batch import COLUMNS, Batch
-from ilstd_core.features import Indices
+from ilstd_core.data.batch import COLUMNS, Batch
+from ilstd_core.data.features import Indices
+from ilstd_core.data.observations import Observations
+from ilstd_core.data.schema import Schema
 from ilstd_core.kernels.arrays import checked_copy, resized, total_bytes
 from ilstd_core.kernels.state import Array
 from ilstd_core.limits import UNLIMITED
-from ilstd_core.observations import Observations
-from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 
 _SIDES = ("phi", "next_phi")

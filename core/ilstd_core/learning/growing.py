@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ilstd_core.batch import Batch
+from ilstd_core.data.batch import Batch
 from ilstd_core.kernels.ranking import reset_bounds
 from ilstd_core.kernels.state import State
 from ilstd_core.learning import allocation, lanes

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from ilstd_core.features import NO_INDICES, Indices, offsets_of
+from ilstd_core.data.features import NO_INDICES, Indices, offsets_of
 from ilstd_core.kernels.arrays import resized, zeros
 from ilstd_core.kernels.state import COHORT, LANE, Array, Traces
 

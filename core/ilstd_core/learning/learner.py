@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from ilstd_core import stats
-from ilstd_core.batch import Batch, Prediction
+from ilstd_core.data.batch import Batch, Prediction
+from ilstd_core.data.features import NO_FLOATS, NO_INDICES, Floats, Indices, Rows
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.encoders.pairs import PairCoder
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import MESSAGES, NO_EPISODE_ENDED, Estimate
-from ilstd_core.features import NO_FLOATS, NO_INDICES, Floats, Indices, Rows
+from ilstd_core.inference import diagnosis
+from ilstd_core.inference.intervals import Intervals, intervals_of
+from ilstd_core.inference.off_policy import OffPolicy
 from ilstd_core.kernels.arrays import read_only, read_only_rows
 from ilstd_core.kernels.candidates import Candidates
 from ilstd_core.kernels.dense import Held, new_held, run_dense
@@ -23,7 +26,6 @@ from ilstd_core.kernels.state import Array, State, Stop, Transitions
 from ilstd_core.learning import (
     allocation,
     dense_rows,
-    diagnosis,
     growing,
     lanes,
     maintenance,
@@ -32,8 +34,6 @@ from ilstd_core.learning import (
     solutions,
 )
 from ilstd_core.learning.first_rows import FirstRows
-from ilstd_core.learning.intervals import Intervals, intervals_of
-from ilstd_core.learning.off_policy import OffPolicy
 from ilstd_core.learning.parameters import params_of
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_core.pausing import borrowing, pause

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ilstd_core.inference import folding
 from ilstd_core.kernels.state import State
-from ilstd_core.learning import folding
 from ilstd_core.learning.allocation import NEVER, update_inverse_mass
 from ilstd_core.settings import Settings
 from ilstd_core.solving import guard, refinement, storage

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ilstd_core.errors import InvalidInput
+from ilstd_core.inference import folding
 from ilstd_core.kernels.state import MOMENTS, Array, State
-from ilstd_core.learning import allocation, folding, maintenance, solutions
+from ilstd_core.learning import allocation, maintenance, solutions
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.solving import refinement, storage

@@ -4,12 +4,12 @@ import numpy as np
 
 from ilstd_core import estimates, stats
 from ilstd_core.estimates import Estimate
+from ilstd_core.inference import diagnosis
+from ilstd_core.inference.off_policy import OffPolicy
+from ilstd_core.inference.off_policy_value import off_policy_estimate
+from ilstd_core.inference.policy_value import policy_value
 from ilstd_core.kernels.guard import relative_residual
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.learning import diagnosis
-from ilstd_core.learning.off_policy import OffPolicy
-from ilstd_core.learning.off_policy_value import off_policy_estimate
-from ilstd_core.learning.policy_value import policy_value
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
 from ilstd_core.solving.system import System

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilstd_core.batch import Batch
+from ilstd_core.data.batch import Batch
+from ilstd_core.data.features import Rows
 from ilstd_core.encoders.base import Extent
 from ilstd_core.errors import LimitExceeded
-from ilstd_core.features import Rows
 from ilstd_core.kernels.candidates import MOST, TRACE_LENGTH
 from ilstd_core.kernels.state import COHORT, LANE
 from ilstd_core.learning.allocation import capacity_for, held_bytes

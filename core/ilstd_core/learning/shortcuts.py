@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba import typeof, types
 
-from ilstd_core.features import Rows
+from ilstd_core.data.features import Rows
 from ilstd_core.kernels import single
 from ilstd_core.kernels.arrays import read_only, read_only_rows
 from ilstd_core.kernels.index import evaluate

@@ -4,8 +4,8 @@ import numpy as np
 
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
+from ilstd_core.inference import folding
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.learning import folding
 from ilstd_core.limits import MAX_MAGNITUDE
 from ilstd_core.settings import Settings
 from ilstd_core.solving import guard, refinement

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ilstd_core.actions import Choices, states_of
-from ilstd_core.batch import Batch
+from ilstd_core.data.actions import Choices, states_of
+from ilstd_core.data.batch import Batch
+from ilstd_core.data.features import Floats, Indices, Offsets, Rows
+from ilstd_core.data.observations import Observations
 from ilstd_core.encoders.base import Coder
 from ilstd_core.errors import Diverged
-from ilstd_core.features import Floats, Indices, Offsets, Rows
 from ilstd_core.kernels.arrays import read_only_rows
 from ilstd_core.kernels.index import evaluate, least_seen
 from ilstd_core.kernels.state import Array, Index
-from ilstd_core.observations import Observations
 
 # A query is encoded this many rows at a time. More take more memory, and fewer more calls.
 _ROWS_AT_ONCE = 1024

@@ -3,7 +3,7 @@
 import base64
 from typing import Any
 
-from ilstd_core.actions import Continuous
+from ilstd_core.data.actions import Continuous
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ilstd_core import checks
+from ilstd_core.data.schema import Schema
 from ilstd_core.kernels.arrays import zeros
 from ilstd_core.kernels.methods import MAX_WEIGHT
 from ilstd_core.kernels.state import FOLDS, PERIODS, Array, State
 from ilstd_core.learning import allocation, dense_rows, lanes
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
-from ilstd_core.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
 from ilstd_core.solving.blending import Blend

@@ -16,8 +16,8 @@ from typing import IO, Any, NamedTuple, TypeVar
 from ilstd_core.errors import Damaged, NotFound, StorageFailed, Unavailable
 from ilstd_core.stored import checkpoint
 from ilstd_server.backup.verified import Verified, verify
-from ilstd_server.sessions.registry import Registry
-from ilstd_server.sessions.session import Session
+from ilstd_server.engine.registry import Registry
+from ilstd_server.engine.session import Session
 
 Result = TypeVar("Result")
 # A session whose checkpoint takes longer goes to the back of the queue. Sooner would have more

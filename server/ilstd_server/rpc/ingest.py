@@ -11,13 +11,13 @@ from ilstd_core.errors import Error, InvalidInput, NotFound, Unavailable
 from ilstd_core.limits import exceeded
 from ilstd_core.settings import Settings
 from ilstd_proto.v1.evaluator_pb2 import IngestRequest, IngestResponse
+from ilstd_server.engine.admission import INLINE_BYTES
+from ilstd_server.engine.machine import Numbered
+from ilstd_server.engine.pipeline import Pipeline
+from ilstd_server.engine.registry import Registry
+from ilstd_server.engine.writers import Request, Stream
 from ilstd_server.rpc.parsing import parse
 from ilstd_server.rpc.waiting import in_time
-from ilstd_server.sessions.admission import INLINE_BYTES
-from ilstd_server.sessions.machine import Numbered
-from ilstd_server.sessions.pipeline import Pipeline
-from ilstd_server.sessions.registry import Registry
-from ilstd_server.sessions.writers import Request, Stream
 from ilstd_server.storage.records import Kind
 from ilstd_server.storage.rollback import Rollback
 

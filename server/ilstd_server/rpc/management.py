@@ -12,10 +12,10 @@ from ilstd_proto.settings import decode_settings
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.v1.session_pb2 import Session as SessionMessage
 from ilstd_proto.v1.session_pb2 import Settings as SettingsMessage
+from ilstd_server.engine.registry import Registry
+from ilstd_server.engine.reporting import describe
+from ilstd_server.engine.session import Session
 from ilstd_server.rpc.waiting import in_time, patience
-from ilstd_server.sessions.registry import Registry
-from ilstd_server.sessions.reporting import describe
-from ilstd_server.sessions.session import Session
 
 _PAGE = 1000
 _MAX_REQUEST_ID = 128

@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ilstd_core.features import Rows
+from ilstd_core.data.features import Rows
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_proto.batches import check_rows
 from ilstd_proto.estimates import NUMBERS, encode_estimate, level_of
 from ilstd_proto.observations import encode_coder
 from ilstd_proto.queries import decode_query
 from ilstd_proto.v1 import evaluator_pb2 as pb
+from ilstd_server.engine.published import Busy
+from ilstd_server.engine.registry import Registry
+from ilstd_server.engine.session import Session
 from ilstd_server.rpc.waiting import in_time
-from ilstd_server.sessions.published import Busy
-from ilstd_server.sessions.registry import Registry
-from ilstd_server.sessions.session import Session
 
 Result = TypeVar("Result")
 _AboutStates = pb.BatchGetValuesRequest | pb.BatchGetCoverageRequest | pb.BatchGetEstimatesRequest

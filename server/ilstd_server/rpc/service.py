@@ -12,13 +12,13 @@ from ilstd_core import errors
 from ilstd_core.sharding import SHARDS_HEADER
 from ilstd_proto.status import REASONS, encode_error
 from ilstd_proto.v1 import evaluator_pb2
+from ilstd_server.engine.registry import Registry
 from ilstd_server.rpc.access import Gate
 from ilstd_server.rpc.ingest import Ingest
 from ilstd_server.rpc.management import Management
 from ilstd_server.rpc.parsing import parse
 from ilstd_server.rpc.queries import Queries
 from ilstd_server.rpc.transfers import Transfers
-from ilstd_server.sessions.registry import Registry
 
 _log = logging.getLogger(__name__)
 SERVICE = evaluator_pb2.DESCRIPTOR.services_by_name["EvaluatorService"]

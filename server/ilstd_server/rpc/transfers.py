@@ -20,13 +20,13 @@ from ilstd_proto.batches import TARGET_MESSAGE_BYTES
 from ilstd_proto.sessions import encode_session
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.v1.session_pb2 import Session as SessionMessage
+from ilstd_server.engine.machine import Machine
+from ilstd_server.engine.registry import Registry
+from ilstd_server.engine.reporting import describe
+from ilstd_server.engine.session import MEMORY_PER_STORED_BYTE, Session
 from ilstd_server.rpc.management import request_id
 from ilstd_server.rpc.parsing import parse
 from ilstd_server.rpc.waiting import in_time
-from ilstd_server.sessions.machine import Machine
-from ilstd_server.sessions.registry import Registry
-from ilstd_server.sessions.reporting import describe
-from ilstd_server.sessions.session import MEMORY_PER_STORED_BYTE, Session
 
 # Each transfer holds a copy of a session, and one whose client stalls must give its turn up.
 _AT_ONCE = 4

@@ -5,8 +5,8 @@ from collections.abc import Awaitable
 from typing import Any, TypeVar
 
 from ilstd_core.errors import Unavailable
-from ilstd_server.sessions.reporting import recovering
-from ilstd_server.sessions.session import Session
+from ilstd_server.engine.reporting import recovering
+from ilstd_server.engine.session import Session
 
 Result = TypeVar("Result")
 # The rest of a call's time is left for the explanation to reach the client.

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ilstd
-from ilstd_core.observations import Observations
+from ilstd_core.data.observations import Observations
 from tests.support.replaying import refusal, replay, run, waves, write_log
 
 

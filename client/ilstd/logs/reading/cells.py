@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ilstd.logs.reading.blocks import Cells
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 
 _EMPTY = frozenset(("", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none"))
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}

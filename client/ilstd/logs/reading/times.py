@@ -13,8 +13,8 @@ from ilstd.logs.options import SECONDS
 from ilstd.logs.reading.blocks import Block, Key, Table
 from ilstd.logs.reading.cells import Notation, as_texts
 from ilstd.logs.wording import excerpt
+from ilstd_core.data.features import Floats
 from ilstd_core.errors import InvalidInput
-from ilstd_core.features import Floats
 
 LOOKS_LIKE_TIME = re.compile(
     r"\d{4}([-/.])\d\d?(\1\d|$)|\d\d?([-/. ])(\d\d?|[a-z]{3,9})\3\d\d|\d\d?:\d\d|\d{8}T\d"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_lab.reproduce.claims import Claim, claim
 from ilstd_lab.reproduce.domains import (
     CARS,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from ilstd_core.features import Floats
+from ilstd_core.data.features import Floats
 from ilstd_lab.reproduce.claims import CLOSE, Claim, claim
 from ilstd_lab.reproduce.domains import (
     HARD,

@@ -8,15 +8,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_core.batch import Batch
+from ilstd_core.data.batch import Batch
+from ilstd_core.data.features import Indices, Rows
+from ilstd_core.data.observations import MAX_LABELS, Observations
 from ilstd_core.encoders.auto import fitting, saving
 from ilstd_core.encoders.auto.description import MAX_COMBINATIONS, MAX_LINEAR, Auto
 from ilstd_core.encoders.auto.feature_map import FeatureMap
 from ilstd_core.encoders.base import Coder, Extent, Layout, Piece
-from ilstd_core.features import Indices, Rows
 from ilstd_core.kernels.arrays import resized, total_bytes
 from ilstd_core.kernels.observing import Memory
-from ilstd_core.observations import MAX_LABELS, Observations
 
 # The features are last fitted at this many transitions, or sooner if they would hold this many
 # cells. More gives better features, for more memory until then and a longer pause.

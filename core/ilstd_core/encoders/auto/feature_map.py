@@ -9,13 +9,13 @@ from typing import Self
 
 import numpy as np
 
+from ilstd_core.data.features import Rows, even_offsets
+from ilstd_core.data.observations import MAX_LABELS, Observations
 from ilstd_core.encoders.auto import training
 from ilstd_core.encoders.auto.description import MAX_COMBINATIONS
 from ilstd_core.encoders.base import Layout
-from ilstd_core.features import Rows, even_offsets
 from ilstd_core.kernels.observing import AVERAGES, Memory, Scales, inspect, observe
 from ilstd_core.kernels.state import Array
-from ilstd_core.observations import MAX_LABELS, Observations
 
 
 @dataclass(frozen=True)

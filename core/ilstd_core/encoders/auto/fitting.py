@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ilstd_core.batch import Batch
+from ilstd_core.data.batch import Batch
+from ilstd_core.data.observations import Observations
 from ilstd_core.encoders.auto import scaling, training
 from ilstd_core.encoders.auto.description import MAX_LINEAR, MAX_TRENDED, TREND_ROWS, Auto
 from ilstd_core.encoders.auto.feature_map import FeatureMap, split
@@ -12,7 +13,6 @@ from ilstd_core.kernels.algebra import matmul, solve
 from ilstd_core.kernels.observing import Scales
 from ilstd_core.kernels.state import Array
 from ilstd_core.kernels.units import look_ahead
-from ilstd_core.observations import Observations
 
 FIRST_UNITS = 64
 """With fewer transitions the features are linear: units would only fit noise, and cost time."""

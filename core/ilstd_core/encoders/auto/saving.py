@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ilstd_core.data.observations import MAX_LABELS
 from ilstd_core.encoders.auto.description import MAX_COMBINATIONS, Auto
 from ilstd_core.encoders.auto.feature_map import FeatureMap
 from ilstd_core.errors import InvalidInput
 from ilstd_core.kernels.arrays import checked_copy
 from ilstd_core.kernels.observing import FILLED, Memory, Scales
 from ilstd_core.kernels.state import Array
-from ilstd_core.observations import MAX_LABELS
 
 _SCALES = ("centre", "gain", "low", "high", "from_row", "from_change", "rates", "trend_gain")
 _REST = ("columns", "projection", "label_inputs", "reward_weights", "combinations")

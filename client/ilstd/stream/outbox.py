@@ -1,0 +1,245 @@
+"""A writer's batches, numbered and kept until the server acknowledges them. It does no I/O."""
+
+import math
+import zlib
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from ilstd_core.data.batch import Batch, Prediction
+from ilstd_core.limits import Limits
+from ilstd_core.settings import Settings
+from ilstd_proto.batches import encode_batch, max_rows, row_bytes, spans
+from ilstd_proto.v1 import evaluator_pb2 as pb
+
+# Unacknowledged bytes and messages past which callers wait. More would ride out a longer stall of
+# the server, and cost memory in every writer.
+MAX_BYTES, MAX_MESSAGES = 32 * 2**20, 4096
+# A message has at most this many rows, or this share of those before it. So even a session that
+# learns slowly acknowledges some soon. Less would cost a fast one more messages at its start.
+_FIRST_ROWS, _GROWTH = 2048, 0.25
+
+
+class Until(Enum):
+    """What a request waits for."""
+
+    QUEUED = auto()
+    """All before it is numbered, and there is room for more."""
+    ACKNOWLEDGED = auto()
+    """It and all before it are durable and learnt."""
+    CLOSED = auto()
+    """The writer has ended."""
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """Transitions to send, something to wait for, or both. Requests are served in order."""
+
+    until: Until = Until.QUEUED
+    batch: Batch | None = None
+    prediction: Prediction = Prediction.NONE
+    notify: Callable[[], object] | None = None
+    values: list[float] = field(default_factory=list)
+    divergence: str = ""
+    served: bool = False
+    """False after `notify` only if the writer ended first."""
+
+    def end(self, *, served: bool) -> None:
+        """Wake whoever waits."""
+        self.served, self.batch = served, None
+        if self.notify:
+            self.notify()
+
+
+@dataclass(slots=True)
+class _Message:
+    sequence: int
+    rows: int
+    data: bytes
+    request: Request
+    completes: list[Request]
+
+
+class Outbox:
+    """Requests become messages, which are sent, perhaps sent again, and settled."""
+
+    def __init__(self, opening: pb.OpenWriter, settings: Settings, limits: Limits) -> None:
+        self._opening, self._signals = opening, settings.signals
+        self._max_rows, self._row_bytes = max_rows(settings, limits), row_bytes(settings)
+        self.accepted = self.durable = self.discontinuities = 0
+        self.acknowledged = 0
+        """The number of the last message that is settled."""
+        self.backlog: deque[Request] = deque()
+        self._parts: Iterator[Batch] = iter(())  # What is left of the first request's batch.
+        self._unnumbered = 0  # Its rows.
+        self._numbered = 0  # All the rows before those.
+        self._messages: deque[_Message] = deque()
+        self._sent = self._bytes = 0  # Of `_messages`, those on the present stream; and its size.
+        self._on_server = 0
+        self._history = _History()
+
+    @property
+    def unacknowledged(self) -> int:
+        """How many messages are numbered and not yet settled."""
+        return len(self._messages)
+
+    @property
+    def drained(self) -> bool:
+        """Whether the writer is being closed, and has nothing left to deliver."""
+        return not self._messages and bool(self.backlog) and self.backlog[0].until is Until.CLOSED
+
+    def accept(self, requests: Iterable[Request]) -> None:
+        """Take requests, in order."""
+        for request in requests:
+            self.accepted += len(request.batch or ())
+            self.backlog.append(request)
+
+    def can_advance(self) -> bool:
+        """Whether there is a request to work on, and room for it."""
+        return (
+            bool(self.backlog)
+            and self.backlog[0].until is not Until.CLOSED
+            and self._bytes <= MAX_BYTES
+            and len(self._messages) <= MAX_MESSAGES
+        )
+
+    def advance(self) -> None:
+        """Work on the first request, making at most one message."""
+        request = self.backlog[0]
+        if request.batch:
+            if not self._unnumbered:
+                self._parts, self._unnumbered = (
+                    self._cut(request.batch, request.prediction),
+                    len(request.batch),
+                )
+            self._number(next(self._parts), request)
+            if self._unnumbered:
+                return
+        self.backlog.popleft()
+        self._parts, request.batch = iter(()), None
+        if request.until is Until.ACKNOWLEDGED and self._messages:
+            self._messages[-1].completes.append(request)
+        else:
+            request.end(served=True)
+
+    def next_to_send(self) -> bytes | None:
+        """The next message for the present stream, if one may go now."""
+        if self._sent == len(self._messages):
+            return None
+        message = self._messages[self._sent]
+        # The server keeps only a writer's latest `replay` values for a resend.
+        if message.request.prediction is Prediction.BEFORE_EACH and any(
+            self._messages[at].request.prediction is Prediction.BEFORE_EACH
+            for at in range(self._sent)
+        ):
+            return None
+        self._sent += 1
+        return message.data
+
+    def opening(self) -> bytes:
+        """The first message of a stream."""
+        return pb.IngestRequest(open=self._opening).SerializeToString()
+
+    def opened(self, response: Any) -> None:
+        """Start a new stream from what the server says that it has."""
+        self._opening.resume, self._on_server, self._sent = True, response.sequence, 0
+        self._opening.ticket = response.ticket
+        # A batch whose values were lost with its acknowledgement is sent again, to ask for them.
+        while (
+            self._messages
+            and self._messages[0].sequence <= response.sequence
+            and self._messages[0].request.prediction is Prediction.NONE
+        ):
+            self._release(self._messages.popleft())
+
+    def settle(self, response: Any) -> None:
+        """Take the answer to the oldest message. The server answers each, in order."""
+        message = self._messages.popleft()
+        self._sent -= 1
+        self.discontinuities += response.discontinuities
+        if message.request.prediction is not Prediction.NONE:
+            message.request.values += response.values
+            message.request.divergence = response.divergence
+        self._release(message)
+
+    def roll_back(self, sequence: int) -> int:
+        """Note that the server has only the messages up to `sequence`. Returns the rows it lost."""
+        lost = self._history.rows_of_last(self.acknowledged - sequence)
+        self.durable -= lost
+        return lost
+
+    def clear(self) -> list[Request]:
+        """Drop all that is held, and return the requests that were not served."""
+        left = [request for message in self._messages for request in message.completes]
+        left += self.backlog
+        self._messages.clear()
+        self.backlog.clear()
+        self._parts = iter(())
+        return left
+
+    def _cut(self, batch: Batch, prediction: Prediction) -> Iterator[Batch]:
+        """Each part is cut once those before it are numbered."""
+        while prediction is Prediction.NONE:
+            most = max(_FIRST_ROWS, int(_GROWTH * self._numbered))
+            if most >= min(len(batch), self._max_rows):
+                break
+            _, stop = next(spans(most, self._row_bytes, batch.phi, batch.next_phi))
+            yield batch.part(0, stop)
+            batch = batch.part(stop, len(batch))
+            if stop < most:  # Messages have reached their full size in bytes.
+                break
+        if len(batch) == 1:
+            yield batch
+            return
+        for start, stop in spans(self._max_rows, self._row_bytes, batch.phi, batch.next_phi):
+            yield batch if stop - start == len(batch) else batch.part(start, stop)
+
+    def _number(self, part: Batch, request: Request) -> None:
+        sequence = self.acknowledged + len(self._messages) + 1
+        self._unnumbered -= len(part)
+        self._numbered += len(part)
+        if sequence <= self._on_server and not self._messages:  # An earlier run delivered it.
+            if request.prediction is not Prediction.NONE:
+                request.values += [math.nan] * (len(part) * self._signals)
+            self._release(_Message(sequence, len(part), b"", request, []))
+            return
+        data = encode_batch(part, sequence, request.prediction)
+        self._messages.append(_Message(sequence, len(part), data, request, []))
+        self._bytes += len(data)
+
+    def _release(self, message: _Message) -> None:
+        self.acknowledged = message.sequence
+        self.durable += message.rows
+        self._bytes -= len(message.data)
+        self._history.append(message.rows)
+        for request in message.completes:
+            request.end(served=True)
+
+
+class _History:
+    """The rows of every acknowledged message, so that a rollback can be counted exactly.
+
+    Compressed, it takes about a byte per message, and next to nothing if their sizes repeat.
+    """
+
+    _BLOCK = 4096
+
+    def __init__(self) -> None:
+        self._blocks: list[bytes] = []
+        self._latest = array("I")
+
+    def append(self, rows: int) -> None:
+        self._latest.append(rows)
+        if len(self._latest) == self._BLOCK:
+            self._blocks.append(zlib.compress(self._latest.tobytes(), 1))
+            self._latest = array("I")
+
+    def rows_of_last(self, messages: int) -> int:
+        rows, block, older = 0, self._latest, reversed(self._blocks)
+        while messages > len(block):
+            rows, messages = rows + sum(block), messages - len(block)
+            block = array("I", zlib.decompress(next(older)))
+        return rows + sum(block[len(block) - messages :])

@@ -1,0 +1,1 @@
+"""What comes in: batches, observations, features and actions, with their schema and conversion."""

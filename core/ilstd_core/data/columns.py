@@ -1,0 +1,119 @@
+"""What a batch's column is. Its conversion, its checks and its default follow from that."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ilstd_core.data import actions
+from ilstd_core.data.arrays import numeric_array
+from ilstd_core.data.features import first_outside, magnitude_cause, whole_numbers
+from ilstd_core.errors import InvalidInput
+from ilstd_core.limits import Limits
+from ilstd_core.settings import Settings
+
+
+@dataclass(frozen=True)
+class Column:
+    """One number per transition, or several. A column with no entries stands for its default."""
+
+    keyword: str
+    """The argument of `add` that fills it."""
+    dtype: type[np.generic] = np.float64
+    low: float | None = None
+    """The least value. None stands for minus the limit on magnitude."""
+    high: float | None = None
+    """The greatest value. None stands for the limit on magnitude."""
+    default: Callable[[Settings], float] | None = None
+    """What a row that leaves it out means. None if every row must have it."""
+    width: Callable[[Settings], int] | None = None
+    """How many numbers a row has, which makes the column 2-D. 0 if the session takes none."""
+
+    def shape(self, rows: int, settings: Settings) -> tuple[int, ...]:
+        """The shape of this column in a batch of `rows`, unless it is left empty."""
+        return (rows,) if self.width is None else (rows, self.width(settings))
+
+    def left_out(self, rows: int, settings: Settings) -> NDArray[Any]:
+        """The column of a batch that does not give it."""
+        if self.default is not None:
+            return np.empty(0, self.dtype)
+        if all(shape := self.shape(rows, settings)):
+            raise InvalidInput(f"{self.keyword} must be real numbers, but it is missing")
+        return np.empty(shape, self.dtype)
+
+    def filled(self, values: NDArray[Any], rows: int, settings: Settings) -> NDArray[Any]:
+        """`values`, or the default in each of `rows` if they are empty."""
+        if values.size or self.default is None:
+            return values
+        return np.full(self.shape(rows, settings), self.default(settings), self.dtype)
+
+    def convert(self, given: object, rows: int, settings: Settings) -> NDArray[Any]:
+        """A copy of what a user gave for `rows` transitions, in this column's type and shape."""
+        if given is None or (
+            self.default and type(given) in (int, float) and given == self.default(settings)
+        ):
+            return self.left_out(rows, settings)
+        shape = self.shape(rows, settings)
+        values = per_row(self.keyword, given, rows, shape[1] if self.width else 1)
+        if self.dtype is np.uint32:
+            return whole_numbers(self.keyword, values).reshape(shape)
+        return values.astype(self.dtype, order="C").reshape(shape)
+
+    def check(self, values: NDArray[Any], limits: Limits) -> None:
+        """Refuse values that are out of range, naming the first such row."""
+        low = -limits.magnitude if self.low is None else self.low
+        high = limits.magnitude if self.high is None else self.high
+        if (at := first_outside(values.ravel(), low, high)) >= 0:
+            value, cause = values.flat[at], f"outside [{low:g}, {high:g}]"
+            passed = self.high if value > high else self.low
+            cause = magnitude_cause(value, limits) if passed is None else f"is {value}, {cause}"
+            raise InvalidInput(f"row {at * len(values) // values.size}: {self.keyword} {cause}")
+
+
+@dataclass(frozen=True)
+class ActionColumn(Column):
+    """An action or a policy. `Batch.check` judges the three together, as `actions` says."""
+
+    read: Callable[[str, object, int, actions.Actions], NDArray[Any]] = actions.as_policy
+
+    def left_out(self, rows: int, settings: Settings) -> NDArray[Any]:
+        """No numbers, in a session without actions."""
+        if settings.actions:
+            raise InvalidInput(
+                f"row 0: {self.keyword} is missing, and a session with actions needs it"
+            )
+        return np.empty((rows, 0))
+
+    def convert(self, given: object, rows: int, settings: Settings) -> NDArray[Any]:
+        """See `Column`."""
+        if given is None:
+            return self.left_out(rows, settings)
+        return self.read(self.keyword, given, rows, settings.actions)
+
+    def check(self, values: NDArray[Any], limits: Limits) -> None:
+        """Nothing, as the range depends on the settings."""
+
+
+ACTION = ActionColumn(
+    "action", width=lambda settings: actions.action_width(settings.actions), read=actions.as_actions
+)
+POLICY, NEXT_POLICY = (
+    ActionColumn(keyword, width=lambda settings: actions.policy_width(settings.actions))
+    for keyword in ("policy", "next_policy")
+)
+
+
+def per_row(name: str, given: object, rows: int, width: int = 1) -> NDArray[Any]:
+    """`given` in the shape (rows, width). With a width of 1, one value stands for every row."""
+    values = numeric_array(name, given)
+    if not width:
+        raise InvalidInput(f"this session takes no {name}")
+    if values.shape == (rows, width) or (values.shape == (rows * width,) and 1 in (rows, width)):
+        return values.reshape(rows, width)
+    if width > 1:
+        raise InvalidInput(f"{name} must have shape ({rows}, {width}), not {values.shape}")
+    if values.ndim:
+        raise InvalidInput(f"{name} must be one value or have shape ({rows},), not {values.shape}")
+    return np.full((rows, 1), values)

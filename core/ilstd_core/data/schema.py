@@ -1,0 +1,283 @@
+"""What a session knows of its input's columns: their number, their names and their labels."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ilstd_core import checks
+from ilstd_core.data.features import Rows
+from ilstd_core.data.observations import (
+    MAX_LABELS,
+    Label,
+    Observations,
+    check_names,
+    check_text,
+    check_width,
+    column_title,
+)
+from ilstd_core.errors import InvalidInput, LimitExceeded
+
+if TYPE_CHECKING:
+    from ilstd_core.data.batch import Batch
+
+UNSEEN_LABEL = -1
+"""The number of a label that the schema does not hold, in a query or with a frozen schema."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """An immutable table that `after` extends. It is the same however the rows are batched."""
+
+    width: int = 0
+    """0 until it is known."""
+    names: tuple[str, ...] = ()
+    categories: tuple[int | str, ...] = ()
+    """The columns that were declared to hold labels, by position or name."""
+    labels: tuple[Label, ...] = ()
+    """In order of first appearance: row by row, φ before φ′, then column by column."""
+    undecided: tuple[int, ...] = ()
+    """The columns that have only ever been missing, and so may yet hold numbers or labels."""
+    started: bool = False
+    """Whether there has been a transition."""
+    frozen: bool = False
+    """Whether it takes no further labels."""
+
+    @cached_property
+    def numbers(self) -> dict[Label, int]:
+        """Each label's place in `labels`."""
+        return {label: number for number, label in enumerate(self.labels)}
+
+    @cached_property
+    def label_columns(self) -> frozenset[int]:
+        """The columns that are known to hold labels."""
+        declared = self.declared(self.names, self.width) if self.started else ()
+        return frozenset(column for column, _ in self.labels).union(declared)
+
+    def declared(self, names: Sequence[str], width: int) -> set[int]:
+        """Where `categories` are, among columns of these names and this number."""
+        for each in self.categories:
+            if each not in (names if isinstance(each, str) else range(width)):
+                among = f"the columns {reprlib.repr(list(names))}" if names else f"{width} columns"
+                unnamed = ", which have no names" if isinstance(each, str) and not names else ""
+                raise InvalidInput(f"categories has {each!r}, which is not among {among}{unnamed}")
+        return {names.index(each) if isinstance(each, str) else each for each in self.categories}
+
+    def after(self, batch: "Batch") -> "Schema":
+        """This schema with what `batch` adds to it. Refuses a batch that does not fit."""
+        if not len(batch):
+            return self
+        if not isinstance(batch.phi, Observations):
+            return self._after_vectors(batch.names)
+        if self._holds(batch.phi) and self._holds(batch.next_phi):
+            return self
+        schema = self if self.started else self._started_by(batch.phi)
+        sides = schema._aligned_sides(batch)
+        if schema.frozen or not (schema.undecided or sides[0].labels or sides[1].labels):
+            return schema
+        return schema._with_cells(sides)
+
+    def conform(self, batch: "Batch") -> "Batch":
+        """A batch that `after` has taken, `aligned` and with this schema's label numbers."""
+        if not (isinstance(batch.phi, Observations) and len(batch)):
+            return self.aligned(batch)
+        phi, next_phi = map(self._numbered, self._aligned_sides(batch))
+        return replace(batch, phi=phi, next_phi=next_phi)
+
+    def aligned(self, batch: "Batch") -> "Batch":
+        """A batch that `after` has taken, in this schema's order of columns.
+
+        The next observation of a terminated row is all missing, since nothing is learnt from it.
+        """
+        if isinstance(batch.phi, Observations) and len(batch):
+            phi, next_phi = self._aligned_sides(batch)
+            return replace(batch, phi=phi, next_phi=next_phi)
+        if batch.names in ((), self.names) or not len(batch):
+            return batch
+        places = np.argsort(self.order("phi", batch.names)).astype(np.uint32)
+        moved = [Rows(v.offsets, places[v.indices], v.values) for v in (batch.phi, batch.next_phi)]
+        return replace(batch, phi=moved[0], next_phi=moved[1], names=self.names)
+
+    def match(self, asked: Observations, name: str = "phi") -> Observations:
+        """The observations of a query, as `conform` would give them."""
+        if not (self.started or asked.size):
+            return asked
+        if self._holds(asked) and not asked.history:
+            return asked
+        schema = self if self.started else self._started_by(asked)
+        matched = schema._numbered(schema._aligned(name, asked))
+        history = asked.history and schema.match(asked.history, "history")
+        return Observations.of(matched.cells, matched.names, matched.labels, history)
+
+    def expecting(self, phi: Rows, names: tuple[str, ...]) -> "Schema":
+        """The schema by which to read the φ′ that go with `phi`, whose columns have these names."""
+        if not isinstance(phi, Observations):
+            return replace(self, names=names) if names and not self.names else self
+        schema = self if self.started or not phi.width else self._started_by(phi)
+        if not (new := set(phi.label_columns) - schema.label_columns):
+            return schema
+        return replace(schema, categories=(*schema.categories, *new))
+
+    def order(self, name: str, given: Sequence[str]) -> list[int]:
+        """Where each of this schema's columns is among the `given` names."""
+        places = {each: place for place, each in enumerate(given)}
+        if missing := [each for each in self.names if each not in places]:
+            listed = reprlib.repr(missing)[1:-1] if len(missing) > 1 else repr(missing[0])
+            raise InvalidInput(f"{name} has no column named {listed}")
+        return [places[each] for each in self.names]
+
+    def check_count(self, name: str, width: int) -> None:
+        """Refuse observations of another number of columns."""
+        if not self.width:
+            check_width(name, width)
+        elif width != self.width:
+            known = f" ({reprlib.repr(list(self.names))[1:-1]})" if self.names else ""
+            raise InvalidInput(
+                f"{name} has {width:,} columns but the session takes {self.width:,}{known}"
+            )
+
+    def to_plain(self) -> dict[str, Any]:
+        """What JSON can hold."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> "Schema":
+        """Reverse `to_plain`. Raises ValueError, KeyError or TypeError if it cannot be right."""
+        width = checks.whole("width", plain["width"], 0, 2**31)
+        schema = cls(
+            width,
+            tuple(map(str, plain["names"])),
+            tuple(plain["categories"]),
+            tuple((checks.whole("a column", c, 0, width - 1), str(t)) for c, t in plain["labels"]),
+            tuple(checks.whole("a column", column, 0, width - 1) for column in plain["undecided"]),
+            bool(plain["started"]),
+            bool(plain["frozen"]),
+        )
+        check_names(schema.names)
+        distinct = len(schema.numbers) == len(schema.labels) <= MAX_LABELS
+        if len(schema.names) not in (0, width) or not distinct or len(schema.label_columns) > width:
+            raise InvalidInput("the table of columns is inconsistent")
+        return schema
+
+    def _holds(self, given: Rows) -> bool:
+        """Whether `given` is in this schema's columns and label numbers already."""
+        assert isinstance(given, Observations)
+        same = (given.width, given.names) == (
+            self.width,
+            self.names,
+        ) and given.labels is self.labels
+        return same and self._is_complete
+
+    @cached_property
+    def _is_complete(self) -> bool:
+        """Whether every column has shown a number or a label."""
+        shown = {column for column, _ in self.labels}
+        return self.started and not self.undecided and shown == self.label_columns
+
+    def _after_vectors(self, names: tuple[str, ...]) -> "Schema":
+        """Tiles and plain features have a fixed width, and only ever learn names."""
+        if names and names != self.names:
+            self.check_count("phi", len(names))
+            check_names(names)
+            if not self.names:
+                return replace(self, names=names, started=True)
+            self.order("phi", names)
+        return self if self.started else replace(self, started=True)
+
+    def _started_by(self, first: Observations) -> "Schema":
+        if not self.names:
+            self.check_count("phi", first.width)
+            check_names(first.names)
+        names, width = self.names or first.names, self.width or first.width
+        undecided = tuple(sorted(set(range(width)) - self.declared(names, width)))
+        return replace(self, width=width, names=names, undecided=undecided, started=True)
+
+    def _aligned_sides(self, batch: "Batch") -> tuple[Observations, Observations]:
+        phi, next_phi, ended = batch.phi, batch.next_phi, batch.terminated
+        assert isinstance(phi, Observations)
+        assert isinstance(next_phi, Observations)
+        if ended.all():
+            next_phi = Observations.of(np.full((len(batch), self.width), np.nan))
+        elif ended.any():
+            cells = np.where(ended[:, None], np.nan, next_phi.cells)
+            next_phi = Observations.of(cells, next_phi.names, next_phi.labels)
+        phi, next_phi = self._aligned("phi", phi), self._aligned("next_phi", next_phi)
+        if phi.labels is next_phi.labels:
+            return phi, next_phi
+        either = {*phi.label_columns, *next_phi.label_columns}
+        return phi.with_labels_in(either), next_phi.with_labels_in(either)
+
+    def _aligned(self, name: str, given: Observations) -> Observations:
+        """`given` in this schema's columns, with labels wherever the schema has them."""
+        if self._holds(given):
+            return given
+        if given.names and not self.names:
+            raise InvalidInput(f"{name} has named columns, but the session's have no names")
+        if given.names in ((), self.names):
+            self.check_count(name, given.width)
+            if given.names != self.names:
+                given = Observations.of(given.cells, self.names, given.labels)
+        else:
+            order = self.order(name, given.names)
+            places = {old: new for new, old in enumerate(order)}
+            kept = [column in places for column, _ in given.labels]
+            labels = tuple((places[old], text) for old, text in given.labels if old in places)
+            cells = given.relabelled((), (np.cumsum(kept) - 1).tolist()).cells[:, order]
+            given = Observations.of(cells, self.names, labels)
+        if given.labels is not self.labels:
+            given = given.compact()
+            self._refuse_text_among_numbers(name, given)
+        return given.with_labels_in(self.label_columns)
+
+    def _refuse_text_among_numbers(self, name: str, given: Observations) -> None:
+        for column in set(given.label_columns) - self.label_columns - set(self.undecided):
+            for row in np.flatnonzero(~np.isnan(given.cells[:, column])):
+                text = given.labels[int(given.cells[row, column])][1]
+                raise text_among_numbers(int(row), f"{given.title(column)} of {name}", text)
+
+    def _with_cells(self, sides: tuple[Observations, Observations]) -> "Schema":
+        undecided = np.array(self.undecided, int)
+        for side in sides:
+            undecided = undecided[np.isnan(side.cells[:, undecided]).all(axis=0)]
+        found = [
+            (row, is_next, side.labels[at])
+            for is_next, side in enumerate(sides)
+            if side.labels and side.labels is not self.labels
+            for at, row in zip(*side.used_labels(), strict=True)
+            if side.labels[at] not in self.numbers
+        ]
+        if not found and undecided.size == len(self.undecided):
+            return self
+        labels = dict.fromkeys(self.labels)
+        for row, _, label in sorted(found):
+            labels[label], title = None, column_title(self.names, label[0])
+            check_text(f"row {row}: in {title}, the label", label[1])
+            if len(labels) > MAX_LABELS:
+                raise LimitExceeded(
+                    f"row {row}: {title} has the new label {reprlib.repr(label[1])}, over the "
+                    f"limit of {MAX_LABELS:,} labels in a session; leave out columns of "
+                    "identifiers, and group rare labels"
+                )
+        return replace(self, labels=tuple(labels), undecided=tuple(undecided.tolist()))
+
+    def _numbered(self, given: Observations) -> Observations:
+        """Aligned observations over this schema's labels."""
+        if given.labels is not self.labels and (given.labels or self.labels):
+            numbers = [self.numbers.get(label, UNSEEN_LABEL) for label in given.labels]
+            given = given.relabelled(self.labels, numbers)
+        if not self.undecided:
+            return given
+        cells = given.cells.copy()
+        cells[:, self.undecided] = np.nan  # Nothing has been learnt of these.
+        return Observations.of(cells, self.names, self.labels)
+
+
+def text_among_numbers(row: int, title: str, text: str) -> InvalidInput:
+    """The refusal of text in a column that began with numbers."""
+    return InvalidInput(
+        f"row {row}: {title} holds numbers, not text such as {reprlib.repr(text)}: use None for "
+        "a missing cell, or list the column in Auto(categories=...) if it holds labels"
+    )

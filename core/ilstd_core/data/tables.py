@@ -1,0 +1,188 @@
+"""The columns of whatever users call an observation: arrays, tuples, mappings and DataFrames.
+
+A column inside a mapping is named by its path, such as `arm.angle` or `position[2]`.
+"""
+
+import math
+from collections.abc import Container, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ilstd_core.data.arrays import any_array
+from ilstd_core.data.features import Rows, Sparse
+from ilstd_core.errors import InvalidInput, LimitExceeded
+
+# A grid passes for an image from this side and this many cells. Lower would refuse board games and
+# stacked frames; higher would let 28×28 digits through, on which random features do poorly.
+_IMAGE_SIDE, _IMAGE_CELLS = 16, 512
+_CELLS = frozenset({float, int, bool, str, type(None), np.float64, np.float32, np.int64, np.bool_})
+
+
+class Table(NamedTuple):
+    """Columns as they were given. Their cells have not been checked."""
+
+    names: tuple[str, ...]
+    """Empty if they go by position."""
+    columns: "list[NDArray[Any]] | NDArray[Any]"
+    """One array per column, or a 2-D array with one row per column."""
+    categorical: frozenset[str] = frozenset()
+    """The columns whose type says that they hold labels."""
+
+
+def is_named(given: Any, *, single: bool) -> bool:
+    """Whether an observation, or a batch of them, names its columns."""
+    if type(given) is np.ndarray:
+        return given.dtype.names is not None
+    if type(given) in (list, tuple):
+        items = given if single else [row for row in given[:1] if row is not None]
+        return any(type(item) not in _CELLS and is_named(item, single=True) for item in items)
+    return _parts(given, single=single) is not None
+
+
+def read_table(name: str, given: Any, *, single: bool, wanted: Container[str] | None) -> Table:
+    """One observation or a batch. Of named parts, only those whose path is `wanted` are read."""
+    if single and not hasattr(given, "columns"):
+        return _from_rows(name, [given], wanted)
+    if _parts(given, single=False) is not None:
+        return _from_columns(name, given, wanted)
+    if not isinstance(given, list | tuple):
+        given = _array(name, given, batch=True)
+        if not given.ndim:
+            raise InvalidInput(f"{name} must be a batch of observations, not one value")
+        if given.dtype != object or given.ndim > 1:
+            return Table((), given.reshape(len(given), math.prod(given.shape[1:])).T)
+    return _from_rows(name, given, wanted)
+
+
+def flatten(
+    name: str, given: Any, wanted: Container[str] | None = None, path: str = ""
+) -> tuple[list[str], list[Any]]:
+    """The names, if it has any, and the cells of one observation."""
+    parts = None if type(given) in _CELLS else _parts(given, single=True)
+    if parts is None and type(given) in (list, tuple) and is_named(given, single=True):
+        parts = enumerate(given)
+    if parts is None:
+        cells = _cells(f"{name}[{path!r}]" if path else name, given)
+        return _numbered(path, len(cells)) if path else [], cells
+    names, cells = [], []
+    for key, part in parts:
+        inner = f"{path}.{key}" if path else str(key)
+        if wanted is None or inner in wanted:
+            more_names, more_cells = flatten(name, part, wanted, inner)
+            names += more_names or [inner] * len(more_cells)
+            cells += more_cells
+    return names, cells
+
+
+def paths_to(names: Iterable[str]) -> set[str]:
+    """The names, and the path of every part that holds one of them."""
+    paths = set(names)
+    return paths | {name[:at] for name in paths for at, sign in enumerate(name) if sign in ".["}
+
+
+def check_not_image(name: str, shape: tuple[int, ...]) -> None:
+    """Refuse an observation of this shape if it looks like an image."""
+    if len(shape) > 1 and sorted(shape)[-2] >= _IMAGE_SIDE and math.prod(shape) > _IMAGE_CELLS:
+        raise LimitExceeded(
+            f"{name} has shape {shape}, which looks like an image: pass a network's features, "
+            "such as its last layer; if it is no image, flatten it"
+        )
+
+
+def _parts(given: Any, *, single: bool) -> Iterable[tuple[Any, Any]] | None:
+    """The keys and values of something that names its parts."""
+    if isinstance(given, Rows | Sparse) or hasattr(type(given), "toarray"):
+        return None  # Some sparse forms are named tuples or mappings inside.
+    if isinstance(given, Mapping):
+        return given.items()
+    if isinstance(given, tuple):
+        return given._asdict().items() if hasattr(given, "_asdict") else None
+    if isinstance(given, np.ndarray | np.void):
+        return ((key, given[key]) for key in given.dtype.names) if given.dtype.names else None
+    if hasattr(given, "columns"):  # A table of pandas, Polars or Arrow.
+        keys = list(given.column_names if hasattr(type(given), "column_names") else given.columns)
+        if keys == list(range(len(keys))):
+            return None  # These are pandas' stand-ins for names.
+        return given.items() if hasattr(type(given), "items") else ((k, given[k]) for k in keys)
+    if hasattr(given, "iloc"):  # A pandas Series, which is a row or a column.
+        if len(given) and all(isinstance(key, str) for key in given.index) and single:
+            return given.items()  # type: ignore[no-any-return]
+        return [(given.name, given)] if isinstance(given.name, str) and not single else None
+    return None
+
+
+def _numbered(path: str, count: int) -> list[str]:
+    return [path] if count == 1 else [f"{path}[{at}]" for at in range(count)]
+
+
+def _array(name: str, given: Any, *, batch: bool = False) -> NDArray[Any]:
+    if hasattr(type(given), "toarray"):
+        given = given.toarray()
+    array = any_array(name, given)
+    if array.dtype.kind not in "biufO":
+        raise InvalidInput(f"{name} must hold real numbers or text, not {array.dtype}")
+    check_not_image(f"an observation of {name}" if batch else name, array.shape[batch:])
+    return array
+
+
+def _cells(name: str, given: Any) -> list[Any]:
+    if type(given) in _CELLS:
+        return [given]
+    if not isinstance(given, list | tuple):
+        return list(_array(name, given).ravel().tolist())
+    if _CELLS.issuperset(map(type, given)):
+        return list(given)
+    return [cell for item in given for cell in _cells(name, item)]
+
+
+def _from_rows(name: str, rows: Any, wanted: Container[str] | None) -> Table:
+    """A row that is None has every cell missing."""
+    flat = {at: flatten(name, row, wanted) for at, row in enumerate(rows) if row is not None}
+    names, first = next(iter(flat.values()), ([], []))
+    cells = np.full((len(rows), len(first)), math.nan, object)
+    for at, (row_names, row) in flat.items():
+        if names and row_names and row_names != names:
+            by_name = dict(zip(row_names, row, strict=True))
+            for odd in sorted(by_name.keys() ^ set(names)):
+                has = "a column that earlier rows lack," if odd in by_name else "no column named"
+                raise InvalidInput(f"row {at}: {name} has {has} {odd!r}")
+            row = [by_name[each] for each in names]
+        if len(row) != len(first) or bool(row_names) != bool(names):
+            kind = "named" if row_names else "unnamed"
+            cause = f"has {len(row)} {kind} columns, unlike the {len(first)} of earlier rows"
+            raise InvalidInput(f"row {at}: {name} {cause}")
+        cells[at] = np.fromiter(row, object, len(row))
+    return Table(tuple(names), cells.T)
+
+
+def _from_columns(name: str, given: Any, wanted: Container[str] | None) -> Table:
+    names: list[str] = []
+    columns: list[NDArray[Any]] = []
+    categorical = set()
+
+    def visit(path: str, part: Any) -> None:
+        nested = None if path and hasattr(part, "iloc") and part.ndim == 1 else part
+        if (parts := _parts(nested, single=False)) is not None:
+            for key, inner in parts:
+                inner_path = f"{path}.{key}" if path else str(key)
+                if wanted is None or inner_path in wanted:
+                    visit(inner_path, inner)
+            return
+        if str(getattr(part, "dtype", "")) == "category":
+            categorical.add(path)
+        if hasattr(part, "iloc") and part.ndim == 1:  # A nullable integer would lose its digits.
+            part = np.asarray(part if isinstance(part.dtype, np.dtype) else part.astype(object))
+        table = read_table(f"{name}[{path!r}]", part, single=False, wanted=None)
+        inner_names = [f"{path}.{each}" for each in table.names]
+        width = len(table.columns)
+        names.extend(inner_names or _numbered(path, width or 1))
+        columns.extend(table.columns if width else [np.full(len(part), math.nan)])
+
+    visit("", given)
+    for title, column in zip(names, columns, strict=True):
+        if len(column) != len(columns[0]):
+            cause = f"has {len(column)} rows but {names[0]!r} has {len(columns[0])}"
+            raise InvalidInput(f"column {title!r} of {name} {cause}")
+    return Table(tuple(names), columns, frozenset(categorical))

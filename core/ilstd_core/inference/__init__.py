@@ -1,0 +1,1 @@
+"""How far to trust an answer: intervals, warnings and off-policy influence."""

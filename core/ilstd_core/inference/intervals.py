@@ -1,0 +1,159 @@
+"""Confidence intervals for states' values.
+
+θ's sampling error is A⁻¹Σzδ. Each fold has its own part of that sum, so one solve per fold gives
+vectors whose products with φ scatter as the error of φ·θ does.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ilstd_core import estimates
+from ilstd_core.data.features import Rows
+from ilstd_core.errors import InvalidInput
+from ilstd_core.estimates import Estimate
+from ilstd_core.inference import diagnosis, folding
+from ilstd_core.kernels.arrays import read_only_rows, total_bytes
+from ilstd_core.kernels.spread import INFLATION, INVERSE_VISITS, spread
+from ilstd_core.kernels.state import FOLDS, Array, State
+from ilstd_core.learning.value_function import ValueFunction, lack_history
+from ilstd_core.pausing import borrowing, pause
+from ilstd_core.settings import Settings
+from ilstd_core.solving.blending import Blend
+from ilstd_core.solving.system import System
+
+# A state needs about this many visits, as a harmonic mean over its features. With fewer, a rare
+# outcome may not have happened yet; more would withhold intervals that are sound.
+_MIN_VISITS = 5.0
+# A feature value this many times its root mean square is outside the data. Lower would also flag
+# the tails of the data, and higher would put a narrow interval on an extrapolation.
+_FAR = 8.0
+# The ramp understates the noise of a state that was visited mostly early on. That is made up for
+# beyond this factor; within it the difference is mostly chance, and would only widen intervals.
+_TOLERATED_INFLATION = 1.5
+# Damping of the solve, relative to each feature's mean square and to C. Less lets rounding errors
+# through where A is singular; more narrows the intervals of rare states on long horizons.
+_DAMPING, _MIN_DAMPING = 1e-4, 1e-11
+# An iterative solve that stops early gives intervals that are too narrow, and more takes longer.
+_ITERATIONS, _TOLERANCE = 300, 1e-3
+_EXCLUDED = 1e12
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """A value function with its uncertainty. It stays as it is while the learner goes on."""
+
+    function: ValueFunction
+    deviations: Array
+    """By slot. Of θ and then, if there is one, of the θ for states without a history."""
+    support: Array
+    freedom: float
+    unknown: Array
+    """For each signal, whether no interval can be given for any state."""
+    codes: tuple[str, ...]
+    """The warnings that hold for every state."""
+    has_clipped: bool
+
+    @property
+    def memory(self) -> int:
+        """The bytes that it holds beside the learner's."""
+        return total_bytes((self.deviations, self.support, self.function.theta))
+
+    def estimates(self, inputs: Rows, level: float) -> Estimate:
+        """The estimate of each input's value, in arrays of shape (rows, signals)."""
+        function = self.function
+        phi = function.coder.features(inputs)
+        values = function.of_features(phi, inputs)
+        moments, summary = np.empty((*values.shape, 3)), np.empty((phi.size, 2))
+        deviations = self.deviations[-1 if lack_history(inputs) else 0]
+        given = function.index.table, deviations, self.support, tuple(read_only_rows(phi))
+        spread(*given, np.empty(deviations.shape[1]), moments, summary)  # type: ignore[arg-type]
+        unseen = np.isinf(summary[:, INVERSE_VISITS])
+        if not self.has_clipped and (outside := function.coder.outside(inputs)) is not None:
+            unseen |= outside
+        rare = (summary[:, INVERSE_VISITS] > 1 / _MIN_VISITS) & ~unseen
+        inflation = np.clip(summary[:, INFLATION, None] / _TOLERATED_INFLATION, 1, 1e12)
+        error = np.hypot(np.sqrt(moments[..., 0] * inflation), moments[..., 2])
+        error[(unseen | rare)[:, None] | self.unknown | np.isnan(error)] = np.inf
+        # The effective number of normal deviations is (folds + 2)/3, and 1 if one dominates.
+        freedom = np.clip(3 * moments[..., 1] - 2, 1, self.freedom)
+        codes = [estimates.UNSEEN_STATE] * bool(unseen.any())
+        codes += [estimates.LITTLE_DATA] * bool(rare.any())
+        return Estimate.of(values, error, freedom, level, estimates.caveats(*self.codes, *codes))
+
+
+def intervals_of(
+    state: State, settings: Settings, function: ValueFunction, blend: Blend | None
+) -> Intervals:
+    """Solve for the folds' vectors. This changes nothing, and depends only on `state`."""
+    if not settings.method.keeps_matrix:
+        raise InvalidInput(
+            "TD keeps no A, which a state's interval needs; use the method ILSTD or LSTD"
+        )
+    function.check()
+    system, codes = System(state), diagnosis.codes(state, settings)
+    weights = state.folds.totals["ramp"]
+    shares = weights / max(weights.sum(), 1e-300)
+    unknown: Any = ~state.folds.errors[..., : system.size].any(axis=(1, 2))
+    unknown |= not diagnosis.has_enough_blocks(state) or estimates.NO_EPISODE_ENDED in codes
+    if unknown.any() and estimates.NO_EPISODE_ENDED not in codes:
+        codes = (*codes, estimates.LITTLE_DATA)
+    fits = _fits(state, system, blend)
+    deviations = np.zeros((len(fits), system.size, settings.signals, FOLDS + 1))
+    for fit, found in zip(() if unknown.all() else fits, deviations, strict=False):
+        offsets = system.residual(fit.theta, np.zeros(1), np.zeros(1))
+        scale = folding.error_scale(state, settings) / np.sqrt(1 - (shares**2).sum())
+        for k in np.flatnonzero(~unknown).tolist():
+            pause()
+            with borrowing(4 * 8 * FOLDS * system.size):
+                sums = state.folds.errors[k, :, : system.size] * fit.noise[k]
+                rhs = np.vstack([scale * (sums - shares[:, None] * sums.sum(axis=0)), offsets[k]])
+                diagonal = ridge_and_damping(state, settings, system, k) + fit.exclusion
+                found[:, k] = system.approximate(diagonal, rhs, _ITERATIONS, _TOLERANCE).T
+    return Intervals(
+        function,
+        deviations.reshape(len(fits), system.size, settings.signals * (FOLDS + 1)),
+        _support(state, system),
+        max(1.0, 1 / max((shares**2).sum(), 1 / FOLDS) - 1),
+        unknown,
+        codes,
+        bool(state.counters["clipped"][0]),
+    )
+
+
+class _Fit(NamedTuple):
+    theta: Array
+    exclusion: Array  # A ridge that holds at 0 the features which it does not use.
+    noise: Array  # By signal: the size of its errors, against those in the folds.
+
+
+def _fits(state: State, system: System, blend: Blend | None) -> list[_Fit]:
+    """The weights that answer queries."""
+    theta = state.weights.theta[:, : system.size]
+    fits = [_Fit(theta, np.zeros(1), np.ones(len(theta)))]
+    if blend and blend.layout and (memoryless := blend.memoryless()) is not None:
+        unused = blend.layout.historical[state.seen.features[: system.size]]
+        exclusion = _EXCLUDED * system.moments["mass"] * unused
+        fits.append(_Fit(memoryless[:, : system.size], exclusion, blend.cost_of_no_history()))
+    return fits
+
+
+def ridge_and_damping(state: State, settings: Settings, system: System, signal: int) -> Array:
+    """The ridge under which θ was found, and a little damping."""
+    ridge = state.weights.ridge[signal, : system.size]
+    if settings.method.keeps_inverse:
+        ridge = ridge + (settings.method.given_ridge or 0.0)
+    damping = np.maximum(_DAMPING * system.unit, _MIN_DAMPING * system.moments["mass"])
+    return np.asarray(ridge + damping)[None]
+
+
+def _support(state: State, system: System) -> Array:
+    """The figures of each slot that `spread` takes."""
+    exposure, counters = state.folds.exposure[: system.size], state.counters[0]
+    usual = state.folds.progress["exposure"][0] / max(int(counters["steps"]), 1)
+    mass = np.where(system.current, system.moments["mass"], 1.0)
+    inverse_visits = np.where(exposure > 0, counters["sample_weight"] * system.unit / mass, 1e6)
+    inflation = usual * system.moments["count"] / np.maximum(exposure, 1.0)
+    largest = np.where(system.current, _FAR * np.sqrt(system.unit), 0.0)
+    return np.stack([inverse_visits, inflation, largest], axis=1)

@@ -1,0 +1,75 @@
+"""What clients and Prometheus are told of sessions. None of it loads a session."""
+
+import time
+from dataclasses import replace
+
+from ilstd_core.errors import Unavailable
+from ilstd_core.stats import RECOVERING, UNOPENED, Stats
+from ilstd_proto.sessions import SessionInfo
+from ilstd_server.engine.published import Summary
+from ilstd_server.engine.registry import Registry
+from ilstd_server.engine.session import Session
+from ilstd_server.monitoring.report import Report, SessionReport
+
+
+async def describe(session: Session, registry: Registry) -> SessionInfo:
+    """A session's description, as of its last acknowledged change or later."""
+    summary = await session.summary()
+    if isinstance(session.fault, Unavailable):  # It is sound, and the server is stopping.
+        session.check()
+    stats, problem, revision = _completed(session, summary, registry)
+    settings = None if session.fault else session.settings
+    limits = registry.shared.config.limits
+    return SessionInfo(session.name, session.uid, settings, stats, limits, problem, revision)
+
+
+def report(registry: Registry) -> Report:
+    """The figures for one scrape. Call it on a thread other than the event loop's."""
+    shared, placement, now = registry.shared, registry.placement, time.monotonic()
+    memory, sessions = shared.memory, {}
+    for name, session in registry.sessions.copy().items():
+        published = session.published
+        summary = published.summary(block=True) if published else session.last_summary
+        sessions[name] = SessionReport(
+            stats=_completed(session, summary, registry).stats,
+            loaded=bool(published),
+            idle_seconds=0.0 if session.busy else now - session.last_used,
+            checkpoint_age=max(0.0, now - (session.unsaved_since or now)),
+        )
+    return Report(
+        sessions=sessions,
+        journal_bytes=shared.journal.size(),
+        memory_uses={
+            "sessions": memory.held,
+            "growth": memory.promised,
+            "input": memory.buffered,
+            "jobs": memory.lent + memory.overdrawn,
+        },
+        memory_waiters=memory.waiting,
+        unloads=memory.unloads,
+        shards=placement.count,
+        moving=bool(placement.moving_from),
+        misplaced_sessions=sum(not placement.owns(name) for name in sessions),
+    )
+
+
+def _completed(session: Session, summary: Summary | None, registry: Registry) -> Summary:
+    """The summary with what only the server knows."""
+    if session.fault and not isinstance(session.fault, Unavailable):
+        return Summary(Stats(state=UNOPENED), str(session.fault), 0)
+    if not summary:
+        since = session.wanted_since
+        stats = Stats(state=RECOVERING, lag=time.monotonic() - since if since else 0.0)
+        return Summary(stats, recovering(session), 0)
+    pipeline = registry.pipelines.get(session)
+    if pipeline and pipeline.has_input:
+        backlog, lag = pipeline.backlog()
+        return summary._replace(stats=replace(summary.stats, backlog=backlog, lag=lag))
+    return summary
+
+
+def recovering(session: Session) -> str:
+    """Why a session cannot answer yet."""
+    if session.settings:
+        return f"session {session.name!r} is being loaded back into memory (max-memory)"
+    return f"session {session.name!r} is recovering: the server is replaying its journal"
