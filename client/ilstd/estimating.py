@@ -7,7 +7,14 @@ from numpy.typing import ArrayLike
 from ilstd.converting import Converts
 from ilstd_core.data.features import Features, Rows
 from ilstd_core.errors import InvalidInput
-from ilstd_core.estimates import DEFAULT_LEVEL, Estimate, checked_level, difference
+from ilstd_core.estimates import (
+    DEFAULT_LEVEL,
+    Estimate,
+    Over,
+    checked_level,
+    checked_over,
+    difference,
+)
 
 
 class Estimates(Converts):
@@ -48,13 +55,19 @@ class Estimates(Converts):
         estimate = self._estimates(rows, checked_level(level))
         return estimate if self.settings.signals > 1 else estimate[:, 0]
 
-    def policy_value(self, level: float = DEFAULT_LEVEL) -> Estimate:
+    def policy_value(self, level: float = DEFAULT_LEVEL, *, over: Over | None = None) -> Estimate:
         """The mean return from where episodes start, or over the states of an endless stream.
 
         The interval is for the true value, so it allows for what the features miss. With the
         setting `actions`, it is the evaluated policy's value, and has an `effective_share`.
+
+        Args:
+            level: How often such intervals should cover, between 0 and 1.
+            over: `"starts"` for the mean over the episodes' first states, or `"visits"` for that
+                over all states. By default it is over visits while nothing has terminated and
+                there are too few episodes for an interval.
         """
-        estimate = self._policy_value(checked_level(level))
+        estimate = self._policy_value(checked_level(level), checked_over(over))
         return estimate if self.settings.signals > 1 else estimate[0]
 
     @abstractmethod
@@ -62,7 +75,7 @@ class Estimates(Converts):
         """In arrays of shape (rows, signals)."""
 
     @abstractmethod
-    def _policy_value(self, level: float) -> Estimate:
+    def _policy_value(self, level: float, over: Over | None) -> Estimate:
         """In arrays of shape (signals,)."""
 
 
@@ -72,6 +85,7 @@ def compare(
     """The policy value of `a` less that of `b`. If the interval excludes 0, they differ.
 
     Each is an evaluator, a session or an `Estimate`, and they must come from separate data.
+    Two that differ in `gamma`, or in what they are `over`, are refused.
     Decide beforehand when to compare: looking until they differ finds false differences.
     """
     level = checked_level(level)
@@ -81,18 +95,5 @@ def compare(
             raise InvalidInput(f"{name} must be an Evaluator, a Session or an Estimate, not {kind}")
     if a is b:
         raise InvalidInput("cannot compare something with itself: the two need separate data")
-    if isinstance(a, Estimates) and isinstance(b, Estimates):
-        check_comparable(a, b)
-    first, second = (side if isinstance(side, Estimate) else side.policy_value() for side in (a, b))
+    first, second = (e if isinstance(e, Estimate) else e.policy_value(level) for e in (a, b))
     return difference(first, second, level)
-
-
-def check_comparable(a: Estimates, b: Estimates) -> None:
-    """Raise unless the two policies' values measure the same thing."""
-    for setting in ("gamma", "signals"):
-        ours, theirs = getattr(a.settings, setting), getattr(b.settings, setting)
-        if ours != theirs:
-            raise InvalidInput(
-                f"cannot compare values with {setting} {ours} and {theirs}: "
-                f"give both the same {setting}"
-            )

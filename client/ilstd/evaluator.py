@@ -13,7 +13,7 @@ from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows, Sparse
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.base import Encoder
-from ilstd_core.estimates import Estimate
+from ilstd_core.estimates import Estimate, Over
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
@@ -134,8 +134,8 @@ class Evaluator(Feeds, Answers, Estimates):
     def _estimates(self, rows: Rows, level: float) -> Estimate:
         return self._host.change(lambda learner: learner.intervals().estimates(rows, level))
 
-    def _policy_value(self, level: float) -> Estimate:
-        return self._host.read(lambda learner: learner.policy_value(level))
+    def _policy_value(self, level: float, over: Over | None) -> Estimate:
+        return self._host.read(lambda learner: learner.policy_value(level, over))
 
     def _coverage(self, rows: Rows) -> Offsets:
         return self._host.read(lambda learner: learner.value_function().coverage(rows))

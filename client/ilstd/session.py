@@ -21,7 +21,7 @@ from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.errors import Damaged, InvalidInput, ServerTooOld
-from ilstd_core.estimates import Estimate
+from ilstd_core.estimates import Estimate, Over
 from ilstd_core.limits import MAX_MAGNITUDE, Limits
 from ilstd_core.settings import Settings
 from ilstd_core.stats import Stats
@@ -168,8 +168,10 @@ class Session(Answers, Estimates):
         responses = self._ask("BatchGetEstimates", kind, rows, len(NUMBERS), slow=True)
         return decode_estimate(list(responses), (rows.size, self.settings.signals))
 
-    def _policy_value(self, level: float) -> Estimate:
-        request = pb.GetPolicyValueRequest(name=self.name, uid=self.info.uid, level=level)
+    def _policy_value(self, level: float, over: Over | None) -> Estimate:
+        request = pb.GetPolicyValueRequest(
+            name=self.name, uid=self.info.uid, level=level, over=over
+        )
         response = self._connection.call("GetPolicyValue", request, self.name, slow=True)
         return decode_estimate([response], (self.settings.signals,))
 

@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 import ilstd
-from ilstd.estimating import Estimates, check_comparable
+from ilstd.estimating import Estimates
 from ilstd_cli import remote, showing
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL
@@ -72,7 +72,6 @@ def command(
 def _policy_values(
     a: Estimates, b: Estimates, level: float
 ) -> tuple[ilstd.Estimate, ilstd.Estimate]:
-    check_comparable(a, b)
     return a.policy_value(level), b.policy_value(level)
 
 

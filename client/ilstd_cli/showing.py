@@ -52,6 +52,8 @@ def plain(estimate: Estimate) -> dict[str, Any]:
     warnings = [asdict(warning) for warning in estimate.warnings]
     if estimate.effective_share is not None:
         numbers["effective_share"] = np.array(estimate.effective_share)
+    if estimate.over:
+        numbers |= {"gamma": np.array(estimate.gamma), "over": np.array(estimate.over)}
     return {k: v.tolist() for k, v in numbers.items()} | {
         "level": estimate.level,
         "warnings": warnings,

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -11,12 +11,18 @@ from ilstd_core.errors import InvalidInput
 
 DEFAULT_LEVEL = 0.95
 
+Over: TypeAlias = Literal["starts", "visits"]
+"""The states that a policy's value is the mean over: the episodes' first ones, or all."""
+
 LITTLE_DATA = "little_data"
 UNSEEN_STATE = "unseen_state"
 NO_EPISODE_ENDED = "no_episode_ended"
 WORSE_THAN_CONSTANT = "worse_than_constant"
 DRIFTING = "drifting"
 POOR_SUPPORT = "poor_support"
+BROKEN_EPISODES = "broken_episodes"
+HEAVY_TAILS = "heavy_tails"
+ESTIMATORS_DISAGREE = "estimators_disagree"
 MESSAGES = {
     LITTLE_DATA: "There is too little independent data to judge the error, so add more episodes "
     "or a longer stream.",
@@ -30,6 +36,13 @@ MESSAGES = {
     "half_life or reset the session.",
     POOR_SUPPORT: "Little of the data is what the evaluated policy would have done, so collect "
     "some with a policy closer to it.",
+    BROKEN_EPISODES: "Many rows did not start where their lane's last one ended, so keep the rows "
+    "in order, give each agent its own lane, and set terminated or truncated at each episode's "
+    "end.",
+    HEAVY_TAILS: "A few returns carry so much of the mean that the interval may be too narrow, so "
+    "add many more episodes or a longer stream.",
+    ESTIMATORS_DISAGREE: "The off-policy estimators differ by more than their noise, so collect "
+    "data with a policy closer to the evaluated one.",
 }
 
 
@@ -64,6 +77,13 @@ def checked_level(level: object) -> float:
     raise InvalidInput(f"level must be a number between 0 and 1, such as 0.95, not {level!r}")
 
 
+def checked_over(over: object) -> Over | None:
+    """Return what a policy's value is to be the mean over, or None to let the data decide."""
+    if over is None or (isinstance(over, str) and over in ("starts", "visits")):
+        return cast(Over | None, over)
+    raise InvalidInput(f"over must be 'starts' or 'visits', not {over!r}")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
     """A value with its confidence interval. For several states or signals, the numbers are arrays.
@@ -81,15 +101,17 @@ class Estimate:
     """Of the Student's t distribution that turns `standard_error` into the interval."""
     effective_share: float | None = None
     """For the value of a policy that did not act, the part of the data that bears on it."""
+    gamma: float | None = None
+    """For a policy's value, the discount."""
+    over: Over | None = None
+    """For a policy's value, whether it is the mean over the episodes' `"starts"` or `"visits"`."""
 
     @classmethod
     def of(
         cls, value: Any, error: Any, freedom: Any, level: float, warnings: tuple[Caveat, ...]
     ) -> Self:
         """The estimate with this standard error and these degrees of freedom."""
-        from scipy.special import stdtrit  # noqa: PLC0415 - slow to load, and seldom needed.
-
-        reach = error * np.maximum(-stdtrit(freedom, (1 - level) / 2), 1e-300)
+        reach = error * student_quantile(freedom, level)
         parts = value, value - reach, value + reach, error
         value, low, high, error = map(_plain, parts)
         return cls(value, low, high, error, level, warnings, _plain(freedom))
@@ -100,8 +122,8 @@ class Estimate:
         parts = self.value, self.low, self.high, self.standard_error
         value, low, high, error = (_plain(part[index]) for part in parts)
         freedom = _plain(freedom[index]) if np.ndim(freedom) else freedom
-        return type(self)(
-            value, low, high, error, self.level, self.warnings, freedom, self.effective_share
+        return replace(
+            self, value=value, low=low, high=high, standard_error=error, degrees_of_freedom=freedom
         )
 
     def __float__(self) -> float:
@@ -139,16 +161,53 @@ class Estimate:
         return f"{value:{spec}} ({100 * self.level:g}%: {low:{spec}} to {high:{spec}})"
 
 
+def student_quantile(freedom: Any, level: float) -> Any:
+    """The t for which Student's distribution has a share `level` between −t and t."""
+    from scipy.special import stdtrit  # noqa: PLC0415 - slow to load, and seldom needed.
+
+    return np.maximum(-stdtrit(freedom, (1 - level) / 2), 1e-300)
+
+
 def difference(a: Estimate, b: Estimate, level: float) -> Estimate:
-    """a less b, for estimates from separate data, by Welch's method."""
-    if np.shape(a.value) != np.shape(b.value):
-        shapes = f"{np.shape(a.value)} and {np.shape(b.value)}"
-        raise InvalidInput(f"cannot compare estimates of shapes {shapes}: their signals differ")
+    """a less b, for estimates from separate data, with Welch's degrees of freedom.
+
+    Each end comes from the two ends that bear on it, so a lopsided interval stays so (Zou and
+    Donner, "Construction of Confidence Limits about Effect Measures: A General Approach").
+    """
+    _check_comparable(a, b)
     error = np.hypot(a.standard_error, b.standard_error)
     with np.errstate(invalid="ignore", divide="ignore"):
         freedom = 1 / sum((e.standard_error / error) ** 4 / e.degrees_of_freedom for e in (a, b))
-    warnings = in_order((*a.warnings, *b.warnings))
-    return Estimate.of(a.value - b.value, error, np.fmax(freedom, 1.0), level, warnings)
+    value, freedom = a.value - b.value, np.fmax(freedom, 1.0)
+    (a_below, a_above), (b_below, b_above) = _one_sided_errors(a), _one_sided_errors(b)
+    t = student_quantile(freedom, level)
+    ends = value - t * np.hypot(a_below, b_above), value + t * np.hypot(a_above, b_below)
+    value, low, high, error, freedom = map(_plain, (value, *ends, error, freedom))
+    warnings, gamma = in_order((*a.warnings, *b.warnings)), b.gamma if a.gamma is None else a.gamma
+    return Estimate(
+        value, low, high, error, level, warnings, freedom, None, gamma, a.over or b.over
+    )
+
+
+def _check_comparable(a: Estimate, b: Estimate) -> None:
+    if np.shape(a.value) != np.shape(b.value):
+        shapes = f"{np.shape(a.value)} and {np.shape(b.value)}"
+        raise InvalidInput(f"cannot compare estimates of shapes {shapes}: their signals differ")
+    if a.gamma is not None and b.gamma is not None and a.gamma != b.gamma:
+        raise InvalidInput(
+            f"cannot compare values with gamma {a.gamma} and {b.gamma}: give both the same gamma"
+        )
+    if a.over and b.over and a.over != b.over:
+        raise InvalidInput(
+            f"cannot compare a value over {a.over} with one over {b.over}: collect more episodes, "
+            "or compare what policy_value(over=...) gives for each"
+        )
+
+
+def _one_sided_errors(estimate: Estimate) -> tuple[Any, Any]:
+    """The standard errors that would give the interval's lower end, and its upper end."""
+    t = student_quantile(estimate.degrees_of_freedom, estimate.level)
+    return (estimate.value - estimate.low) / t, (estimate.high - estimate.value) / t
 
 
 def _plain(number: Any) -> Any:

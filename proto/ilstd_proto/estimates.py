@@ -4,7 +4,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ilstd_core.estimates import DEFAULT_LEVEL, Caveat, Estimate, checked_level, in_order
+from ilstd_core.estimates import (
+    DEFAULT_LEVEL,
+    Caveat,
+    Estimate,
+    checked_level,
+    checked_over,
+    in_order,
+)
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.v1 import session_pb2
 
@@ -34,6 +41,8 @@ def encode_estimate(estimate: Estimate, *, packed: bool) -> pb.Estimates:
         level=estimate.level,
         warnings=encode_warnings(estimate.warnings),
         effective_share=estimate.effective_share,
+        gamma=estimate.gamma,
+        over=estimate.over,
     )
     if packed:
         message.packed = numbers.tobytes()
@@ -55,4 +64,9 @@ def decode_estimate(messages: Sequence[pb.Estimates], shape: tuple[int, ...]) ->
     warnings = decode_warnings(each for message in messages for each in message.warnings)
     first = messages[0]
     share = first.effective_share if first.HasField("effective_share") else None
-    return Estimate(value, low, high, error, first.level, in_order(warnings), freedom, share)
+    about = (
+        share,
+        first.gamma if first.HasField("gamma") else None,
+        checked_over(first.over or None),
+    )
+    return Estimate(value, low, high, error, first.level, in_order(warnings), freedom, *about)

@@ -132,11 +132,31 @@ def test_an_estimate_prints_converts_and_widens_with_its_level():
     assert wide.low < narrow.low < evaluator.value(state) == narrow.value < narrow.high < wide.high
 
 
+def test_a_stream_that_was_paused_is_still_judged_over_its_visits():
+    run = CHAIN.stream(6000, 0)
+    evaluator = ilstd.Evaluator(**run.settings)
+    evaluator.add_batch(run.phi, run.reward, run.next_phi, truncated=np.arange(6000) == 100)
+    found = evaluator.policy_value()
+    assert (found.gamma, found.over, found.warnings) == (0.9, "visits", ())
+    assert found.low < CHAIN.mean_value < found.high < found.low + 2
+    starts = evaluator.policy_value(over="starts")
+    assert (starts.over, starts.high) == ("starts", np.inf)
+    with pytest.raises(ilstd.InvalidInput, match="over visits with one over starts"):
+        ilstd.compare(found, starts)
+    with pytest.raises(ilstd.InvalidInput, match="over must be"):
+        evaluator.policy_value(over="episodes")
+
+
 def test_a_bad_level_and_what_cannot_be_compared_are_refused():
     a, b = (ilstd.Evaluator(features=2, gamma=gamma) for gamma in (0.9, 0.5))
     for level in (0, 1, 95, -0.5, np.nan, "0.95", None, True):
         with pytest.raises(ilstd.InvalidInput, match="level must be"):
             a.policy_value(level)
-    for other, cause in ((a, "itself"), (b, "gamma 0.9 and 0.5"), (3.0, "float")):
+    for other, cause in (
+        (a, "itself"),
+        (b, "gamma 0.9 and 0.5"),
+        (b.policy_value(), "gamma"),
+        (3.0, "float"),
+    ):
         with pytest.raises(ilstd.InvalidInput, match=cause):
             ilstd.compare(a, other)

@@ -25,7 +25,8 @@ def assert_same(session, evaluator, states):
     estimates = session.estimates(states, 0.9)
     assert np.isfinite(estimates.high).any()
     assert estimates == evaluator.estimates(states, 0.9)
-    assert session.policy_value(0.8) == evaluator.policy_value(0.8)
+    for over in (None, "starts", "visits"):
+        assert session.policy_value(0.8, over=over) == evaluator.policy_value(0.8, over=over)
     assert session.stats().policy_value_low == evaluator.stats().policy_value_low
 
 

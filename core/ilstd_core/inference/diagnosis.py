@@ -3,6 +3,8 @@
 import numpy as np
 
 from ilstd_core import estimates
+from ilstd_core.inference import support
+from ilstd_core.inference.batch_means import effective_count
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
 
@@ -20,10 +22,6 @@ _DRIFT_ERRORS, _MIN_PERIODS = 5.5, 12
 # them: less warns of sound sessions, and more forgets a change sooner. After that, growth by this
 # factor means that the system changed.
 _LEARNING_SHARE, _TD_ERROR_GROWTH = 0.5, 1.5
-# Support is poor when the ratios leave under this share of the data, by Kish's formula, or average
-# clearly under this, as they do if the evaluated policy takes actions that never appear. Higher
-# values would also warn of data that is merely wasteful.
-_MIN_EFFECTIVE_SHARE, _MIN_MEAN_RATIO = 0.1, 0.7
 # So many episodes cut and none terminated look like a mistake. Fewer may just be a slow start.
 _MANY_CUTS = 10
 
@@ -37,11 +35,6 @@ def codes(state: State, settings: Settings) -> tuple[str, ...]:
         estimates.POOR_SUPPORT: _has_poor_support(state),
     }
     return tuple(code for code, holds in found.items() if holds)
-
-
-def effective_count(weights: Array, squares: Array) -> float:
-    """How many equal samples are worth as much as those with these sums of weights and squares."""
-    return float(weights.sum() ** 2 / max(squares.sum(), 1e-300)) * (1 + 1e-12)
 
 
 def has_enough_blocks(state: State) -> bool:
@@ -120,6 +113,5 @@ def _has_poor_support(state: State) -> bool:
     if not steps:
         return False
     mean, square = totals["ratios"].sum() / steps, totals["ratio_squares"].sum() / steps
-    count = max(effective_count(totals["steps"], totals["steps_2"]), 1.0)
-    highest_mean = mean + 3 * np.sqrt(max(square - mean**2, 0.0) / count)
-    return bool(mean**2 < _MIN_EFFECTIVE_SHARE * square or highest_mean < _MIN_MEAN_RATIO)
+    count = effective_count(totals["steps"], totals["steps_2"])
+    return support.is_poor(support.effective_share(mean, square), mean, square, count)

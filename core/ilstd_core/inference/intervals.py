@@ -13,7 +13,7 @@ from ilstd_core import estimates
 from ilstd_core.data.features import Rows
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import Estimate
-from ilstd_core.inference import diagnosis, folding
+from ilstd_core.inference import batch_means, diagnosis, folding
 from ilstd_core.kernels.arrays import read_only_rows, total_bytes
 from ilstd_core.kernels.spread import INFLATION, INVERSE_VISITS, spread
 from ilstd_core.kernels.state import FOLDS, Array, State
@@ -94,7 +94,6 @@ def intervals_of(
     function.check()
     system, codes = System(state), diagnosis.codes(state, settings)
     weights = state.folds.totals["ramp"]
-    shares = weights / max(weights.sum(), 1e-300)
     unknown: Any = ~state.folds.errors[..., : system.size].any(axis=(1, 2))
     unknown |= not diagnosis.has_enough_blocks(state) or estimates.NO_EPISODE_ENDED in codes
     if unknown.any() and estimates.NO_EPISODE_ENDED not in codes:
@@ -103,19 +102,19 @@ def intervals_of(
     deviations = np.zeros((len(fits), system.size, settings.signals, FOLDS + 1))
     for fit, found in zip(() if unknown.all() else fits, deviations, strict=False):
         offsets = system.residual(fit.theta, np.zeros(1), np.zeros(1))
-        scale = folding.error_scale(state, settings) / np.sqrt(1 - (shares**2).sum())
+        scale = folding.error_scale(state, settings)
         for k in np.flatnonzero(~unknown).tolist():
             pause()
             with borrowing(4 * 8 * FOLDS * system.size):
                 sums = state.folds.errors[k, :, : system.size] * fit.noise[k]
-                rhs = np.vstack([scale * (sums - shares[:, None] * sums.sum(axis=0)), offsets[k]])
+                rhs = np.vstack([scale * batch_means.deviations(sums.T, weights).T, offsets[k]])
                 diagonal = ridge_and_damping(state, settings, system, k) + fit.exclusion
                 found[:, k] = system.approximate(diagonal, rhs, _ITERATIONS, _TOLERANCE).T
     return Intervals(
         function,
         deviations.reshape(len(fits), system.size, settings.signals * (FOLDS + 1)),
         _support(state, system),
-        max(1.0, 1 / max((shares**2).sum(), 1 / FOLDS) - 1),
+        batch_means.degrees_of_freedom(weights),
         unknown,
         codes,
         bool(state.counters["clipped"][0]),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ilstd_core import estimates
-from ilstd_core.estimates import Estimate
+from ilstd_core.estimates import Estimate, Over
 from ilstd_core.inference import diagnosis, folding
 from ilstd_core.inference.off_policy import OffPolicy
 from ilstd_core.kernels.state import FOLDS, Array, State
@@ -21,12 +21,13 @@ _ROUNDING = 1e-9
 
 
 def off_policy_estimate(
-    state: State, settings: Settings, kept: OffPolicy, level: float
+    state: State, settings: Settings, kept: OffPolicy, level: float, over: Over
 ) -> Estimate:
     """The value, in arrays with one entry per signal."""
     value, error = _value_and_error(state, settings, kept)
     share, codes = effective_share(kept), list(diagnosis.codes(state, settings))
     enough = diagnosis.has_enough_blocks(state) and kept.starts(state).count > 1
+    enough &= (over == "starts") == bool(state.counters["episodes"][0])
     if estimates.NO_EPISODE_ENDED in codes:
         error[:] = np.inf
     elif not enough or np.isinf(error).any():

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilstd_core.inference.diagnosis import MIN_SAMPLES, effective_count, has_enough_blocks
+from ilstd_core.estimates import Over
+from ilstd_core.inference.batch_means import effective_count
+from ilstd_core.inference.diagnosis import MIN_SAMPLES, has_enough_blocks
 from ilstd_core.kernels.spread import products
 from ilstd_core.kernels.state import FOLDS, Array, State
 
@@ -27,9 +29,15 @@ class PolicyValue(NamedTuple):
     freedom: Array
 
 
-def policy_value(state: State) -> PolicyValue:
-    """The mean return from the start of an episode, or from every state if none has ended."""
-    value, error, freedom = (_of_episodes if state.counters["episodes"][0] else _of_stream)(state)
+def default_over(state: State) -> Over:
+    """Visits while nothing has terminated and too few episodes have ended for an interval."""
+    few = state.counters["episodes"][0] < MIN_SAMPLES
+    return "visits" if few and not state.folds.progress["ended"][0] else "starts"
+
+
+def policy_value(state: State, over: Over) -> PolicyValue:
+    """The mean return from the start of an episode, or from every state."""
+    value, error, freedom = (_of_episodes if over == "starts" else _of_stream)(state)
     # Until some reward has been seen, it may just be rare.
     known = ((value != 0) | (error > 0)) & np.isfinite(error)
     error = np.where(known, np.maximum(error, _ROUNDING * np.abs(value)), np.inf)

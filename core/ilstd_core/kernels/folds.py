@@ -47,8 +47,7 @@ def account(params: Params, state: State, row: Scalars) -> Shares:
     ramp = min(float(counters.steps), RAMP_HALF_LIVES * params.half_life)
     fold = lane.fold
     _add_to_block(state, row, ramp)
-    if not counters.episodes:
-        _add_to_stream(params, state, row, fold)
+    _add_to_stream(params, state, row, fold)
     _add_to_history(params, state, row)
     tail = _add_to_episode(state, row) if lane.importance else 0.0
     if row.ends and lane.episode_weight:

@@ -13,7 +13,7 @@ from ilstd_core.data.features import NO_FLOATS, NO_INDICES, Floats, Indices, Row
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.encoders.pairs import PairCoder
 from ilstd_core.errors import InvalidInput
-from ilstd_core.estimates import MESSAGES, NO_EPISODE_ENDED, Estimate
+from ilstd_core.estimates import MESSAGES, NO_EPISODE_ENDED, Estimate, Over
 from ilstd_core.inference import diagnosis
 from ilstd_core.inference.intervals import Intervals, intervals_of
 from ilstd_core.inference.off_policy import OffPolicy
@@ -190,14 +190,14 @@ class Learner:
             self._intervals = intervals_of(self.state, self.settings, function, self.blend)
         return self._intervals
 
-    def policy_value(self, level: float) -> Estimate:
+    def policy_value(self, level: float, over: Over | None = None) -> Estimate:
         """The policy's value, in arrays with one entry per signal."""
         self.value_function().check()
         if self.off_policy and not self.settings.method.keeps_matrix:
             raise InvalidInput(
                 "TD keeps no A, which this interval needs; use the method ILSTD or LSTD"
             )
-        return reporting.policy_estimate(self.state, self.settings, level, self.off_policy)
+        return reporting.policy_estimate(self.state, self.settings, level, self.off_policy, over)
 
     def stats(self) -> stats.Stats:
         """The counters and quality figures."""

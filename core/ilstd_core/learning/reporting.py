@@ -1,13 +1,15 @@
 """Reading a learner's state for people."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ilstd_core import estimates, stats
-from ilstd_core.estimates import Estimate
+from ilstd_core.estimates import Estimate, Over
 from ilstd_core.inference import diagnosis
 from ilstd_core.inference.off_policy import OffPolicy
 from ilstd_core.inference.off_policy_value import off_policy_estimate
-from ilstd_core.inference.policy_value import policy_value
+from ilstd_core.inference.policy_value import default_over, policy_value
 from ilstd_core.kernels.guard import relative_residual
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
@@ -58,17 +60,24 @@ def stats_of(
 
 
 def policy_estimate(
-    state: State, settings: Settings, level: float, off_policy: OffPolicy | None
+    state: State,
+    settings: Settings,
+    level: float,
+    off_policy: OffPolicy | None,
+    over: Over | None = None,
 ) -> Estimate:
     """The policy's value, in arrays with one entry per signal."""
+    over = over or default_over(state)
     if off_policy:
-        return off_policy_estimate(state, settings, off_policy, level)
-    (value, error, freedom), codes = policy_value(state), diagnosis.codes(state, settings)
+        found = off_policy_estimate(state, settings, off_policy, level, over)
+        return replace(found, gamma=settings.gamma, over=over)
+    (value, error, freedom), codes = policy_value(state, over), diagnosis.codes(state, settings)
     if estimates.NO_EPISODE_ENDED in codes:
         error[:] = np.inf
     elif np.isinf(error).any():
         codes = (*codes, estimates.LITTLE_DATA)
-    return Estimate.of(value, error, freedom, level, estimates.caveats(*codes))
+    found = Estimate.of(value, error, freedom, level, estimates.caveats(*codes))
+    return replace(found, gamma=settings.gamma, over=over)
 
 
 def _residual(state: State, settings: Settings) -> float:

@@ -246,17 +246,19 @@ class BatchGetEstimatesRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., plain: _Optional[_Union[_data_pb2.Vectors, _Mapping]] = ..., packed: _Optional[_Union[_data_pb2.PackedVectors, _Mapping]] = ..., level: _Optional[float] = ...) -> None: ...
 
 class GetPolicyValueRequest(_message.Message):
-    __slots__ = ["name", "uid", "level"]
+    __slots__ = ["name", "uid", "level", "over"]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     LEVEL_FIELD_NUMBER: _ClassVar[int]
+    OVER_FIELD_NUMBER: _ClassVar[int]
     name: str
     uid: str
     level: float
-    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., level: _Optional[float] = ...) -> None: ...
+    over: str
+    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., level: _Optional[float] = ..., over: _Optional[str] = ...) -> None: ...
 
 class Estimates(_message.Message):
-    __slots__ = ["value", "low", "high", "standard_error", "degrees_of_freedom", "packed", "level", "warnings", "effective_share"]
+    __slots__ = ["value", "low", "high", "standard_error", "degrees_of_freedom", "packed", "level", "warnings", "effective_share", "gamma", "over"]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     LOW_FIELD_NUMBER: _ClassVar[int]
     HIGH_FIELD_NUMBER: _ClassVar[int]
@@ -266,6 +268,8 @@ class Estimates(_message.Message):
     LEVEL_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     EFFECTIVE_SHARE_FIELD_NUMBER: _ClassVar[int]
+    GAMMA_FIELD_NUMBER: _ClassVar[int]
+    OVER_FIELD_NUMBER: _ClassVar[int]
     value: _containers.RepeatedScalarFieldContainer[float]
     low: _containers.RepeatedScalarFieldContainer[float]
     high: _containers.RepeatedScalarFieldContainer[float]
@@ -275,7 +279,9 @@ class Estimates(_message.Message):
     level: float
     warnings: _containers.RepeatedCompositeFieldContainer[_session_pb2.Caveat]
     effective_share: float
-    def __init__(self, value: _Optional[_Iterable[float]] = ..., low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ..., standard_error: _Optional[_Iterable[float]] = ..., degrees_of_freedom: _Optional[_Iterable[float]] = ..., packed: _Optional[bytes] = ..., level: _Optional[float] = ..., warnings: _Optional[_Iterable[_Union[_session_pb2.Caveat, _Mapping]]] = ..., effective_share: _Optional[float] = ...) -> None: ...
+    gamma: float
+    over: str
+    def __init__(self, value: _Optional[_Iterable[float]] = ..., low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ..., standard_error: _Optional[_Iterable[float]] = ..., degrees_of_freedom: _Optional[_Iterable[float]] = ..., packed: _Optional[bytes] = ..., level: _Optional[float] = ..., warnings: _Optional[_Iterable[_Union[_session_pb2.Caveat, _Mapping]]] = ..., effective_share: _Optional[float] = ..., gamma: _Optional[float] = ..., over: _Optional[str] = ...) -> None: ...
 
 class GetWeightsRequest(_message.Message):
     __slots__ = ["name", "uid"]

@@ -235,8 +235,8 @@ class EvaluatorServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GetPolicyValue(self, request, context):
-        """The mean return from where episodes start, or over the states of a stream that has no episodes,
-        with an interval for its true value.
+        """The mean return from where episodes start, or over all the states visited, with an interval for
+        its true value.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

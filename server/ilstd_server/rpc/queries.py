@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ilstd_core.data.features import Rows
+from ilstd_core.estimates import checked_over
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_proto.batches import check_rows
 from ilstd_proto.estimates import NUMBERS, encode_estimate, level_of
@@ -76,8 +77,9 @@ class Queries:
     ) -> pb.Estimates:
         """Serve `GetPolicyValue`."""
         level, session = level_of(request), self._registry.session(request.name, request.uid)
+        over = checked_over(request.over or None)
         await in_time(session, session.readable(), context)
-        estimate = await session.inspect(lambda machine: machine.learner.policy_value(level))
+        estimate = await session.inspect(lambda machine: machine.learner.policy_value(level, over))
         return encode_estimate(estimate, packed=False)
 
     async def get_weights(self, request: pb.GetWeightsRequest, context: Any) -> None:
