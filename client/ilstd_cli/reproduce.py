@@ -15,8 +15,8 @@ def command(
     experiments: Annotated[
         list[str] | None,
         typer.Argument(
-            help="Any of boyan, conference, mountain-car, timing, steepest, traces, selection and "
-            "batch. By default, all.",
+            help="Any of boyan, conference, mountain-car, timing, steepest, traces, selection, "
+            "batch and control. By default, all.",
             show_default=False,
         ),
     ] = None,

@@ -61,6 +61,14 @@ class MountainCar(Problem):
         return self.phi(states), values
 
 
+def move(position: Any, velocity: Any, push: Any) -> tuple[Any, Any]:
+    """The position and velocity of one car or many, after a push of −1, 0 or 1."""
+    velocity = velocity + 0.001 * push - 0.0025 * np.cos(3 * position)
+    velocity = np.minimum(np.maximum(velocity, LOW[1]), HIGH[1])
+    position = np.maximum(position + velocity, LOW[0])
+    return position, velocity * (position > LOW[0])
+
+
 def _drive(
     starts: Floats, random: np.random.Generator
 ) -> Iterator[tuple[NDArray[Any], Floats, Floats]]:
@@ -70,10 +78,7 @@ def _drive(
         yield cars, position, velocity
         draw = random.random(cars.size) / _RANDOM_SHARE
         push = np.where(draw < 1, np.floor(3 * draw) - 1, np.where(velocity < 0, -1.0, 1.0))
-        velocity = velocity + 0.001 * push - 0.0025 * np.cos(3 * position)
-        velocity = np.minimum(np.maximum(velocity, LOW[1]), HIGH[1])
-        position = np.maximum(position + velocity, LOW[0])
-        velocity[position == LOW[0]] = 0.0
+        position, velocity = move(position, velocity, push)
         driving = position < HIGH[0]
         cars, position, velocity = cars[driving], position[driving], velocity[driving]
 

@@ -21,6 +21,9 @@ _STYLES = {
     "iLSTD ε-greedy": ("#e69f00", "P"),
     "iLSTD Boltzmann": ("#56b4e9", "X"),
     "iLSTD steepest": ("#cc79a7", "<"),
+    "SARSA": ("#d55e00", "v"),
+    "iLSTD, zeroed": ("#0072b2", "o"),
+    "iLSTD, decaying": ("#009e73", "s"),
     "untuned default": ("#000000", "D"),
 }
 _SPARE_STYLES = ("#cc79a7", ">"), ("#e69f00", "*")

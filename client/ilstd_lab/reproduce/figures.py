@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ilstd_lab.reproduce.domains import Domain, Metric
+from ilstd_lab.reproduce.drivers import Driver
 from ilstd_lab.reproduce.intervals import MeanInterval, mean_of
 from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import WINDOW
@@ -51,6 +52,8 @@ class Figure:
     name: str
     title: str
     rows: Sequence[Sequence[Panel]]
+    drivers: Sequence[Driver] = ()
+    """The agents that it needs run. They choose their own actions, so they share no trajectory."""
 
 
 @dataclass(frozen=True)

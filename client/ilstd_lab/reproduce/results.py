@@ -11,6 +11,7 @@ import numpy as np
 
 from ilstd_core.data.features import Floats
 from ilstd_lab.reproduce.domains import Metric
+from ilstd_lab.reproduce.drivers import Driver
 from ilstd_lab.reproduce.measuring import Outcome, Timing
 from ilstd_lab.reproduce.scale import WINDOW, Scale
 from ilstd_lab.reproduce.trials import Trial
@@ -25,6 +26,8 @@ class Results:
     timings: Mapping[Trial, list[Timing | None]]
     tuned: Mapping[Trial, Trial] = field(default_factory=dict)
     """What the grid search ran in a trial's place."""
+    episode_lengths: Mapping[Driver, Floats] = field(default_factory=dict)
+    """By run and episode."""
 
     @classmethod
     def of(cls, scale: Scale, outcomes: Iterable[Outcome]) -> "Results":

@@ -35,7 +35,11 @@ def run(
             tuned, claims["grid"] = grid.winners(found), grid.claims(found)
             drawn += _figure_data(grid.figures(), found, out)
         scored, timed = ([tuned.get(t, t) for t in trials] for trials in (scored, timed))
-        results = replace(pool.measure("Runs", scored, timed, scale), tuned=tuned)
+        lengths = {
+            driver: pool.drive(driver, scale) for figure in figures for driver in figure.drivers
+        }
+        results = pool.measure("Runs", scored, timed, scale)
+        results = replace(results, tuned=tuned, episode_lengths=lengths)
         drawn += _figure_data(figures, results, out)
         files = [name for names in pool.map("Plots", FigureData.save, drawn) for name in names]
     claims |= {experiment.name: list(experiment.claims(results)) for experiment in experiments}

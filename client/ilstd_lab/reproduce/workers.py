@@ -11,12 +11,15 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
 import scipy.linalg  # noqa: F401 - `solve` would otherwise load it while being timed.
 from rich.progress import Progress
 
 from ilstd import Error
+from ilstd_core.data.features import Floats
 from ilstd_core.warmup import warm_up
 from ilstd_lab.reproduce.domains import Domain
+from ilstd_lab.reproduce.drivers import Driver
 from ilstd_lab.reproduce.measuring import Run
 from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import Scale
@@ -69,6 +72,11 @@ class Workers:
         ]
         runs = [run for run in runs if run.scored or run.timed]
         return Results.of(scale, self.map(title, Run.measure, runs))
+
+    def drive(self, driver: Driver, scale: Scale) -> Floats:
+        """The length of each episode in each of a driver's runs."""
+        seeds = [(scale.seed, number) for number in range(scale.runs)]
+        return np.array(self.map(driver.name, driver.episode_lengths, seeds))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from ilstd_lab.reproduce.experiments import (
     batch,
     boyan,
     conference,
+    control,
     mountain_car,
     selection,
     steepest,
@@ -28,6 +29,7 @@ MODULES = {
     "traces": traces,
     "selection": selection,
     "batch": batch,
+    "control": control,
 }
 
 
