@@ -2,7 +2,9 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,7 @@ from ilstd_core.learning import (
     solutions,
 )
 from ilstd_core.learning.first_rows import FirstRows
+from ilstd_core.learning.frames import Frame
 from ilstd_core.learning.parameters import params_of
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_core.pausing import borrowing, pause
@@ -114,6 +117,21 @@ class Learner:
                 values = np.concatenate([function.of_features(each) for each in next_phis])
                 values[batch.terminated] = 0.0
         return values
+
+    def attempt(
+        self,
+        frame: Frame,
+        first: int,
+        last: int,
+        writer: str,
+        prediction: Prediction = Prediction.NONE,
+    ) -> Floats | Callable[[], Floats]:
+        """Like `learn` for some rows of a frame, as far as that is brief and takes no memory.
+
+        If a long solve, a refit or growth is due, this returns a function that does the rest.
+        Nothing else may use the learner until that has been called.
+        """
+        return partial(self.learn, frame.batch.part(first, last), writer, prediction)
 
     def kernel_call(self) -> tuple[Any, ...]:
         """The kernel that learns rows of features, and its arguments before the rows."""

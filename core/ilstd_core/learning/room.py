@@ -17,6 +17,7 @@ from ilstd_core.learning.dense_rows import first_dense
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits, exceeded, size_text
 from ilstd_core.methods import ILSTD
+from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
 
 # Upper bounds, spare capacity included. Too low would let a batch pass the memory limit, and too
@@ -163,6 +164,15 @@ def check(learner: Learner, demand: Demand, limits: Limits) -> int:
             "session_memory", f"{cause}, over the limit of {size_text(limits.session_memory)}"
         )
     return size
+
+
+def ceiling(settings: Settings, lanes: int) -> int | None:
+    """The most bytes that a session with so many lanes can ever hold, if its settings tell."""
+    if not settings.width or settings.actions or settings.weight_count > storage.ALWAYS_DENSE:
+        return None
+    slots, lanes = settings.weight_count, max(lanes, 1)
+    empty, traced = Learner(settings), (settings.lam > 0) * 4 * lanes * slots
+    return empty.memory + growth(empty, Demand(slots, slots**2, lanes, traced, dense=1))
 
 
 def check_held(learner: Learner, limits: Limits) -> None:

@@ -38,8 +38,12 @@ def _from_1(_header: Header, arrays: Arrays) -> None:
         arrays[name] = arrays[name].view(np.dtype(fields))
 
 
+def _from_2(_header: Header, _arrays: Arrays) -> None:
+    """What format 3 adds has defaults."""
+
+
 # The first takes format 1 to format 2, and so on. Each changes its arguments in place.
-_MIGRATIONS: tuple[Callable[[Header, Arrays], None], ...] = (_from_1,)
+_MIGRATIONS: tuple[Callable[[Header, Arrays], None], ...] = (_from_1, _from_2)
 FORMAT = len(_MIGRATIONS) + 1
 
 
