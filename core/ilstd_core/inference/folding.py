@@ -4,17 +4,8 @@ import numpy as np
 
 from ilstd_core.kernels.arrays import resized, zeros
 from ilstd_core.kernels.folds import RAMP_HALF_LIVES
-from ilstd_core.kernels.state import (
-    FOLD,
-    FOLD_SIGNAL,
-    FOLDS,
-    PERIOD,
-    PERIODS,
-    PROGRESS,
-    Array,
-    Folds,
-    State,
-)
+from ilstd_core.kernels.state import Array, State
+from ilstd_core.kernels.tallies import FOLD, FOLD_SIGNAL, FOLDS, PERIOD, PERIODS, PROGRESS, Folds
 from ilstd_core.settings import Settings
 
 # What is left of the TD errors' weight after a recovery. More lets a divergence widen intervals for

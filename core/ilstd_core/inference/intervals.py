@@ -16,7 +16,8 @@ from ilstd_core.estimates import Estimate
 from ilstd_core.inference import batch_means, diagnosis, folding
 from ilstd_core.kernels.arrays import read_only_rows, total_bytes
 from ilstd_core.kernels.spread import INFLATION, INVERSE_VISITS, spread
-from ilstd_core.kernels.state import FOLDS, Array, State
+from ilstd_core.kernels.state import Array, State
+from ilstd_core.kernels.tallies import FOLDS
 from ilstd_core.learning.value_function import ValueFunction, lack_history
 from ilstd_core.pausing import borrowing, pause
 from ilstd_core.settings import Settings

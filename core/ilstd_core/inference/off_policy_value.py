@@ -8,7 +8,8 @@ from ilstd_core import estimates
 from ilstd_core.estimates import Estimate, Over
 from ilstd_core.inference import diagnosis, folding
 from ilstd_core.inference.off_policy import OffPolicy
-from ilstd_core.kernels.state import FOLDS, Array, State
+from ilstd_core.kernels.state import Array, State
+from ilstd_core.kernels.tallies import FOLDS
 from ilstd_core.settings import Settings
 from ilstd_core.solving.system import System
 

@@ -13,7 +13,8 @@ from ilstd_core.estimates import Over
 from ilstd_core.inference.batch_means import effective_count
 from ilstd_core.inference.diagnosis import MIN_SAMPLES, has_enough_blocks
 from ilstd_core.kernels.spread import products
-from ilstd_core.kernels.state import FOLDS, Array, State
+from ilstd_core.kernels.state import Array, State
+from ilstd_core.kernels.tallies import FOLDS
 
 # The episodes must add up to this many whole returns, or the interval would be about θ's guess.
 _MIN_REALISED = 3.0

@@ -8,7 +8,8 @@ import numpy as np
 from ilstd_core.data.features import Rows
 from ilstd_core.kernels.acting import DEALING, deal, find_slots
 from ilstd_core.kernels.arrays import checked_copy, total_bytes
-from ilstd_core.kernels.state import FOLDS, Array
+from ilstd_core.kernels.state import Array
+from ilstd_core.kernels.tallies import FOLDS
 from ilstd_core.limits import MAX_INDEX
 
 _LARGEST = 1e250

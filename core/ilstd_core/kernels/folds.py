@@ -11,7 +11,8 @@ import math
 from typing import Any, NamedTuple
 
 from ilstd_core.kernels.jit import primitive
-from ilstd_core.kernels.state import FOLDS, PERIODS, Params, Scalars, State, Step, Vector
+from ilstd_core.kernels.state import Params, Scalars, State, Step, Vector
+from ilstd_core.kernels.tallies import FOLDS, PERIODS
 from ilstd_core.kernels.vectors import add_scaled
 
 # A block ends with its episode, or once it spans this many horizons and this share of the steps so

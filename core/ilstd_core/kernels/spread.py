@@ -4,7 +4,8 @@ import math
 
 from ilstd_core.kernels.index import probe
 from ilstd_core.kernels.jit import kernel, primitive
-from ilstd_core.kernels.state import FOLDS, Array
+from ilstd_core.kernels.state import Array
+from ilstd_core.kernels.tallies import FOLDS
 from ilstd_core.kernels.vectors import add_dense, dense_dot
 
 # The columns of `support` and `summary`.

@@ -6,7 +6,8 @@ import numpy as np
 
 from ilstd_core.data.features import NO_INDICES, Indices, offsets_of
 from ilstd_core.kernels.arrays import resized, zeros
-from ilstd_core.kernels.state import COHORT, LANE, Array, Traces
+from ilstd_core.kernels.state import LANE, Array, Traces
+from ilstd_core.kernels.tallies import COHORT, WAITING
 
 _LANE_ZERO = np.zeros(1, np.uint32)
 
@@ -80,7 +81,8 @@ class Lanes:
 def no_traces(signals: int) -> Traces:
     """The traces of a learner without lanes."""
     entries = zeros((0,), np.uint32), zeros((0,)), zeros((0,))
-    return Traces(zeros((0,), LANE), *entries, zeros((0, signals, 2), COHORT), zeros((0, signals)))
+    returns = zeros((0, signals, 2), COHORT), zeros((0, signals)), zeros((0, signals), WAITING)
+    return Traces(zeros((0,), LANE), *entries, *returns)
 
 
 def with_lanes(traces: Traces, count: int) -> Traces:
@@ -94,9 +96,8 @@ def only(traces: Traces, kept: Array) -> Traces:
 
 
 def _by_lane(traces: Traces, change: Callable[[Array], Array]) -> Traces:
-    return traces._replace(
-        lanes=change(traces.lanes), cohorts=change(traces.cohorts), returns=change(traces.returns)
-    )
+    names = "lanes", "cohorts", "returns", "waiting"
+    return traces._replace(**{name: change(getattr(traces, name)) for name in names})
 
 
 def repacked(traces: Traces, extra: int) -> Traces:
