@@ -125,16 +125,22 @@ def _capped(lane: Any, ratio: float, decay: float) -> float:
 
 
 @primitive
+def _running_mean(mean: float, value: float, rate: float) -> float:
+    """Unlike mean + rate·(value − mean), this cannot cancel a positive value away to 0."""
+    return (1 - rate) * mean + rate * value
+
+
+@primitive
 def _summarise(summary: Any, lane: Any, ratio: float, rate: float) -> None:
-    summary.ratio += rate * (ratio - summary.ratio)
-    summary.ratio_square += rate * (ratio * ratio - summary.ratio_square)
+    summary.ratio = _running_mean(summary.ratio, ratio, rate)
+    summary.ratio_square = _running_mean(summary.ratio_square, ratio * ratio, rate)
     most = _OUTLIER * summary.influence_size if summary.influence_size else 1e100
     influence = min(max(lane.influence, -most), most)
-    summary.influence += rate * (influence - summary.influence)
-    summary.influence_size += rate * (abs(influence) - summary.influence_size)
-    summary.influence_square += rate * (influence * influence - summary.influence_square)
-    summary.reach += rate * (lane.reach - summary.reach)
-    summary.reach_square += rate * (lane.reach**2 - summary.reach_square)
+    summary.influence = _running_mean(summary.influence, influence, rate)
+    summary.influence_size = _running_mean(summary.influence_size, abs(influence), rate)
+    summary.influence_square = _running_mean(summary.influence_square, influence * influence, rate)
+    summary.reach = _running_mean(summary.reach, lane.reach, rate)
+    summary.reach_square = _running_mean(summary.reach_square, lane.reach**2, rate)
 
 
 @primitive
@@ -178,11 +184,11 @@ def _relative_likeness(acting: Acting, acts: Acts, t: int, rate: float) -> float
     summary, squares, distance = acting.summary[0], acting.by_action, 0.0
     for i in range(squares.size):
         square = (acts.actions[t, i] - acts.policies[t, i]) ** 2
-        squares[i] += rate * (square - squares[i])
+        squares[i] = _running_mean(squares[i], square, rate)
         distance += square / max(squares[i] * squares.size, 1e-300)
     likeness = 1 / (1 + distance / _BANDWIDTH) ** 2
-    summary.likeness += rate * (likeness - summary.likeness)
-    return float(likeness / max(summary.likeness, likeness * rate))
+    summary.likeness = _running_mean(summary.likeness, likeness, rate)
+    return float(likeness / summary.likeness)
 
 
 @primitive

@@ -1,6 +1,7 @@
 """Allocating the arrays that kernels work on."""
 
 import ctypes
+import logging
 import math
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import DTypeLike
 from ilstd_core.data.features import Rows
 from ilstd_core.kernels.state import Array
 
+_log = logging.getLogger(__name__)
 _CACHE_LINE = 64
 
 
@@ -56,13 +58,30 @@ def checked_copy(
     low: float,
     high: float,
     dtype: DTypeLike = np.float64,
+    *,
+    exact: bool = False,
 ) -> Array:
-    """A copy of a stored array. Raises ValueError unless it has this type, shape and range.
+    """A copy of a stored array. Raises ValueError unless it has this type and shape.
 
-    None in `shape` stands for any length.
+    None in `shape` stands for any length. For the rest, see `in_range`.
     """
     lengths = zip(shape, stored.shape, strict=False)
     shaped = stored.ndim == len(shape) and all(wanted in (None, got) for wanted, got in lengths)
-    if not (stored.dtype == dtype and shaped and ((stored >= low) & (stored <= high)).all()):
+    if not (stored.dtype == dtype and shaped):
+        raise ValueError(f"the type or shape of {name} cannot be right")
+    return resized(in_range(name, stored, low, high, exact=exact), *stored.shape)
+
+
+def in_range(name: str, stored: Array, low: float, high: float, *, exact: bool = False) -> Array:
+    """A stored array with every entry from `low` to `high`. Use the result, not `stored`.
+
+    A float that is outside, or NaN, is taken for a statistic gone wrong, which must not cost a
+    session what it has learnt. It starts again from the allowed value that is nearest to 0.
+    A whole number, or an array that must be `exact`, raises ValueError instead.
+    """
+    if not stored.size or low <= stored.min() <= stored.max() <= high:
+        return stored
+    if exact or stored.dtype.kind != "f":
         raise ValueError(f"{name} cannot be right")
-    return resized(stored, *stored.shape)
+    _log.warning("the statistic %s is out of range, and starts again when it is loaded", name)
+    return np.where((stored >= low) & (stored <= high), stored, min(max(0.0, low), high))

@@ -95,7 +95,7 @@ class FirstRows:
         for name in _SIDES:
             cells = np.array(stored[name], np.float64).reshape(rows, schema.width)
             labels = np.nan_to_num(cells[:, sorted({column for column, _ in schema.labels})])
-            checked_copy(name, labels, (rows, None), 0, len(schema.labels) - 1)
+            checked_copy(name, labels, (rows, None), 0, len(schema.labels) - 1, exact=True)
             self._columns[name] = cells
         self.count = rows
         self.batch(schema).check(self._settings, UNLIMITED)

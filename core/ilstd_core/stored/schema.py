@@ -2,6 +2,7 @@
 
 These names and types are the format, whatever the kernels call them. To store something new, add
 a line with a `default`, which older files then get. Any other change needs a migration.
+Every float is a statistic, in the sense of `in_range`, unless its member is `exact`.
 """
 
 from collections.abc import Mapping
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ilstd_core.kernels.arrays import in_range
 
 # A larger number could overflow in the first step after it is loaded.
 _LARGEST = 1e290
@@ -22,6 +25,8 @@ class Field(NamedTuple):
     default: float | None = None
     runtime: str = ""
     """Its name in the kernels' record, if that differs."""
+    low: float = -_LARGEST
+    high: float = _LARGEST
 
 
 class Member(NamedTuple):
@@ -33,14 +38,16 @@ class Member(NamedTuple):
     path: str = ""
     """Where it lies in the learner's `State`. Without a path, `snapshot` converts it itself."""
     default: float | None = None
+    low: float = -_LARGEST
+    exact: bool = False
 
     def shape(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         """Its shape in a checkpoint of these sizes."""
         return tuple(int(axis) if axis.isdigit() else sizes[axis] for axis in self.axes.split())
 
 
-def _zeroed(names: str, dtype: str = "f8") -> tuple[Field, ...]:
-    return tuple(Field(name, dtype, default=0) for name in names.split())
+def _zeroed(names: str, dtype: str = "f8", **bounds: Any) -> tuple[Field, ...]:
+    return tuple(Field(name, dtype, default=0, **bounds) for name in names.split())
 
 
 COUNTERS = (
@@ -48,8 +55,8 @@ COUNTERS = (
     Field("episodes", "i8"),
     Field("seen", "i8"),
     Field("initialised", "i8"),
-    Field("mean_active"),
-    Field("sample_weight"),
+    Field("mean_active", low=0, high=2**62),
+    Field("sample_weight", low=1, high=4),
     Field("random", "u8"),
     Field("reward_peak"),
     Field("diverged", "i8"),
@@ -69,14 +76,14 @@ COUNTERS = (
     Field("recoveries", "i8"),
 )
 MOMENTS = (
-    Field("count"),
+    Field("count", low=0),
     Field("total"),
-    Field("square"),
-    Field("mass"),
+    Field("square", low=0),
+    Field("mass", low=0),
     *_zeroed("dropped marked"),
 )
 SIGNAL = (
-    Field("td_square"),
+    Field("td_square", low=0),
     Field("td_absolute"),
     Field("baseline"),
     Field("dead_band"),
@@ -84,7 +91,7 @@ SIGNAL = (
     Field("prior_value"),
     Field("start_value"),
     Field("scored", ("f8", 2)),
-    Field("error_square", ("f8", 2)),
+    Field("error_square", ("f8", 2), low=0),
     Field("returns", ("f8", 2)),
     Field("return_square", ("f8", 2)),
 )
@@ -92,18 +99,26 @@ LANE = (
     Field("start", "i8"),
     Field("room", "i8"),
     Field("length", "i8"),
-    Field("discount"),
+    Field("discount", low=0, high=1),
     Field("running", "i8"),
     Field("next_projection", default=0),
     Field("next_norm", default=1e200),  # So any state counts as following a φ′ that is not known.
-    *_zeroed("fold block_began episode_fold", "i8"),
-    *_zeroed("block_horizons episode_weight importance follow_on"),
+    *_zeroed("fold", "i8", low=0, high=15),
+    *_zeroed("block_began", "i8"),
+    *_zeroed("episode_fold", "i8", low=0, high=15),
+    *_zeroed("block_horizons"),
+    *_zeroed("episode_weight importance follow_on", low=0, high=2.0**64),
 )
 COHORT = tuple(map(Field, ("count", "newest", "w", "ww", "ee", "ew", "g", "gg", "gw")))
-PROGRESS = (*_zeroed("steps dealt ended periods", "i8"), *_zeroed("exposure period_horizons"))
-FOLD = _zeroed(
-    "steps steps_2 ramp ramp_2 ratios ratio_squares horizons blocks blocks_2 starts starts_2 "
-    "finished finished_2 realised stream_realised stream_estimated"
+PROGRESS = (
+    *_zeroed("steps dealt ended", "i8", low=0, high=2**62),
+    *_zeroed("periods", "i8", low=0, high=31),
+    *_zeroed("exposure period_horizons", low=0),
+)
+FOLD = (
+    *_zeroed("steps steps_2 ramp ramp_2 ratios ratio_squares horizons blocks blocks_2", low=0),
+    *_zeroed("starts starts_2 finished finished_2 realised stream_realised", low=0),
+    *_zeroed("stream_estimated"),
 )
 FOLD_SIGNAL = _zeroed("rewards returns returns_2 return_squares_2 stream")
 PERIOD = _zeroed("steps horizons rewards td_errors")
@@ -113,16 +128,16 @@ MEMBERS = {
     "signals": Member(SIGNAL, "signals", "signals"),
     "features": Member("u4", "slots", "seen.features"),
     "moments": Member(MOMENTS, "slots", "seen.moments"),
-    "theta": Member("f8", "signals slots", "weights.theta"),
-    "b": Member("f8", "signals slots", "weights.b"),
+    "theta": Member("f8", "signals slots", "weights.theta", exact=True),
+    "b": Member("f8", "signals slots", "weights.b", exact=True),
     "mu": Member("f8", "signals slots", "weights.mu"),
-    "ridge": Member("f8", "signals slots", "weights.ridge"),
+    "ridge": Member("f8", "signals slots", "weights.ridge", low=0),
     "prior_rhs": Member("f8", "signals slots", "weights.prior_rhs"),
     "solved_theta": Member("f8", "signals slots", "weights.solved_theta"),
     "inverse": Member("f8", "inverted inverted", "inverse"),
     "a_offsets": Member("i8", "offsets"),
     "a_rows": Member("u4", "entries"),
-    "a_values": Member("f8", "entries"),
+    "a_values": Member("f8", "entries", exact=True),
     "lane_writers": Member("u4", "lanes"),
     "lane_labels": Member("u4", "lanes"),
     "lanes": Member(LANE, "lanes", "traces.lanes"),
@@ -162,27 +177,23 @@ def from_stored(member: Member, stored: NDArray[Any], array: NDArray[Any]) -> No
 
 
 def checked(name: str, arrays: Mapping[str, Any], sizes: Mapping[str, int]) -> NDArray[Any]:
-    """The array `name`, with any defaults. Raises unless it is finite and fits the schema."""
+    """The array `name`, with any defaults. Raises unless it fits the schema."""
     member = MEMBERS[name]
     if name not in arrays and member.default is not None:
         return np.full(member.shape(sizes), member.default, _dtype(member))
     array: NDArray[Any] = arrays[name]
+    require(array.shape == member.shape(sizes), f"the shape of {name}")
     if isinstance(member.dtype, str):
-        typed, columns = array.dtype == member.dtype, [array]
-    else:
-        names = array.dtype.names or ()
-        present = [f for f in member.dtype if f.name in names or f.default is None]
-        typed = all(array.dtype[f.name] == np.dtype(f.dtype) for f in present)
-        columns = [array[f.name] for f in present]
-    require(typed and array.shape == member.shape(sizes), f"the type or shape of {name}")
-    for column in columns:
-        if column.dtype.kind == "f" and column.size:
-            require(column.min() > -_LARGEST and column.max() < _LARGEST, name)
-    if isinstance(member.dtype, str) or len(columns) == len(member.dtype):
-        return array
+        require(array.dtype == member.dtype, f"the type of {name}")
+        return in_range(name, array, member.low, _LARGEST, exact=member.exact)
     complete = np.empty(array.shape, _dtype(member))
     for field in member.dtype:
-        complete[field.name] = array[field.name] if field.name in names else field.default
+        what = f"{name}.{field.name}"
+        if field.default is not None and field.name not in (array.dtype.names or ()):
+            complete[field.name] = field.default
+        else:
+            require(array.dtype[field.name] == np.dtype(field.dtype), f"the type of {what}")
+            complete[field.name] = in_range(what, array[field.name], field.low, field.high)
     return complete
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from ilstd_core import checks
 from ilstd_core.data.schema import Schema
+from ilstd_core.errors import Damaged, StorageFailed
 from ilstd_core.kernels.arrays import zeros
 from ilstd_core.kernels.methods import MAX_WEIGHT
-from ilstd_core.kernels.state import FOLDS, PERIODS, Array, State
+from ilstd_core.kernels.state import Array, State
 from ilstd_core.learning import allocation, dense_rows, lanes
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
@@ -26,7 +27,10 @@ _ENCODER, _FIRST_ROWS, _BLEND, _OFF_POLICY = "encoder.", "first_rows.", "blend."
 
 
 def capture(learner: Learner) -> Checkpoint:
-    """A copy of all that the learner's future depends on."""
+    """A copy of all that the learner's future depends on.
+
+    Raises `StorageFailed` if it would not open, so that it never takes the place of one that does.
+    """
     state = learner.state._replace(traces=lanes.repacked(learner.state.traces, 0))
     columns = storage.to_columns(state.matrix, learner.seen)
     writers, owners, labels = learner.lanes.to_lists()
@@ -48,11 +52,26 @@ def capture(learner: Learner) -> Checkpoint:
     ):
         for name, part in parts.items():
             (arrays if isinstance(part, np.ndarray) else header)[prefix + name] = part
-    return Checkpoint(header, arrays)
+    try:
+        _open_all_but_a(checkpoint := Checkpoint(header, arrays), "its copy", None)
+    except Damaged as error:
+        raise StorageFailed(f"the session would not open again: {error}") from None
+    return checkpoint
 
 
 def restore(checkpoint: Checkpoint, name: str, limits: Limits | None = None) -> Learner:
     """Rebuild a learner, trusting nothing in `checkpoint` that a kernel would index with."""
+    learner = _open_all_but_a(checkpoint, name, limits)
+    if learner.settings.method.keeps_matrix:
+        columns = storage.Columns(*(checkpoint.arrays[f"a_{n}"] for n in storage.Columns._fields))
+        with reading(name):
+            matrix = storage.from_columns(columns, learner.state.seen.features.size)
+        learner.state = learner.state._replace(matrix=matrix)
+    return learner
+
+
+def _open_all_but_a(checkpoint: Checkpoint, name: str, limits: Limits | None) -> Learner:
+    """Make every check, A's included, without spending the memory to build A."""
     with reading(name):
         settings, given = from_plain(checkpoint.header["settings"]), checkpoint.arrays
         require(isinstance(settings, Settings), "settings")
@@ -144,10 +163,7 @@ def _state_of(
         if member.path:
             schema.from_stored(member, arrays[name], _in_use(state, member, sizes))
     allocation.update_inverse_mass(state)
-    if not settings.method.keeps_matrix:
-        return state
-    columns = storage.Columns(arrays["a_offsets"], arrays["a_rows"], arrays["a_values"])
-    return state._replace(matrix=storage.from_columns(columns, state.seen.features.size))
+    return state
 
 
 def _check_values(arrays: dict[str, Array], settings: Settings, writers: list[str]) -> None:
@@ -159,9 +175,6 @@ def _check_values(arrays: dict[str, Array], settings: Settings, writers: list[st
     ):
         require(not arrays[name].size or arrays[name].max() < bound, name)
     require((np.abs(arrays["theta"]) < MAX_WEIGHT).all(), "theta")
-    require(all((arrays["moments"][f] >= 0).all() for f in ("count", "square", "mass")), "moments")
-    require((arrays["ridge"] >= 0).all() and (arrays["signals"]["td_square"] >= 0).all(), "ridge")
-    require((arrays["signals"]["error_square"] >= 0).all(), "signals")
     _require_partition(arrays["a_offsets"], arrays["a_rows"].size, n, "a_offsets")
     starts = np.append(held["start"], arrays["trace_slots"].size)
     _require_partition(starts, arrays["trace_slots"].size, n, "lanes")
@@ -170,13 +183,11 @@ def _check_values(arrays: dict[str, Array], settings: Settings, writers: list[st
     )
     owners = np.repeat(np.arange(held.size, dtype=np.uint64), held["length"])
     _require_distinct(owners, arrays["trace_slots"], "trace_slots")
-    require(((held["discount"] >= 0) & (held["discount"] <= 1)).all(), "lanes")
     for writer in writers:
         checks.identifier("writer", writer)
     require(len(set(writers)) == len(writers), "writers")
     _require_distinct(arrays["lane_writers"], arrays["lane_labels"], "lane_labels")
 
-    _check_folds(arrays)
     refines = settings.method.refines
     timers = {
         "due_at": refines or settings.half_life,
@@ -186,23 +197,9 @@ def _check_values(arrays: dict[str, Array], settings: Settings, writers: list[st
     for field in counters.dtype.names:
         if field in timers and not timers[field]:
             require(counters[field] == allocation.NEVER, field)
-        elif field not in ("random", "reward_peak"):
+        elif field not in ("random", "reward_peak", "mean_active"):
             require(0 <= counters[field] < 2**62, field)
-    require(counters["seen"] == n and 1 <= counters["sample_weight"] <= 4, "counters")
-
-
-def _check_folds(arrays: dict[str, Array]) -> None:
-    held, progress, totals = arrays["lanes"], arrays["fold_progress"][0], arrays["fold_totals"]
-    for name in ("fold", "episode_fold"):
-        require(((held[name] >= 0) & (held[name] < FOLDS)).all(), "lanes")
-    for name in ("episode_weight", "importance", "follow_on"):
-        require(((held[name] >= 0) & (held[name] < 2.0**64)).all(), "lanes")
-    require(all(0 <= progress[name] < 2**62 for name in ("steps", "dealt", "ended")), "folds")
-    require(0 <= progress["periods"] < PERIODS and progress["exposure"] >= 0, "folds")
-    require(
-        all(totals[n].min() >= 0 for n in totals.dtype.names or () if n != "stream_estimated"),
-        "folds",
-    )
+    require(counters["seen"] == n, "counters")
 
 
 def _require_partition(offsets: Array, total: int, longest: int, what: str) -> None:

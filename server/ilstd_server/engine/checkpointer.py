@@ -25,13 +25,18 @@ class Checkpointer:
         self._registry, self._shared = registry, registry.shared
         self._under_way: set[Session] = set()
         self._resting_until = 0.0
+        self._failed_at: dict[str, float] = {}
 
     async def run(self) -> None:
         """Go on until cancelled."""
         while True:
             await asyncio.sleep(min(_LOOK_SECONDS, self._shared.config.checkpoint_interval))
-            due = filter(self._is_due, self._registry.sessions.copy().values())
-            await self._shared.start_each(map(self._save, due), _PATIENCE_SECONDS)
+            due = [each for each in self._registry.sessions.values() if self._is_due(each)]
+            # Those that failed lately go last, or they could keep the rest waiting for good.
+            due.sort(key=lambda session: self._failed_at.get(session.uid, 0.0))
+            await self._shared.start_each(
+                map(self._save, filter(self._is_due, due)), _PATIENCE_SECONDS
+            )
 
     async def save_all(self) -> None:
         """Checkpoint every loaded session that has changed."""
@@ -57,6 +62,7 @@ class Checkpointer:
             await session.checkpoint()
         except Exception as error:
             if not session.fault:
+                self._failed_at[session.uid] = time.monotonic()
                 self._resting_until = time.monotonic() + _RETRY_SECONDS
                 unexpected = not isinstance(error, Error)
                 _log.error(

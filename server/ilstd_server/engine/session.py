@@ -267,9 +267,10 @@ class Session:
             began, saved_bytes = time.monotonic(), self.unsaved_bytes
             try:
                 revision = await self.copy_out(write)
-            except OSError as error:
+            except (OSError, StorageFailed) as error:
                 shared.instruments.checkpoint_failures += 1
-                raise StorageFailed(f"cannot write a checkpoint: {error.strerror}") from None
+                cause = getattr(error, "strerror", error)
+                raise StorageFailed(f"cannot write a checkpoint: {cause}") from None
             previous, self.checkpointed = self.checkpointed, revision
             self.unsaved_bytes -= saved_bytes
             self.unsaved_since = began if self.journalled > revision else None

@@ -3,6 +3,7 @@
 The names here are part of the stored format. What is read is checked, as kernels index with it.
 """
 
+import functools
 import io
 from collections.abc import Mapping
 from typing import Any
@@ -13,14 +14,16 @@ from ilstd_core.data.observations import MAX_LABELS
 from ilstd_core.encoders.auto.description import MAX_COMBINATIONS, Auto
 from ilstd_core.encoders.auto.feature_map import FeatureMap
 from ilstd_core.errors import InvalidInput
-from ilstd_core.kernels.arrays import checked_copy
+from ilstd_core.kernels.arrays import checked_copy, in_range
 from ilstd_core.kernels.observing import FILLED, Memory, Scales
 from ilstd_core.kernels.state import Array
 
 _SCALES = ("centre", "gain", "low", "high", "from_row", "from_change", "rates", "trend_gain")
 _REST = ("columns", "projection", "label_inputs", "reward_weights", "combinations")
-# Nothing that a fit makes is larger, and under it features stay finite.
-_LARGEST_WEIGHT = 1e15
+# Under these, features stay finite.
+_LARGEST_WEIGHT, _LARGEST_SLOPE = 1e60, 1e15
+# With any other map, A, b and θ would mean something else.
+_exact_copy = functools.partial(checked_copy, exact=True)
 
 
 def to_arrays(fitted: FeatureMap) -> dict[str, Array]:
@@ -35,21 +38,25 @@ def from_arrays(parts: Mapping[str, Any], auto: Auto, width: int, *, adapts: boo
     """Reverse `to_arrays`, for `width` columns. Raises ValueError if it cannot be right."""
 
     def weights(name: str, *shape: int | None) -> Array:
-        return checked_copy(name, parts[name], shape, -_LARGEST_WEIGHT, _LARGEST_WEIGHT)
+        return _exact_copy(name, parts[name], shape, -_LARGEST_WEIGHT, _LARGEST_WEIGHT)
 
-    columns = checked_copy("columns", parts["columns"], (None,), 0, width - 1, np.int64)
-    labels = checked_copy("labels", parts["label_inputs"], (None,), 0, MAX_LABELS, np.int64)
-    joint = checked_copy("joint", parts["combinations"], (None, None), 0, MAX_LABELS, np.int64)
+    def slopes(name: str, *shape: int) -> Array:
+        """They only fill in missing cells."""
+        return checked_copy(name, parts[name], shape, -_LARGEST_SLOPE, _LARGEST_SLOPE)
+
+    columns = _exact_copy("columns", parts["columns"], (None,), 0, width - 1, np.int64)
+    labels = _exact_copy("labels", parts["label_inputs"], (None,), 0, MAX_LABELS, np.int64)
+    joint = _exact_copy("joint", parts["combinations"], (None, None), 0, MAX_LABELS, np.int64)
     count, related = columns.size, columns.size if len(parts["from_row"]) else 0
-    rates = checked_copy("rates", parts["rates"], (None,), 0, 1)
+    rates = _exact_copy("rates", parts["rates"], (None,), 0, 1)
     scales = Scales(
         adapts,
-        checked_copy("centre", parts["centre"], (count,), -1e31, 1e31),
-        checked_copy("gain", parts["gain"], (count,), 0, 1e301),
+        _exact_copy("centre", parts["centre"], (count,), -1e31, 1e31),
+        _exact_copy("gain", parts["gain"], (count,), 0, 1e301),
         weights("low", count),
         weights("high", count),
-        weights("from_row", related, related),
-        weights("from_change", related, 2 * related),
+        slopes("from_row", related, related),
+        slopes("from_change", related, 2 * related),
         rates,
         weights("trend_gain", rates.size, None),
     )
@@ -58,7 +65,7 @@ def from_arrays(parts: Mapping[str, Any], auto: Auto, width: int, *, adapts: boo
         scales,
         weights("projection", count + scales.trend_gain.size + labels.size + 1, None),
         labels,
-        checked_copy("reward_weights", parts["reward_weights"], (None, None), -1e60, 1e60),
+        weights("reward_weights", None, None),
         bool(joint.shape[1]),
         {tuple(row): number for number, row in enumerate(joint.tolist())},
     )
@@ -73,8 +80,8 @@ def memory_from(running: Array, history: Array, fitted: FeatureMap, lanes: int) 
     """The stored histories of up to `lanes` lanes."""
     shape = (min(len(running), lanes), *fitted.new_memory(0).rows.shape[1:])
     # Only the cells as they were given may be NaN.
-    checked_copy("history", history[:, FILLED:], (None, None, None), -1e30, 1e30)
     rows = np.array(history, np.float64, order="C").reshape(shape)
+    rows[:, FILLED:] = in_range("history", rows[:, FILLED:], -1e30, 1e30)
     return Memory(np.array(running, np.bool_).reshape(shape[0]), rows)
 
 

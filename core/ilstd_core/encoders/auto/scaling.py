@@ -14,6 +14,8 @@ _MOST_RELATED = 64
 # Of the regressions that fill cells in, as a share of each column's variance. Less follows exact
 # relations more closely, and more keeps a guess near the last value.
 _RIDGE = 1e-3
+# A column that moves less, in standard units, explains nothing: its coefficients would be vast.
+_STILL = 1e-6
 _NONE = np.zeros((0, 0))
 
 
@@ -73,6 +75,7 @@ def _regressions(z: Array) -> Array:
     """Each column's coefficients on the others, from the inverse of their correlations."""
     z = np.nan_to_num(z[complete_rows(z)])
     size = np.sqrt((z * z).mean(axis=0))
+    size[size < _STILL] = 0.0
     unit = z / np.where(size > 0, size, 1.0)
     ridge = np.full(size.size, _RIDGE + size.size / len(z) ** 1.5)
     precision = solve(matmul(unit.T, unit) / len(z), ridge, np.eye(size.size))
