@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
@@ -113,14 +114,9 @@ class Converts(ABC):
         if quick:
             return quick.observations()
         width, schema = self.settings.width, self._schema_for(phi)
-        row, names = as_states("phi", phi, width, schema, single=True)
-        if history is not None:
-            kept = getattr(self.settings.encoder, "history", False)
-            if not (kept and isinstance(row, Observations)):
-                raise InvalidInput("history is only for the encoder Auto(history=True)")
-            row = with_history(row, history, schema.expecting(row, names))
+        row, _ = as_states("phi", phi, width, schema, single=True)
         row.check("phi", width, self._limits)
-        return row
+        return row if history is None else self._after(row, history)
 
     def _rows(self, phis: Features) -> Rows:
         """The checked states of a query."""
@@ -130,6 +126,33 @@ class Converts(ABC):
             single = not all(np.ndim(part) for part in phis.values())
         rows, _ = as_states("phi", phis, width, schema, single=single)
         rows.check("phi", width, self._limits)
+        return rows
+
+    def _rows_after(self, phis: Features, history: Features) -> Rows:
+        """The checked states of a query. Given a `history`, they follow it and one another."""
+        rows = self._rows(phis)
+        if history is not None:
+            return self._after(rows, history)
+        if hasattr(phis, "columns") and rows.size > 1 and self._keeps_history:
+            warnings.warn(
+                "this session uses history, but each row of this table is valued alone: pass "
+                "history=[] or the earlier rows if they follow one another, or a list of rows to "
+                "say that this is meant",
+                stacklevel=3,
+            )
+        return rows
+
+    @property
+    def _keeps_history(self) -> bool:
+        return getattr(self.settings.encoder, "history", False)
+
+    def _after(self, rows: Rows, history: Features) -> Rows:
+        if not (self._keeps_history and isinstance(rows, Observations)):
+            raise InvalidInput("history is only for the encoder Auto(history=True)")
+        if not rows.size:
+            return rows
+        rows = with_history(rows, history, self._schema.expecting(rows, rows.names))
+        rows.check("phi", 0, self._limits)
         return rows
 
     def _asked(self, states: Rows, action: object, policy: object) -> Rows:

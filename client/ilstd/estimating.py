@@ -47,11 +47,12 @@ class Estimates(Converts):
         phis: Features,
         level: float = DEFAULT_LEVEL,
         *,
+        history: Features = None,
         action: ArrayLike | None = None,
         policy: ArrayLike | None = None,
     ) -> Estimate:
         """Like `estimate` for a batch of states. The result holds arrays, one row per state."""
-        rows = self._asked(self._rows(phis), action, policy)
+        rows = self._asked(self._rows_after(phis, history), action, policy)
         estimate = self._estimates(rows, checked_level(level))
         return estimate if self.settings.signals > 1 else estimate[:, 0]
 

@@ -269,10 +269,19 @@ class Answers(Converts):
         return self._shaped(self._values(row), single=True)
 
     def values(
-        self, phis: Features, *, action: ArrayLike | None = None, policy: ArrayLike | None = None
+        self,
+        phis: Features,
+        *,
+        history: Features = None,
+        action: ArrayLike | None = None,
+        policy: ArrayLike | None = None,
     ) -> Any:
-        """What each state of a batch is worth, as an array. The keywords are those of `value`."""
-        return self._shaped(self._values(self._asked(self._rows(phis), action, policy)))
+        """What each state of a batch is worth, as an array. The keywords are those of `value`.
+
+        Given a `history`, which may be empty, the states follow it and one another.
+        """
+        rows = self._rows_after(phis, history)
+        return self._shaped(self._values(self._asked(rows, action, policy)))
 
     def action_values(self, phis: Features) -> Any:
         """With `actions=n`, Q of each state of a batch, with one column per action.

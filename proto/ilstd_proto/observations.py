@@ -28,7 +28,10 @@ def pack_observations(observations: Observations, into: data_pb2.PackedVectors) 
     into.rows, into.values = compact.size, compact.cells.tobytes()
     into.columns.names.extend(compact.names)
     into.columns.labels.extend(_encode_labels(compact.labels))
+    if compact.clock is not None:
+        into.columns.clock = compact.clock
     if observations.history:
+        into.history.SetInParent()
         pack_observations(observations.history, into.history)
 
 
@@ -47,10 +50,15 @@ def unpack_observations(name: str, message: data_pb2.PackedVectors) -> Observati
     _check_labels(name, cells, labels)
     history = None
     if message.HasField("history"):
-        if not rows or message.history.HasField("history") or not message.history.values:
-            raise InvalidInput("history must be one or more rows before the observations")
+        if message.history.HasField("history"):
+            raise InvalidInput(
+                "history must be the rows before the observations, with none its own"
+            )
         history = unpack_observations("history", message.history)
-    return Observations.of(cells, names, labels, history)
+    clock = message.columns.clock if rows and message.columns.HasField("clock") else None
+    if clock is not None and clock >= width:
+        raise InvalidInput(f"{name} has {width} columns but the clock in {clock}")
+    return Observations.of(cells, names, labels, history, clock)
 
 
 def plain_observations(name: str, vectors: Sequence[data_pb2.Vector]) -> Observations:
@@ -65,7 +73,7 @@ def plain_observations(name: str, vectors: Sequence[data_pb2.Vector]) -> Observa
     if len(vectors) > 1 or any(earlier.history for earlier in vectors[0].history):
         raise InvalidInput("history must be one or more rows before a single observation")
     history = plain_observations("history", vectors[0].history)
-    return Observations.of(found.cells, found.names, found.labels, history)
+    return found.with_cells(found.cells, history)
 
 
 def encode_coder(coder: Coder, *, fitted: bool) -> evaluator_pb2.GetEncoderResponse:
@@ -78,6 +86,7 @@ def encode_coder(coder: Coder, *, fitted: bool) -> evaluator_pb2.GetEncoderRespo
             labels=_encode_labels(schema.labels),
             undecided=schema.undecided,
             started=schema.started,
+            clock=schema.clock if isinstance(schema.clock, int) else None,
         ),
         auto=encode_auto(encoder) if isinstance(encoder, Auto) else None,
     )
@@ -92,6 +101,7 @@ def decode_schema(message: data_pb2.Schema, first: Schema) -> Schema:
         labels=_labels(message.labels),
         undecided=tuple(message.undecided),
         started=message.started,
+        clock=message.clock if message.HasField("clock") else first.clock,
     )
 
 
@@ -105,6 +115,8 @@ def encode_auto(auto: Auto) -> session_pb2.Auto:
         history=auto.history,
         size=auto.size,
         fitted=auto.fitted,
+        clock_position=auto.clock if isinstance(auto.clock, int) else None,
+        clock_name=auto.clock if isinstance(auto.clock, str) else None,
     )
 
 
@@ -112,10 +124,12 @@ def decode_auto(message: session_pb2.Auto) -> Auto:
     """The checked encoder in `message`."""
     if message.names and message.width not in (0, len(message.names)):
         raise InvalidInput(f"auto has a width of {message.width} but {len(message.names)} names")
+    clock = message.WhichOneof("clock")
     return Auto(
         tuple(message.names) or message.width or None,
         categories=[*message.category_positions, *message.category_names],
         history=message.history,
+        clock=getattr(message, clock) if clock else None,
         size=message.size if message.HasField("size") else Auto.size,
         fitted=message.fitted,
     )

@@ -275,6 +275,12 @@ def test_history_is_taken_only_where_it_is_used(make):
     expected = reference.value(now, history=table[:30])
     assert target.ask().value(now, history=records(table)[:30]) == expected
     assert target.ask().value(now, history=[]) == reference.value(now)
+    one_by_one = [reference.value(row, history=table[:at]) for at, row in enumerate(records(table))]
+    assert target.ask().values(table, history=[]).tolist() == one_by_one
+    assert target.ask().values(table[9:], history=table[:9]).tolist() == one_by_one[9:]
+    assert target.ask().estimates(table, history=table[:0]).value.tolist() == one_by_one
+    with pytest.warns(UserWarning, match="each row of this table is valued alone"):
+        assert target.ask().values(table)[30] == reference.value(now)
     with pytest.raises(ilstd.InvalidInput, match="history has no column named 'valve'"):
         target.ask().value(now, history=table.drop(columns="valve"))
     with pytest.raises(ilstd.InvalidInput, match=r"Auto\(history=True\)"):

@@ -60,6 +60,8 @@ def any_array(name: str, given: Any) -> NDArray[Any]:
         raise InvalidInput(f"{name} cannot be read as an array: {error}") from None
     if array.dtype.kind == "V" and np.can_cast(array.dtype, np.float64):  # Such as JAX's bfloat16.
         return array.astype(np.float64)
+    if array.dtype.kind in "Mm":  # As Python objects, nanoseconds would be bare integers.
+        return array.astype(f"{array.dtype.kind}8[us]")
     return array.astype(object) if array.dtype.kind in "UT" else array
 
 

@@ -38,7 +38,9 @@ class Observations(Rows):
     """Empty if the columns go by position."""
     labels: tuple[Label, ...]
     history: "Observations | None"
-    """In a query of consecutive rows of one episode, those that came before, oldest first."""
+    """In a query of consecutive rows of one episode, any that came before, oldest first."""
+    clock: int | None
+    """The column that is known to hold the time, in seconds."""
 
     @classmethod
     def of(
@@ -47,6 +49,7 @@ class Observations(Rows):
         names: tuple[str, ...] = (),
         labels: tuple[Label, ...] = (),
         history: "Observations | None" = None,
+        clock: int | None = None,
     ) -> "Observations":
         """Observations that share memory with `cells`."""
         cells = np.ascontiguousarray(cells, np.float64)
@@ -54,7 +57,12 @@ class Observations(Rows):
         columns[:] = np.arange(cells.shape[1])
         made = cls(even_offsets(*cells.shape), columns.ravel(), cells.ravel())
         made.cells, made.names, made.labels, made.history = cells, names, labels, history
+        made.clock = clock
         return made
+
+    def with_cells(self, cells: Floats, history: "Observations | None" = None) -> "Observations":
+        """Other rows of the same columns and labels."""
+        return self.of(cells, self.names, self.labels, history, self.clock)
 
     @property
     def width(self) -> int:
@@ -72,21 +80,20 @@ class Observations(Rows):
 
     def part(self, start: int, stop: int) -> "Observations":
         """The rows from `start` up to `stop`, sharing memory with these."""
-        part = self.of(self.cells[start:stop], self.names, self.labels, self.history)
+        part = self.with_cells(self.cells[start:stop], self.history)
         if not (self.history and start):
             return part
-        skipped = self.of(self.cells[max(0, start - HISTORY_ROWS) : start], self.names, self.labels)
+        skipped = self.with_cells(self.cells[max(0, start - HISTORY_ROWS) : start])
         return part.after(cast("Observations", join_states([self.history, skipped])))
 
     def after(self, earlier: "Observations") -> "Observations":
         """The same rows, with the latest of `earlier` as their history."""
         kept = min(earlier.size, HISTORY_ROWS, _HISTORY_CELLS // self.width)
-        history = earlier.part(earlier.size - kept, earlier.size) if kept else None
-        return self.of(self.cells, self.names, self.labels, history)
+        return self.with_cells(self.cells, earlier.part(earlier.size - kept, earlier.size))
 
     def pick(self, rows: NDArray[Any]) -> "Observations":
         """A copy of these `rows`."""
-        return self.of(self.cells[rows], self.names, self.labels)
+        return self.with_cells(self.cells[rows])
 
     def blank(self) -> "Observations":
         """As many rows, with every cell missing."""
@@ -109,7 +116,7 @@ class Observations(Rows):
         cells, columns = self.cells.copy(), self.label_columns
         old = np.nan_to_num(cells[:, columns], nan=len(numbers)).astype(np.intp)
         cells[:, columns] = np.array([*numbers, np.nan])[old]
-        return self.of(cells, self.names, labels, self.history)
+        return self.of(cells, self.names, labels, self.history, self.clock)
 
     def used_labels(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The indices of the labels that occur, and the first row of each."""
@@ -141,7 +148,7 @@ class Observations(Rows):
             distinct, places = np.unique(numbers, return_inverse=True)
             cells[rows, column] = len(labels) + places
             labels += [(column, str(int(number))) for number in distinct]
-        return self.of(cells, self.names, tuple(labels), self.history)
+        return self.of(cells, self.names, tuple(labels), self.history, self.clock)
 
 
 class Cells:
@@ -154,7 +161,7 @@ class Cells:
     def observations(self) -> Observations:
         """The same observation, as a batch of one."""
         cells = np.frombuffer(self.data).reshape(1, -1)
-        return Observations.of(cells, self.schema.names, self.schema.labels)
+        return self.schema.observations(cells)
 
 
 def join_states(parts: Sequence[Rows]) -> Rows:
@@ -173,7 +180,8 @@ def join_states(parts: Sequence[Rows]) -> Rows:
         labels = tuple(dict.fromkeys(label for table in tables for label in table.labels))
         numbers = {label: number for number, label in enumerate(labels)}
         tables = [t.relabelled(labels, [numbers[label] for label in t.labels]) for t in tables]
-    return Observations.of(np.concatenate([table.cells for table in tables]), first.names, labels)
+    cells = np.concatenate([table.cells for table in tables])
+    return Observations.of(cells, first.names, labels, clock=first.clock)
 
 
 def column_title(names: Sequence[str], column: int) -> str:

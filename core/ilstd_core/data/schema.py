@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ilstd_core import checks
-from ilstd_core.data.features import Rows
+from ilstd_core.data.clock import check_seconds, not_a_time, not_the_clock
+from ilstd_core.data.features import Floats, Rows
 from ilstd_core.data.observations import (
     MAX_LABELS,
     Label,
@@ -45,6 +46,8 @@ class Schema:
     """Whether there has been a transition."""
     frozen: bool = False
     """Whether it takes no further labels."""
+    clock: int | str | None = None
+    """The column that holds the time: as it was declared or, once started, by position."""
 
     @cached_property
     def numbers(self) -> dict[Label, int]:
@@ -59,12 +62,21 @@ class Schema:
 
     def declared(self, names: Sequence[str], width: int) -> set[int]:
         """Where `categories` are, among columns of these names and this number."""
-        for each in self.categories:
-            if each not in (names if isinstance(each, str) else range(width)):
-                among = f"the columns {reprlib.repr(list(names))}" if names else f"{width} columns"
-                unnamed = ", which have no names" if isinstance(each, str) and not names else ""
-                raise InvalidInput(f"categories has {each!r}, which is not among {among}{unnamed}")
-        return {names.index(each) if isinstance(each, str) else each for each in self.categories}
+        return {_position("categories has", each, names, width) for each in self.categories}
+
+    def clock_among(self, names: Sequence[str], width: int) -> int | None:
+        """Where the clock is, among columns of these names and this number."""
+        if self.clock is None:
+            return None
+        column = _position("the clock is", self.clock, names, width)
+        if column in self.declared(names, width):
+            raise InvalidInput(f"{column_title(names, column)} cannot be the clock and a category")
+        return column
+
+    def observations(self, cells: Floats) -> Observations:
+        """Cells that are in this started schema's columns and label numbers."""
+        clock = self.clock if isinstance(self.clock, int) else None
+        return Observations.of(cells, self.names, self.labels, clock=clock)
 
     def after(self, batch: "Batch") -> "Schema":
         """This schema with what `batch` adds to it. Refuses a batch that does not fit."""
@@ -72,10 +84,13 @@ class Schema:
             return self
         if not isinstance(batch.phi, Observations):
             return self._after_vectors(batch.names)
-        if self._holds(batch.phi) and self._holds(batch.next_phi):
+        if self.clock is None and self._holds(batch.phi) and self._holds(batch.next_phi):
             return self
         schema = self if self.started else self._started_by(batch.phi)
         sides = schema._aligned_sides(batch)
+        if isinstance(schema.clock, int):
+            for side in sides:
+                check_seconds(side.title(schema.clock), side.cells[:, schema.clock])
         if schema.frozen or not (schema.undecided or sides[0].labels or sides[1].labels):
             return schema
         return schema._with_cells(sides)
@@ -109,8 +124,9 @@ class Schema:
             return asked
         schema = self if self.started else self._started_by(asked)
         matched = schema._numbered(schema._aligned(name, asked))
-        history = asked.history and schema.match(asked.history, "history")
-        return Observations.of(matched.cells, matched.names, matched.labels, history)
+        if (history := asked.history) and not history.size:
+            return matched.with_cells(matched.cells, matched.with_cells(matched.cells[:0]))
+        return matched.with_cells(matched.cells, history and schema.match(history, "history"))
 
     def expecting(self, phi: Rows, names: tuple[str, ...]) -> "Schema":
         """The schema by which to read the φ′ that go with `phi`, whose columns have these names."""
@@ -155,8 +171,11 @@ class Schema:
             tuple(checks.whole("a column", column, 0, width - 1) for column in plain["undecided"]),
             bool(plain["started"]),
             bool(plain["frozen"]),
+            plain.get("clock"),
         )
         check_names(schema.names)
+        if schema.started and schema.clock is not None:
+            checks.whole("the clock", schema.clock, 0, width - 1)
         distinct = len(schema.numbers) == len(schema.labels) <= MAX_LABELS
         if len(schema.names) not in (0, width) or not distinct or len(schema.label_columns) > width:
             raise InvalidInput("the table of columns is inconsistent")
@@ -165,10 +184,8 @@ class Schema:
     def _holds(self, given: Rows) -> bool:
         """Whether `given` is in this schema's columns and label numbers already."""
         assert isinstance(given, Observations)
-        same = (given.width, given.names) == (
-            self.width,
-            self.names,
-        ) and given.labels is self.labels
+        same = given.width == self.width and given.names == self.names
+        same = same and given.labels is self.labels and given.clock in (None, self.clock)
         return same and self._is_complete
 
     @cached_property
@@ -192,8 +209,13 @@ class Schema:
             self.check_count("phi", first.width)
             check_names(first.names)
         names, width = self.names or first.names, self.width or first.width
-        undecided = tuple(sorted(set(range(width)) - self.declared(names, width)))
-        return replace(self, width=width, names=names, undecided=undecided, started=True)
+        clock = self.clock_among(names, width)
+        if clock is None and first.clock is not None:
+            found = first.names[first.clock] if first.names else first.clock
+            clock = names.index(found) if found in names else None if first.names else first.clock
+        undecided = tuple(sorted(set(range(width)) - self.declared(names, width) - {clock}))
+        started = replace(self, width=width, names=names, started=True)
+        return replace(started, undecided=undecided, clock=clock)
 
     def _aligned_sides(self, batch: "Batch") -> tuple[Observations, Observations]:
         phi, next_phi, ended = batch.phi, batch.next_phi, batch.terminated
@@ -203,7 +225,7 @@ class Schema:
             next_phi = Observations.of(np.full((len(batch), self.width), np.nan))
         elif ended.any():
             cells = np.where(ended[:, None], np.nan, next_phi.cells)
-            next_phi = Observations.of(cells, next_phi.names, next_phi.labels)
+            next_phi = next_phi.with_cells(cells)
         phi, next_phi = self._aligned("phi", phi), self._aligned("next_phi", next_phi)
         if phi.labels is next_phi.labels:
             return phi, next_phi
@@ -219,14 +241,17 @@ class Schema:
         if given.names in ((), self.names):
             self.check_count(name, given.width)
             if given.names != self.names:
-                given = Observations.of(given.cells, self.names, given.labels)
+                given = Observations.of(given.cells, self.names, given.labels, clock=given.clock)
         else:
             order = self.order(name, given.names)
             places = {old: new for new, old in enumerate(order)}
             kept = [column in places for column, _ in given.labels]
             labels = tuple((places[old], text) for old, text in given.labels if old in places)
             cells = given.relabelled((), (np.cumsum(kept) - 1).tolist()).cells[:, order]
-            given = Observations.of(cells, self.names, labels)
+            clock = None if given.clock is None else places.get(given.clock)
+            given = Observations.of(cells, self.names, labels, clock=clock)
+        if given.clock is not None and given.clock != self.clock:
+            raise not_the_clock(f"{given.title(given.clock)} of {name}")
         if given.labels is not self.labels:
             given = given.compact()
             self._refuse_text_among_numbers(name, given)
@@ -236,7 +261,8 @@ class Schema:
         for column in set(given.label_columns) - self.label_columns - set(self.undecided):
             for row in np.flatnonzero(~np.isnan(given.cells[:, column])):
                 text = given.labels[int(given.cells[row, column])][1]
-                raise text_among_numbers(int(row), f"{given.title(column)} of {name}", text)
+                refusal = not_a_time if column == self.clock else text_among_numbers
+                raise refusal(int(row), f"{given.title(column)} of {name}", text)
 
     def _with_cells(self, sides: tuple[Observations, Observations]) -> "Schema":
         undecided = np.array(self.undecided, int)
@@ -272,7 +298,15 @@ class Schema:
             return given
         cells = given.cells.copy()
         cells[:, self.undecided] = np.nan  # Nothing has been learnt of these.
-        return Observations.of(cells, self.names, self.labels)
+        return self.observations(cells)
+
+
+def _position(setting: str, column: int | str, names: Sequence[str], width: int) -> int:
+    if column not in (names if isinstance(column, str) else range(width)):
+        among = f"the columns {reprlib.repr(list(names))}" if names else f"{width} columns"
+        unnamed = ", which have no names" if isinstance(column, str) and not names else ""
+        raise InvalidInput(f"{setting} {column!r}, which is not among {among}{unnamed}")
+    return names.index(column) if isinstance(column, str) else column
 
 
 def text_among_numbers(row: int, title: str, text: str) -> InvalidInput:

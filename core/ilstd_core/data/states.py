@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.data.arrays import any_array, as_number, numeric_array
+from ilstd_core.data.clock import as_seconds, holds_times, not_the_clock
 from ilstd_core.data.features import (
     Features,
     Floats,
@@ -103,22 +104,29 @@ def as_observations(
     if names and schema.started and not schema.names:
         _warn_of_position(name, names, "the session's first transitions had no names")
         names = ()
-    if isinstance(columns, np.ndarray) and columns.dtype != object and not known:
-        return Observations.of(np.array(columns.T, np.float64, order="C"), names)
+    clock = schema.clock_among(shown, len(columns))
+    if isinstance(columns, np.ndarray) and columns.dtype.kind in "biuf" and not known:
+        if clock is not None:
+            as_seconds(f"{column_title(shown, clock)} of {name}", columns[clock])
+        return Observations.of(np.array(columns.T, np.float64, order="C"), names, clock=clock)
     cells, labels = np.empty((len(columns[0]), len(columns))), dict[Label, int]()
     if single and len(cells) != 1:
         raise InvalidInput(f"{name} must be one observation, not a batch of {len(cells)}")
     for at, column in enumerate(columns):
         title = f"{column_title(shown, at)} of {name}"
-        if at in known or (column.dtype == object and _holds_text(title, column, strict)):
+        if at == clock or (at not in known and holds_times(column)):
+            if at != clock and (clock is not None or schema.started):
+                raise not_the_clock(title)
+            cells[:, at], clock = as_seconds(title, column), at
+        elif at in known or (column.dtype == object and _holds_text(title, column, strict)):
             cells[:, at] = _label_numbers(title, column, at, labels)
         else:
             cells[:, at] = numeric_array(title, column)
-    return Observations.of(cells, names, tuple(labels))
+    return Observations.of(cells, names, tuple(labels), clock=clock)
 
 
 def with_history(state: Observations, earlier: Any, schema: Schema) -> Observations:
-    """One observation with the latest of those that came before it."""
+    """Consecutive observations, with the latest of those that came before them."""
     return state.after(as_observations("history", earlier, schema, single=False))
 
 

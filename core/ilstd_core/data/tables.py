@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.data.arrays import any_array
+from ilstd_core.data.clock import without_zone
 from ilstd_core.data.features import Rows, Sparse
 from ilstd_core.errors import InvalidInput, LimitExceeded
 
@@ -121,7 +122,7 @@ def _array(name: str, given: Any, *, batch: bool = False) -> NDArray[Any]:
     if hasattr(type(given), "toarray"):
         given = given.toarray()
     array = any_array(name, given)
-    if array.dtype.kind not in "biufO":
+    if array.dtype.kind not in "biufOM":
         raise InvalidInput(f"{name} must hold real numbers or text, not {array.dtype}")
     check_not_image(f"an observation of {name}" if batch else name, array.shape[batch:])
     return array
@@ -172,6 +173,7 @@ def _from_columns(name: str, given: Any, wanted: Container[str] | None) -> Table
             return
         if str(getattr(part, "dtype", "")) == "category":
             categorical.add(path)
+        part = without_zone(part)
         if hasattr(part, "iloc") and part.ndim == 1:  # A nullable integer would lose its digits.
             part = np.asarray(part if isinstance(part.dtype, np.dtype) else part.astype(object))
         table = read_table(f"{name}[{path!r}]", part, single=False, wanted=None)

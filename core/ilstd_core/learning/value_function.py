@@ -49,11 +49,12 @@ class ValueFunction:
     def of_features(self, phi: Rows, asked: Rows | None = None) -> Floats:
         """V of encoded rows: those of the query `asked`, or else of a lane, with its history."""
         self.check()
-        theta = self.theta
-        if self.memoryless is not None and asked and lack_history(asked):
-            theta = self.memoryless
-        values = np.zeros((phi.size, len(theta)))
-        evaluate(self.index.table, theta, *read_only_rows(phi), values)
+        values = np.zeros((phi.size, len(self.theta)))
+        alone = _without_history(asked) if asked and self.memoryless is not None else 0
+        for theta, start, stop in ((self.memoryless, 0, alone), (self.theta, alone, phi.size)):
+            if start < stop:
+                rows = read_only_rows(phi.part(start, stop))
+                evaluate(self.index.table, theta, *rows, values[start:stop])
         return values
 
     def next_values(self, batch: Batch) -> Floats:
@@ -79,5 +80,14 @@ class ValueFunction:
 
 def lack_history(inputs: Rows) -> bool:
     """Whether a query's states are observations that come without the ones before them."""
+    return _without_history(inputs) == inputs.size
+
+
+def _without_history(inputs: Rows) -> int:
+    """How many of a query's first states have none before them."""
     states = states_of(inputs)
-    return isinstance(states, Observations) and not states.history
+    if not isinstance(states, Observations):
+        return 0
+    if states.history is None:
+        return inputs.size
+    return 0 if states.history.size else inputs.size // max(states.size, 1)

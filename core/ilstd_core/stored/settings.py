@@ -24,7 +24,7 @@ STORED: dict[type, tuple[str, str]] = {
     EpsilonGreedy: ("EpsilonGreedy", "epsilon"),
     Boltzmann: ("Boltzmann", "tau psi"),
     Tiles: ("Tiles", "low high tilings bins groups features"),
-    Auto: ("Auto", "columns categories history size fitted"),
+    Auto: ("Auto", "columns categories history size fitted clock"),
 }
 
 

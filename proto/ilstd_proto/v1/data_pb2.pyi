@@ -38,26 +38,30 @@ class Label(_message.Message):
     def __init__(self, column: _Optional[int] = ..., text: _Optional[str] = ...) -> None: ...
 
 class Columns(_message.Message):
-    __slots__ = ["names", "labels"]
+    __slots__ = ["names", "labels", "clock"]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     labels: _containers.RepeatedCompositeFieldContainer[Label]
-    def __init__(self, names: _Optional[_Iterable[str]] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ...) -> None: ...
+    clock: int
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., clock: _Optional[int] = ...) -> None: ...
 
 class Schema(_message.Message):
-    __slots__ = ["width", "names", "labels", "undecided", "started"]
+    __slots__ = ["width", "names", "labels", "undecided", "started", "clock"]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     UNDECIDED_FIELD_NUMBER: _ClassVar[int]
     STARTED_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
     width: int
     names: _containers.RepeatedScalarFieldContainer[str]
     labels: _containers.RepeatedCompositeFieldContainer[Label]
     undecided: _containers.RepeatedScalarFieldContainer[int]
     started: bool
-    def __init__(self, width: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., undecided: _Optional[_Iterable[int]] = ..., started: bool = ...) -> None: ...
+    clock: int
+    def __init__(self, width: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., labels: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., undecided: _Optional[_Iterable[int]] = ..., started: bool = ..., clock: _Optional[int] = ...) -> None: ...
 
 class Vectors(_message.Message):
     __slots__ = ["vectors"]

@@ -141,7 +141,7 @@ class Tiles(_message.Message):
     def __init__(self, low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ..., tilings: _Optional[int] = ..., bins: _Optional[int] = ..., groups: _Optional[_Iterable[_Union[Tiles.Group, _Mapping]]] = ..., features: _Optional[int] = ...) -> None: ...
 
 class Auto(_message.Message):
-    __slots__ = ["width", "names", "category_positions", "category_names", "history", "size", "fitted"]
+    __slots__ = ["width", "names", "category_positions", "category_names", "history", "size", "fitted", "clock_position", "clock_name"]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     CATEGORY_POSITIONS_FIELD_NUMBER: _ClassVar[int]
@@ -149,6 +149,8 @@ class Auto(_message.Message):
     HISTORY_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     FITTED_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_POSITION_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_NAME_FIELD_NUMBER: _ClassVar[int]
     width: int
     names: _containers.RepeatedScalarFieldContainer[str]
     category_positions: _containers.RepeatedScalarFieldContainer[int]
@@ -156,7 +158,9 @@ class Auto(_message.Message):
     history: bool
     size: int
     fitted: bytes
-    def __init__(self, width: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., category_positions: _Optional[_Iterable[int]] = ..., category_names: _Optional[_Iterable[str]] = ..., history: bool = ..., size: _Optional[int] = ..., fitted: _Optional[bytes] = ...) -> None: ...
+    clock_position: int
+    clock_name: str
+    def __init__(self, width: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., category_positions: _Optional[_Iterable[int]] = ..., category_names: _Optional[_Iterable[str]] = ..., history: bool = ..., size: _Optional[int] = ..., fitted: _Optional[bytes] = ..., clock_position: _Optional[int] = ..., clock_name: _Optional[str] = ...) -> None: ...
 
 class Stats(_message.Message):
     __slots__ = ["state", "steps", "episodes", "seen_features", "entries", "memory", "lanes", "residual", "refinements", "recoveries", "discontinuities", "clipped", "scored", "missing", "td_error", "prediction_error", "constant_error", "start_value", "policy_value", "policy_value_low", "policy_value_high", "warnings", "backlog", "lag"]

@@ -70,7 +70,7 @@ class AutoCoder(Coder):
         if not (len(kept).bit_length() % 2 or len(kept) == self.last_refit or outgrown):
             return None
         successor = copy.copy(self)
-        successor._use(fitting.fit(self._auto, kept, seed=len(kept)))
+        successor._use(fitting.fit(self._auto, kept, len(kept), self.schema.clock))
         return successor
 
     def layout(self) -> Layout:
@@ -79,9 +79,9 @@ class AutoCoder(Coder):
 
     def take(self, batch: Batch) -> Batch:
         """The first batch also tells how many columns there are."""
-        width, batch = self.schema.width, super().take(batch)
-        if self.schema.width != width:
-            self._use(fitting.unfitted(self._auto, self.schema.width))
+        started, batch = self.schema.started, super().take(batch)
+        if self.schema.started and not started:
+            self._use(fitting.unfitted(self._auto, self.schema.width, self.schema.clock))
         return batch
 
     def features(self, inputs: Rows) -> Rows:

@@ -39,6 +39,9 @@ class Auto(Encoder):
         categories: The names or positions of the columns that hold labels, which are text or whole
             numbers. Text columns are taken as such unasked. A session takes 1,024 labels in all.
         history: Add each column's recent trend, for sensors that do not show the whole state.
+        clock: The name or position of the column that holds the time, as datetimes or seconds
+            since 1970. It gives the time of day and of the week, on the local clock if it has a
+            zone. A column of datetimes is the clock unasked.
         size: How many non-linear features there are.
         fitted: The state of a frozen encoder. Take one from `.encoder` rather than giving this.
     """
@@ -48,6 +51,7 @@ class Auto(Encoder):
     history: bool
     size: int = 256
     fitted: bytes = b""
+    clock: int | str | None = None
 
     def __init__(
         self,
@@ -55,6 +59,7 @@ class Auto(Encoder):
         *,
         categories: Iterable[int | str] = (),
         history: bool = False,
+        clock: int | str | None = None,
         size: int = 256,
         fitted: bytes = b"",
     ) -> None:
@@ -67,15 +72,19 @@ class Auto(Encoder):
             history=bool(history),
             size=checks.whole("size", size, 0, MAX_SIZE),
             fitted=fitted,
+            clock=None if clock is None else _column("clock", clock),
         )
         schema = self.schema
-        if schema.names or (schema.width and all(type(c) is int for c in self.categories)):
+        by_name = any(isinstance(each, str) for each in (*self.categories, self.clock))
+        if schema.names or (schema.width and not by_name):
             schema.declared(schema.names, schema.width)
+            schema.clock_among(schema.names, schema.width)
 
     def __repr__(self) -> str:
         frozen = f", fitted=<{zlib.crc32(self.fitted):08x}>" if self.fitted else ""
         options = f"categories={self.categories}, history={self.history}, size={self.size}"
-        return f"Auto({self.columns}, {options}{frozen})"
+        clock = "" if self.clock is None else f", clock={self.clock!r}"
+        return f"Auto({self.columns}, {options}{clock}{frozen})"
 
     @property
     def feature_count(self) -> int:
@@ -97,8 +106,8 @@ class Auto(Encoder):
             except (AttributeError, ValueError, KeyError, TypeError, RecursionError) as error:
                 raise InvalidInput(f"fitted is not the state of a frozen Auto: {error}") from None
         if isinstance(self.columns, tuple):
-            return Schema(len(self.columns), self.columns, self.categories)
-        return Schema(self.columns or 0, (), self.categories)
+            return Schema(len(self.columns), self.columns, self.categories, clock=self.clock)
+        return Schema(self.columns or 0, (), self.categories, clock=self.clock)
 
     @property
     def fitted_features(self) -> bytes:
@@ -109,7 +118,9 @@ class Auto(Encoder):
         """This encoder with its columns, labels and features fixed."""
         plain = json.dumps(replace(schema, frozen=True).to_plain(), ensure_ascii=False)
         fitted = plain.encode() + b"\n" + fitted_features
-        return replace(self, columns=schema.names or schema.width, fitted=fitted)
+        at = schema.clock
+        clock = schema.names[at] if isinstance(at, int) and schema.names else at
+        return replace(self, columns=schema.names or schema.width, fitted=fitted, clock=clock)
 
     def start(self) -> Coder:
         """A coder that has seen no transitions."""
@@ -133,14 +144,15 @@ def _columns(given: int | Iterable[str] | None) -> int | tuple[str, ...] | None:
     return tuple(map(str, names))
 
 
+def _column(setting: str, given: int | str) -> int | str:
+    if not isinstance(given, str):
+        return checks.whole(setting, given, 0, MAX_COLUMNS - 1)
+    check_names([given])
+    return str(given)
+
+
 def _categories(given: Iterable[int | str]) -> tuple[int | str, ...]:
     listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    columns = {
-        str(each)
-        if isinstance(each, str)
-        else checks.whole("a position in categories", each, 0, MAX_COLUMNS - 1)
-        for each in listed
-    }
+    columns = {_column("a position in categories", each) for each in listed}
     check_width("categories", len(columns) or 1)
-    check_names([each for each in columns if isinstance(each, str)])
     return tuple(sorted(columns, key=lambda each: (isinstance(each, str), each)))

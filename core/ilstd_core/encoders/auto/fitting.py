@@ -22,13 +22,13 @@ _LABEL_INPUTS = 64
 _SIGNALS = 16
 
 
-def unfitted(auto: Auto, width: int) -> FeatureMap:
+def unfitted(auto: Auto, width: int, clock: object = None) -> FeatureMap:
     """The map before any transition: the first columns, on scales that their first rows set."""
-    columns = np.arange(min(width, MAX_LINEAR))
+    columns = np.array([c for c in range(width) if c != clock][:MAX_LINEAR], np.int64)
     return _linear_map(columns, scaling.unfitted(columns.size, *_trends(auto, columns.size)))
 
 
-def fit(auto: Auto, batch: Batch, seed: int) -> FeatureMap:
+def fit(auto: Auto, batch: Batch, seed: int, clock: object) -> FeatureMap:
     """A map for transitions like `batch`, whose lanes are numbered from 0 and columns are full."""
     phi, next_phi, ends = batch.phi, batch.next_phi, batch.flags != 0
     assert isinstance(phi, Observations)
@@ -36,7 +36,8 @@ def fit(auto: Auto, batch: Batch, seed: int) -> FeatureMap:
     (numbers, labels), (next_numbers, next_labels) = split(phi), split(next_phi)
     labelled = np.array(phi.label_columns, int)[(np.maximum(labels, next_labels) >= 0).any(axis=0)]
     returns, left, last = _returns(batch)
-    columns = _choose_columns(auto, numbers, np.setdiff1d(range(phi.width), labelled), returns)
+    numeric = np.setdiff1d([c for c in range(phi.width) if c != clock], labelled).astype(np.int64)
+    columns = _choose_columns(auto, numbers, numeric, returns)
     scales = scaling.fit_ranges(numbers[:, columns], *_trends(auto, columns.size))
     z, next_z = (scaling.standardised(scales, side[:, columns]) for side in (numbers, next_numbers))
     goes_on = ~batch.terminated
