@@ -70,7 +70,7 @@ class Vectors(_message.Message):
     def __init__(self, vectors: _Optional[_Iterable[_Union[Vector, _Mapping]]] = ...) -> None: ...
 
 class PackedVectors(_message.Message):
-    __slots__ = ["rows", "lengths", "indices", "values", "columns", "history", "policies"]
+    __slots__ = ["rows", "lengths", "indices", "values", "columns", "history", "policies", "schema_digest"]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +78,7 @@ class PackedVectors(_message.Message):
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
     POLICIES_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_DIGEST_FIELD_NUMBER: _ClassVar[int]
     rows: int
     lengths: bytes
     indices: bytes
@@ -85,7 +86,8 @@ class PackedVectors(_message.Message):
     columns: Columns
     history: PackedVectors
     policies: bytes
-    def __init__(self, rows: _Optional[int] = ..., lengths: _Optional[bytes] = ..., indices: _Optional[bytes] = ..., values: _Optional[bytes] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., history: _Optional[_Union[PackedVectors, _Mapping]] = ..., policies: _Optional[bytes] = ...) -> None: ...
+    schema_digest: int
+    def __init__(self, rows: _Optional[int] = ..., lengths: _Optional[bytes] = ..., indices: _Optional[bytes] = ..., values: _Optional[bytes] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., history: _Optional[_Union[PackedVectors, _Mapping]] = ..., policies: _Optional[bytes] = ..., schema_digest: _Optional[int] = ...) -> None: ...
 
 class Transition(_message.Message):
     __slots__ = ["phi", "rewards", "next_phi", "terminated", "truncated", "lane", "discount", "ratio", "action", "policy", "next_policy"]

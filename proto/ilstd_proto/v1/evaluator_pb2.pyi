@@ -22,12 +22,16 @@ class GetServerRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Server(_message.Message):
-    __slots__ = ["version", "settings"]
+    __slots__ = ["version", "settings", "protocol", "shard"]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
     version: str
     settings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[str] = ..., settings: _Optional[_Iterable[str]] = ...) -> None: ...
+    protocol: int
+    shard: Shard
+    def __init__(self, version: _Optional[str] = ..., settings: _Optional[_Iterable[str]] = ..., protocol: _Optional[int] = ..., shard: _Optional[_Union[Shard, _Mapping]] = ...) -> None: ...
 
 class CreateSessionRequest(_message.Message):
     __slots__ = ["name", "settings", "exist_ok", "request_id"]
@@ -134,18 +138,20 @@ class IngestRequest(_message.Message):
     def __init__(self, open: _Optional[_Union[OpenWriter, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., close: _Optional[_Union[CloseWriter, _Mapping]] = ...) -> None: ...
 
 class OpenWriter(_message.Message):
-    __slots__ = ["name", "uid", "writer_id", "resume", "ticket"]
+    __slots__ = ["name", "uid", "writer_id", "resume", "ticket", "lasting"]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     WRITER_ID_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
+    LASTING_FIELD_NUMBER: _ClassVar[int]
     name: str
     uid: str
     writer_id: str
     resume: bool
     ticket: str
-    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., writer_id: _Optional[str] = ..., resume: bool = ..., ticket: _Optional[str] = ...) -> None: ...
+    lasting: bool
+    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., writer_id: _Optional[str] = ..., resume: bool = ..., ticket: _Optional[str] = ..., lasting: bool = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ["sequence", "plain", "packed", "prediction"]
@@ -160,22 +166,58 @@ class Batch(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., plain: _Optional[_Union[_data_pb2.Transitions, _Mapping]] = ..., packed: _Optional[_Union[_data_pb2.PackedTransitions, _Mapping]] = ..., prediction: _Optional[_Union[Prediction, str]] = ...) -> None: ...
 
 class CloseWriter(_message.Message):
-    __slots__ = []
-    def __init__(self) -> None: ...
+    __slots__ = ["keep"]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    keep: bool
+    def __init__(self, keep: bool = ...) -> None: ...
 
 class IngestResponse(_message.Message):
-    __slots__ = ["sequence", "values", "divergence", "discontinuities", "ticket"]
+    __slots__ = ["sequence", "values", "divergence", "discontinuities", "ticket", "rows", "schema", "refusal"]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
     DISCONTINUITIES_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     values: _containers.RepeatedScalarFieldContainer[float]
     divergence: str
     discontinuities: int
     ticket: str
-    def __init__(self, sequence: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ..., divergence: _Optional[str] = ..., discontinuities: _Optional[int] = ..., ticket: _Optional[str] = ...) -> None: ...
+    rows: int
+    schema: _data_pb2.Schema
+    refusal: Refusal
+    def __init__(self, sequence: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ..., divergence: _Optional[str] = ..., discontinuities: _Optional[int] = ..., ticket: _Optional[str] = ..., rows: _Optional[int] = ..., schema: _Optional[_Union[_data_pb2.Schema, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ...) -> None: ...
+
+class Refusal(_message.Message):
+    __slots__ = ["reason", "message"]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    message: str
+    def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
+class Frame(_message.Message):
+    __slots__ = ["handles", "requests"]
+    HANDLES_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    handles: _containers.RepeatedScalarFieldContainer[int]
+    requests: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, handles: _Optional[_Iterable[int]] = ..., requests: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Acknowledgement(_message.Message):
+    __slots__ = ["handles", "responses", "window", "shard"]
+    HANDLES_FIELD_NUMBER: _ClassVar[int]
+    RESPONSES_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    handles: _containers.RepeatedScalarFieldContainer[int]
+    responses: _containers.RepeatedCompositeFieldContainer[IngestResponse]
+    window: int
+    shard: Shard
+    def __init__(self, handles: _Optional[_Iterable[int]] = ..., responses: _Optional[_Iterable[_Union[IngestResponse, _Mapping]]] = ..., window: _Optional[int] = ..., shard: _Optional[_Union[Shard, _Mapping]] = ...) -> None: ...
 
 class GetValueRequest(_message.Message):
     __slots__ = ["name", "uid", "phi"]

@@ -62,6 +62,11 @@ class EvaluatorServiceStub(object):
                 request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.IngestRequest.SerializeToString,
                 response_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.IngestResponse.FromString,
                 )
+        self.IngestFrames = channel.stream_stream(
+                '/ilstd.v1.EvaluatorService/IngestFrames',
+                request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Frame.SerializeToString,
+                response_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Acknowledgement.FromString,
+                )
         self.GetValue = channel.unary_unary(
                 '/ilstd.v1.EvaluatorService/GetValue',
                 request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetValueRequest.SerializeToString,
@@ -182,6 +187,17 @@ class EvaluatorServiceServicer(object):
 
         If the stream breaks, open it again with the same writer_id and resend what follows the
         sequence in the response. Ending it without `close` keeps the writer's number and traces.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def IngestFrames(self, request_iterator, context):
+        """Ingest for any number of writers on one stream, at a fraction of the cost per request. Each
+        writer's requests are answered in order, and different writers' in any order. A refusal is a
+        writer's last response, and ends that writer alone.
+
+        A proxy routes the stream by its header, so it reaches only the sessions of one shard.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -311,6 +327,11 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.Ingest,
                     request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.IngestRequest.FromString,
                     response_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.IngestResponse.SerializeToString,
+            ),
+            'IngestFrames': grpc.stream_stream_rpc_method_handler(
+                    servicer.IngestFrames,
+                    request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Frame.FromString,
+                    response_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Acknowledgement.SerializeToString,
             ),
             'GetValue': grpc.unary_unary_rpc_method_handler(
                     servicer.GetValue,
@@ -524,6 +545,23 @@ class EvaluatorService(object):
         return grpc.experimental.stream_stream(request_iterator, target, '/ilstd.v1.EvaluatorService/Ingest',
             ilstd__proto_dot_v1_dot_evaluator__pb2.IngestRequest.SerializeToString,
             ilstd__proto_dot_v1_dot_evaluator__pb2.IngestResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def IngestFrames(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(request_iterator, target, '/ilstd.v1.EvaluatorService/IngestFrames',
+            ilstd__proto_dot_v1_dot_evaluator__pb2.Frame.SerializeToString,
+            ilstd__proto_dot_v1_dot_evaluator__pb2.Acknowledgement.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
