@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ilstd_core.errors import Error
+from ilstd_lab.escaping import escape_output
 
 # Each is a module here whose `command` is a function, or a Typer with commands of its own.
 COMMANDS = (
@@ -49,6 +50,7 @@ def _application(first_word: str) -> typer.Typer:
 
 def main() -> None:
     """Run the command line."""
+    escape_output()
     app = _application("".join(sys.argv[1:2]))
     try:
         sys.exit(app(prog_name="ilstd", standalone_mode=False))

@@ -6,11 +6,34 @@ from typing import Annotated, Any
 
 import typer
 from rich import box
-from rich.console import Console
+from rich import console as rich_console
 from rich.progress import Progress, TimeElapsedColumn
+from rich.segment import Segment
 from rich.table import Table
+from rich.text import Text
+
+from ilstd_lab.escaping import escaped
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+class Console(rich_console.Console):
+    """It escapes text itself, so that its own styles and moves can bypass `Escaping`."""
+
+    @property  # type: ignore[misc]
+    def file(self) -> Any:
+        """The stream that it writes to."""
+        return getattr(super().file, "unescaped", super().file)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        """Escape a string before it is laid out."""
+        return super().render_str(escaped(text), **options)
+
+    def render(self, *arguments: Any, **options: Any) -> Iterable[Segment]:
+        """Escape whatever else has text."""
+        for each in super().render(*arguments, **options):
+            yield each if each.control else each._replace(text=escaped(each.text))
+
 
 # Users' text stays text, and a pipe gets whole lines.
 console = Console(markup=False, highlight=False, emoji=False)

@@ -81,7 +81,7 @@ async def _serve(config: Config) -> None:
     )
     metrics = Metrics(config, registry.shared.instruments, lambda: report(registry))
     try:
-        monitoring = Monitoring(config.metrics, metrics, gate, backups)
+        monitoring = Monitoring(config, gate, metrics, gate, backups)
     except OSError as error:
         raise Error(f"cannot serve metrics on {config.metrics}: {error.strerror}") from None
     port = _bind(server, config.listen, gate.credentials)

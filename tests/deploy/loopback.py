@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import socketserver
+import ssl
 import struct
 import subprocess
 import threading
@@ -36,11 +37,14 @@ def loopback_hosts():
     return ["127.0.0.1", "[::1]"]
 
 
-def get(address, path):
-    """The status and body of an HTTP answer."""
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+def get(address, path, tls=None, token=None, **headers):
+    """The status and body of an HTTP answer. `tls` is the certificate to trust, for HTTPS."""
+    secure = urllib.request.HTTPSHandler(context=tls and ssl.create_default_context(cafile=tls))
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), secure)
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    url = f"{'https' if tls else 'http'}://{address}{path}"
     try:
-        response = direct.open(f"http://{address}{path}", timeout=30)
+        response = direct.open(urllib.request.Request(url, headers=headers), timeout=30)
     except urllib.error.HTTPError as refusal:
         response = refusal
     with response:

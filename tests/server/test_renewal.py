@@ -9,6 +9,7 @@ import pytest
 import ilstd
 from ilstd_server.rpc.certificates import read_pair
 from ilstd_server.rpc.renewal import Renewable
+from tests.deploy.loopback import get
 from tests.support.certificates import P256, make_certificate
 from tests.support.programs import ilstd_command
 from tests.support.servers import eventually
@@ -19,7 +20,7 @@ CURVE = "ec -pkeyopt ec_paramgen_curve:"
 @pytest.mark.parametrize("kind", [P256, f"{CURVE}P-384", "rsa:2048"])
 def test_the_usual_keys_are_taken(tmp_path, kind):
     certificate, key = make_certificate(tmp_path, kind)
-    assert read_pair(certificate, key) == (key.read_bytes(), certificate.read_bytes())
+    assert read_pair(certificate, key).pair == (key.read_bytes(), certificate.read_bytes())
 
 
 @pytest.mark.parametrize(
@@ -28,7 +29,7 @@ def test_the_usual_keys_are_taken(tmp_path, kind):
 def test_a_certificate_is_taken_whatever_it_names_and_without_its_root(tmp_path, names):
     issuer = make_certificate(tmp_path / "issuer")
     certificate, key = make_certificate(tmp_path / "server", names=names, issuer=issuer)
-    assert read_pair(certificate, key)[1] == certificate.read_bytes()
+    assert read_pair(certificate, key).pair[1] == certificate.read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,7 @@ def test_a_running_server_takes_good_renewals_and_keeps_the_old_after_bad_ones(
     first = mount("first", "one")
     files = f"--tls-cert={secret}/cert.pem", f"--tls-key={secret}/key.pem", f"--token-dir={secret}"
     server = start_server(*files)
-    with ilstd.connect(server.address, tls=first, token="one") as client:
+    with ilstd.connect(server.address, tls=first, token="one", retry_for=1) as client:
         writer = client.create_session("kept", features=2, gamma=0.9).writer()
         writer.step([1, 0], 1.0, [0, 1])
 
@@ -128,5 +129,26 @@ def test_a_running_server_takes_good_renewals_and_keeps_the_old_after_bad_ones(
         assert server.metric("renewal_failing") == 0
         assert admits(second, "two") and admits(second, "asks")
         assert not admits(second, "one") and not admits(first, "two")
-        writer.step([0, 1], 1.0, [1, 0])  # A stream that is open goes on.
-        writer.close()
+        with pytest.raises((ilstd.AccessDenied, ilstd.Unavailable)):
+            writer.step([0, 1], 1.0, [1, 0])
+        assert "ilstd_serving 1" in get(server.metrics_address, "/metrics", tls=second)[1]
+
+
+def test_a_revoked_token_ends_its_open_streams_and_no_others(start_server, tmp_path):
+    (tokens := tmp_path / "tokens").write_text("revoked\nkept")
+    server = start_server(f"--token-file={tokens}")
+    with (
+        ilstd.connect(server.address, token="revoked") as first,
+        ilstd.connect(server.address, token="kept") as second,
+    ):
+        session = second.create_session("shared", features=2, gamma=0.9)
+        revoked, kept = first.session("shared").writer(), session.writer()
+        for writer in (revoked, kept):
+            writer.step([1, 0], 1.0, [1, 0])
+        tokens.write_text("kept")
+        eventually(lambda: "has been revoked" in server.log)
+        with pytest.raises(ilstd.AccessDenied):
+            revoked.step([1, 0], 1.0, [1, 0])
+        kept.step([1, 0], 1.0, [1, 0])
+        kept.close()
+        assert session.stats().steps == 3 and server.log.count("refused") == 1

@@ -1,22 +1,45 @@
-"""The HTTP port: /metrics for Prometheus, and /healthz for probes that cannot speak gRPC."""
+"""The HTTP port: /metrics for Prometheus, and /healthz for probes that cannot speak gRPC.
+
+With a certificate it answers both HTTP and HTTPS. Anyone gets the figures of the whole server, and
+`_Handler.may_see_sessions` says who gets those of sessions.
+"""
 
 import asyncio
 import contextlib
+import ipaddress
 import socket
 import socketserver
+import ssl
 import threading
 from collections.abc import Iterator
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Protocol
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from ilstd_server.config import split_address
+from ilstd_core.errors import AccessDenied
+from ilstd_server.config import Config, split_address
+from ilstd_server.monitoring.metrics import Metrics
 
 _LOOP_ANSWERS_WITHIN = 5.0
+_QUIET_SECONDS = 30.0  # Frees the thread of a peer that has gone quiet.
+_TLS_HANDSHAKE = b"\x16"
+
+
+class Access(Protocol):
+    """The server's tokens and certificate."""
+
+    has_tokens: bool
+
+    @property
+    def https(self) -> ssl.SSLContext | None:
+        """What to serve TLS with, if anything."""
+
+    def admit(self, authorization: str, *, query: bool) -> None:
+        """Raise `AccessDenied` unless that header holds a token with the right."""
 
 
 class Monitoring(socketserver.ThreadingTCPServer, Collector):
@@ -25,15 +48,17 @@ class Monitoring(socketserver.ThreadingTCPServer, Collector):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, where: str, *collectors: Collector) -> None:
-        host, port = split_address("--metrics", where)
+    def __init__(self, config: Config, access: Access, metrics: Metrics, *more: Collector) -> None:
+        host, port = split_address("--metrics", config.metrics)
+        self.access, self.names = access, {host.lower(), socket.gethostname().lower()}
         if host == "::" and not socket.has_dualstack_ipv6():
             host = "0.0.0.0"  # As gRPC does, so that one setting suits every machine.
         self.address_family, *_, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[0]
-        metrics = CollectorRegistry(auto_describe=False)
-        for collector in (ProcessCollector(registry=None), self, *collectors):
-            metrics.register(collector)
-        super().__init__(address, _Handler.factory(metrics))  # type: ignore[arg-type]
+        shared = ProcessCollector(registry=None), self, *more
+        self.whole = _registry(metrics, *shared)
+        self.public = _registry(metrics.without_sessions(), *shared)
+        super().__init__(address, _Handler)  # type: ignore[arg-type]
+        self.is_local = _is_loopback(self.socket.getsockname()[0])
         self.port: int = self.socket.getsockname()[1]
         self.serving = False
         """Whether gRPC calls are being taken."""
@@ -45,6 +70,16 @@ class Monitoring(socketserver.ThreadingTCPServer, Collector):
         if self.address_family == socket.AF_INET6:
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         super().server_bind()
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        """Serve a connection, with TLS if that is what it begins with."""
+        request.settimeout(_QUIET_SECONDS)
+        with contextlib.suppress(ConnectionError, TimeoutError, ssl.SSLError):  # Peers hang up.
+            if (https := self.access.https) and request.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE:
+                with https.wrap_socket(request, server_side=True) as secured:
+                    super().finish_request(secured, client_address)
+            else:
+                super().finish_request(request, client_address)
 
     def collect(self) -> Iterator[Metric]:
         """For Prometheus."""
@@ -61,28 +96,68 @@ class Monitoring(socketserver.ThreadingTCPServer, Collector):
 
 class _Handler(MetricsHandler):
     server: Monitoring
-    timeout = 30  # Frees the thread of a peer that has gone quiet.
-
-    def handle(self) -> None:
-        with contextlib.suppress(ConnectionError):  # Probes hang up as soon as they have a status.
-            super().handle()
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
-        if path == "/metrics":
-            super().do_GET()
-        elif path == "/healthz":
-            self._answer(HTTPStatus.OK if self.server.healthy() else HTTPStatus.SERVICE_UNAVAILABLE)
-        else:
-            self._answer(HTTPStatus.NOT_FOUND)
+        try:
+            if path == "/metrics":
+                whole = self.may_see_sessions()
+                self.registry = self.server.whole if whole else self.server.public
+                super().do_GET()
+            elif path == "/healthz":
+                self._say(
+                    HTTPStatus.OK if self.server.healthy() else HTTPStatus.SERVICE_UNAVAILABLE
+                )
+            else:
+                self._say(HTTPStatus.NOT_FOUND)
+        except AccessDenied as refusal:
+            self._say(HTTPStatus.UNAUTHORIZED, str(refusal))
+
+    def may_see_sessions(self) -> bool:
+        """Raises `AccessDenied` for a bad token, so that a scraper's fault does not go unseen."""
+        if not self.server.access.has_tokens:
+            return not self._is_from_another_site()
+        if not (authorization := self.headers["Authorization"]):
+            return False
+        if self._should_use_tls():
+            raise AccessDenied("this server takes a token only over HTTPS, on the same port")
+        self.server.access.admit(authorization, query=True)
+        return True
 
     def log_message(self, format: str, *args: Any) -> None:
         """Say nothing: probes and scrapes would fill the log."""
 
-    def _answer(self, status: HTTPStatus) -> None:
-        body = f"{status.phrase}\n".encode()
+    def _should_use_tls(self) -> bool:
+        private = isinstance(self.connection, ssl.SSLSocket) or _is_loopback(self.client_address[0])
+        return bool(self.server.access.https) and not private
+
+    def _is_from_another_site(self) -> bool:
+        """A site can point its own name at this server, and a browser then lets it read answers."""
+        host = self.headers.get("Host", "").lower().partition(":")[0]
+        is_public_name = "." in host and not host.replace(".", "").isdecimal()
+        if not is_public_name or host in self.server.names or host.endswith(".localhost"):
+            return False
+        # Beyond loopback a scraper may use any name. No script can remove a browser's header.
+        is_browser = "Accept-Language" in self.headers
+        return not isinstance(self.connection, ssl.SSLSocket) and (
+            self.server.is_local or is_browser
+        )
+
+    def _say(self, status: HTTPStatus, text: str = "") -> None:
+        body = f"{text or status.phrase}\n".encode()
         self.send_response(status)
         self.send_header("Content-Type", "text/plain")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+
+def _registry(*collectors: Collector) -> CollectorRegistry:
+    registry = CollectorRegistry(auto_describe=False)
+    for collector in collectors:
+        registry.register(collector)
+    return registry
+
+
+def _is_loopback(host: str) -> bool:
+    return ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback

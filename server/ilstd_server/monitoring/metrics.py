@@ -4,6 +4,7 @@ import itertools
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -106,6 +107,12 @@ class Metrics(Collector):
         self, config: Config, instruments: Instruments, report: Callable[[], Report]
     ) -> None:
         self._config, self._instruments, self._report = config, instruments, report
+
+    def without_sessions(self) -> "Metrics":
+        """The same, with nothing that names a session or gives one's value."""
+        return Metrics(
+            replace(self._config, max_metric_sessions=0), self._instruments, self._report
+        )
 
     def collect(self) -> Iterator[Metric]:
         """For Prometheus."""

@@ -1,13 +1,16 @@
 """Who may call, and where the server may listen."""
 
+import asyncio
+import contextlib
 import hashlib
 import hmac
 import ipaddress
 import re
 import socket
+import ssl
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +21,7 @@ from prometheus_client.registry import Collector
 
 from ilstd_core.errors import AccessDenied, InvalidInput, Unauthenticated
 from ilstd_server.config import Config, split_address
-from ilstd_server.rpc.certificates import read_pair
+from ilstd_server.rpc.certificates import Certificate, read_pair
 from ilstd_server.rpc.renewal import Renewable
 
 # A renewal takes two looks. A shorter gap is prompter, but likelier to read a half-written file.
@@ -28,7 +31,7 @@ _LOOK_EVERY = 0.5
 class Gate(Collector):
     """The server's tokens and certificate, kept up to date with their files.
 
-    With no token configured, everyone has full rights.
+    With no token configured, everyone has full rights. Make it on the event loop.
     """
 
     def __init__(self, config: Config) -> None:
@@ -41,7 +44,10 @@ class Gate(Collector):
             optional=folder and folder / "query-tokens",
         )
         self._renewable: list[Renewable[Any]] = [self._full, self._query]
-        self._open = not _has_tokens(config)
+        self.has_tokens = _has_tokens(config)
+        self._loop = asyncio.get_running_loop()
+        self._calls: dict[asyncio.Timeout, tuple[str, bool]] = {}
+        self._certificate: Renewable[Certificate] | None = None
         self.credentials: grpc.ServerCredentials | None = None
         """What to serve TLS with, if anything."""
         if config.tls_cert and config.tls_key:
@@ -52,13 +58,33 @@ class Gate(Collector):
         if self.renews:
             threading.Thread(target=self._renew, name="renewal", daemon=True).start()
 
-    def admit(self, context: Any, *, query: bool) -> None:
-        """Refuse a call whose token does not allow it."""
-        if self._open:
+    @property
+    def https(self) -> ssl.SSLContext | None:
+        """What the metrics port serves TLS with, if anything."""
+        return self._certificate.value.https if self._certificate else None
+
+    @contextlib.asynccontextmanager
+    async def admitted(self, context: Any, *, query: bool) -> AsyncIterator[None]:
+        """Run a call of any shape for as long as its token allows it."""
+        if not self.has_tokens:
+            yield
             return
-        scheme, _, token = (
-            dict(context.invocation_metadata()).get("authorization", "").partition(" ")
-        )
+        authorization = dict(context.invocation_metadata()).get("authorization", "")
+        self.admit(authorization, query=query)
+        try:
+            async with asyncio.timeout(None) as lease:
+                self._calls[lease] = authorization, query
+                yield
+        except TimeoutError:
+            if not lease.expired():
+                raise
+            raise Unauthenticated("the token of this call has been revoked") from None
+        finally:
+            self._calls.pop(lease, None)
+
+    def admit(self, authorization: str, *, query: bool) -> None:
+        """Raise unless that header holds a token with the right."""
+        scheme, _, token = authorization.partition(" ")
         offered = _digest(token if scheme.lower() == "bearer" else "")
         full, limited = _matches(offered, self._full.value), _matches(offered, self._query.value)
         if not (full or limited):
@@ -71,11 +97,14 @@ class Gate(Collector):
         text = "1 while a token or certificate file holds a change that was refused."
         failing = any(each.failing for each in self._renewable)
         yield GaugeMetricFamily("ilstd_renewal_failing", text, failing)
+        text = "When the certificate in use became valid, or 0 without TLS."
+        issued = self._certificate.value.issued if self._certificate else 0
+        yield GaugeMetricFamily("ilstd_certificate_issued_time_seconds", text, issued)
 
     def _serve_tls(self, certificate: Path, key: Path) -> None:
         pair = Renewable("certificate", [certificate, key], lambda: read_pair(certificate, key))
         self._renewable.append(pair)
-        served = pair.value
+        self._certificate, served = pair, pair.value
 
         def changed() -> Any:
             """gRPC asks before each handshake. None keeps what it has."""
@@ -83,16 +112,27 @@ class Gate(Collector):
             previous, served = served, pair.value
             if served is previous:
                 return None
-            return grpc.ssl_server_certificate_configuration([served])
+            return grpc.ssl_server_certificate_configuration([served.pair])
 
-        first = grpc.ssl_server_certificate_configuration([served])
+        first = grpc.ssl_server_certificate_configuration([served.pair])
         self.credentials = grpc.dynamic_ssl_server_credentials(first, changed)
 
     def _renew(self) -> None:
         while True:
             time.sleep(_LOOK_EVERY)
+            before = self._full.value, self._query.value
             for each in self._renewable:
                 each.look()
+            if before != (self._full.value, self._query.value):
+                self._loop.call_soon_threadsafe(self._end_revoked_calls)
+
+    def _end_revoked_calls(self) -> None:
+        for lease, (authorization, query) in list(self._calls.items()):
+            try:
+                self.admit(authorization, query=query)
+            except AccessDenied:
+                del self._calls[lease]
+                lease.reschedule(0)
 
 
 def _has_tokens(config: Config) -> bool:

@@ -5,7 +5,7 @@ import re
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
@@ -17,20 +17,30 @@ _HANDSHAKE_SECONDS = 60.0
 _HANDSHAKE_TURNS = 4
 
 
-def read_pair(certificate: Path, key: Path) -> tuple[bytes, bytes]:
-    """The key and the chain as gRPC takes them, or `InvalidInput` if no client could connect."""
+class Certificate(NamedTuple):
+    """One that clients can connect with, in the form that each port needs."""
+
+    pair: tuple[bytes, bytes]
+    https: ssl.SSLContext
+    issued: float
+    """When it became valid, in seconds since 1970."""
+
+
+def read_pair(certificate: Path, key: Path) -> Certificate:
+    """Read a chain and its key, or raise `InvalidInput` if no client could connect."""
     pair = key.read_bytes(), certificate.read_bytes()
-    names = dict(_verify(certificate, key).get("subjectAltName", ()))
+    https, fields = _verify(certificate, key)
+    names = dict(fields.get("subjectAltName", ()))
     if not _grpc_connects(pair, names.get("DNS", "127.0.0.1").replace("*", "any")):
         raise InvalidInput(
             f"gRPC cannot complete a TLS handshake with the key in {key}: "
             "use an RSA key, or an ECDSA key on the named curve P-256 or P-384"
         )
-    return pair
+    return Certificate(pair, https, ssl.cert_time_to_seconds(fields["notBefore"]))
 
 
-def _verify(certificate: Path, key: Path) -> dict[str, Any]:
-    """The certificate's fields, from a handshake in memory. OpenSSL names faults; gRPC does not."""
+def _verify(certificate: Path, key: Path) -> tuple[ssl.SSLContext, dict[str, Any]]:
+    """A server's context and its certificate's fields. OpenSSL names faults; gRPC does not."""
     server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     client.check_hostname = False
@@ -52,7 +62,7 @@ def _verify(certificate: Path, key: Path) -> dict[str, Any]:
         raise InvalidInput(f"clients would refuse {certificate}: {error.verify_message}") from None
     except ssl.SSLError as error:
         raise InvalidInput(f"TLS cannot use the key in {key}: {error.reason}") from None
-    return ends[0].getpeercert() or {}
+    return server, ends[0].getpeercert() or {}
 
 
 def _grpc_connects(pair: tuple[bytes, bytes], name: str) -> bool:

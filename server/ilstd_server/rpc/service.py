@@ -80,9 +80,9 @@ class Service:
 
         async def guarded(request: Any, context: Any) -> Any:
             try:
-                self._gate.admit(context, query=query)
-                given = parse(kind, request) if isinstance(request, bytes) else request
-                return await serve(given, context)
+                async with self._gate.admitted(context, query=query):
+                    given = parse(kind, request) if isinstance(request, bytes) else request
+                    return await serve(given, context)
             except Exception as error:
                 if context.done() or isinstance(error, grpc.aio.BaseError):
                     return None  # The client has gone.
