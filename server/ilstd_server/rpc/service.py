@@ -68,10 +68,12 @@ class Service:
         handlers = {}
         for method in SERVICE.methods:
             name = re.sub("(?<=.)(?=[A-Z])", "_", method.name).lower()
-            serve = next(getattr(part, name) for part in self._parts if hasattr(part, name))
+            served = [getattr(part, name) for part in self._parts if hasattr(part, name)]
+            if not served:
+                continue  # gRPC answers UNIMPLEMENTED.
             kind = getattr(evaluator_pb2, method.input_type.name)
             handlers[method.name] = _SHAPES.get(method.name, grpc.unary_unary_rpc_method_handler)(
-                self._guarded(method.name, kind, serve), response_serializer=_serialised
+                self._guarded(method.name, kind, served[0]), response_serializer=_serialised
             )
         return grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
 
