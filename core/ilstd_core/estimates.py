@@ -44,6 +44,10 @@ MESSAGES = {
     ESTIMATORS_DISAGREE: "The off-policy estimators differ by more than their noise, so collect "
     "data with a policy closer to the evaluated one.",
 }
+_CATCHING_UP = (
+    "The rewards or dynamics have changed and the answer still mixes old with new, so wait until "
+    "the old data is forgotten or reset the session."
+)
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,10 @@ class Caveat:
         return f"{self.code}: {self.message}"
 
 
-def caveats(*codes: str) -> tuple[Caveat, ...]:
-    """The warnings with these codes, once each and in a fixed order."""
-    return tuple(Caveat(code, message) for code, message in MESSAGES.items() if code in codes)
+def caveats(*codes: str, forgets: bool = False) -> tuple[Caveat, ...]:
+    """The warnings with these codes, once each and in order. A session `forgets` by a half-life."""
+    messages = MESSAGES | {DRIFTING: _CATCHING_UP} if forgets else MESSAGES
+    return tuple(Caveat(code, message) for code, message in messages.items() if code in codes)
 
 
 def in_order(warnings: Iterable[Caveat]) -> tuple[Caveat, ...]:
@@ -108,11 +113,26 @@ class Estimate:
 
     @classmethod
     def of(
-        cls, value: Any, error: Any, freedom: Any, level: float, warnings: tuple[Caveat, ...]
+        cls,
+        value: Any,
+        error: Any,
+        freedom: Any,
+        level: float,
+        warnings: tuple[Caveat, ...],
+        *,
+        skew: Any = 0.0,
     ) -> Self:
-        """The estimate with this standard error and these degrees of freedom."""
-        reach = error * student_quantile(freedom, level)
-        parts = value, value - reach, value + reach, error
+        """Student's interval for this standard error and these degrees of freedom.
+
+        With a `skew` k, the error is taken to grow with the value as a lognormal's does. So for the
+        normal quantile z, the long side is stretched by (eˣ − 1)/x at x = |k|z. The short side is
+        shrunk only by that at x = −|k|z/2, as a sample's skew may be chance.
+        """
+        from scipy.special import exprel, ndtri  # noqa: PLC0415 - slow to load, and seldom needed.
+
+        reach, x = error * student_quantile(freedom, level), -skew * ndtri((1 - level) / 2)
+        below, above = (exprel(np.maximum(side, side / 2)) for side in (-x, x))
+        parts = value, value - reach * below, value + reach * above, error
         value, low, high, error = map(_plain, parts)
         return cls(value, low, high, error, level, warnings, _plain(freedom))
 

@@ -98,3 +98,27 @@ def test_ratios_that_are_uneven_or_do_not_average_one_are_poor_support(share, ra
     run = CHAIN.stream(3000, 0)
     ratios = ratio * (np.random.default_rng(1).random(3000) < share)
     assert "poor_support" in codes(replace(run, options={"ratio": ratios}).learn().stats())
+
+
+def test_a_drift_ends_after_a_few_half_lives_and_advises_none_to_a_session_that_has_one():
+    """The half-life is short beside the periods, so the change is still among them at the end."""
+    evaluator = CHAIN.stream(3000, 0).learn(half_life=100)
+    CHAIN.stream(200, 1).offset(5.0).feed(evaluator)
+    (warning,) = [each for each in evaluator.stats().warnings if each.code == "drifting"]
+    assert "half_life" not in warning.message
+    CHAIN.stream(400, 2).offset(5.0).feed(evaluator)
+    assert "drifting" not in codes(evaluator.stats())
+
+
+@pytest.mark.filterwarnings("ignore:a phi is not")
+@pytest.mark.parametrize("lam", [0.5])
+def test_shuffled_rows_are_broken_episodes_and_a_few_gaps_are_not(lam):
+    states = np.random.default_rng(0).integers(0, 20, 6001)
+    phi, rows = np.eye(20)[states], np.arange(6000)
+    shuffled, gaps = np.random.default_rng(1).permutation(rows), rows[rows % 1500 != 700]
+    for order, expected in ((gaps, []), (shuffled, ["broken_episodes"])):
+        evaluator = ilstd.Evaluator(features=20, gamma=0.9, lam=lam, half_life=400)
+        evaluator.add_batch(phi[order], states[order], phi[order + 1])
+        assert codes(evaluator.policy_value()) == expected
+    evaluator.add_batch(phi[:-1], states[:-1], phi[1:])
+    assert codes(evaluator.stats()) == []

@@ -2,10 +2,21 @@
 
 import numpy as np
 
+from ilstd_core.inference import tails
 from ilstd_core.kernels.arrays import resized, zeros
 from ilstd_core.kernels.folds import RAMP_HALF_LIVES
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.kernels.tallies import FOLD, FOLD_SIGNAL, FOLDS, PERIOD, PERIODS, PROGRESS, Folds
+from ilstd_core.kernels.tallies import (
+    FOLD,
+    FOLD_SIGNAL,
+    FOLDS,
+    PERIOD,
+    PERIODS,
+    PROGRESS,
+    RANGES,
+    RETURN_MOMENTS,
+    Folds,
+)
 from ilstd_core.settings import Settings
 
 # What is left of the TD errors' weight after a recovery. More lets a divergence widen intervals for
@@ -14,6 +25,7 @@ _AFTER_TROUBLE = 1 / 16
 # Past this relative residual no discount is enough, and they are dropped. Lower withholds intervals
 # after milder trouble, and higher leaves some many times too wide.
 _BLOWN_UP = 4.0
+_UNWEIGHTED = frozenset({"mean", "last_total", "last_ending", "open_rewards"})
 
 
 def no_folds(settings: Settings) -> Folds:
@@ -22,6 +34,8 @@ def no_folds(settings: Settings) -> Folds:
         progress=zeros((1,), PROGRESS),
         totals=zeros((FOLDS,), FOLD),
         by_signal=zeros((FOLDS, settings.signals), FOLD_SIGNAL),
+        moments=zeros((2, settings.signals), RETURN_MOMENTS),
+        ranges=zeros((settings.signals,), RANGES),
         history=zeros((PERIODS, settings.signals), PERIOD),
         errors=zeros((settings.signals * settings.method.keeps_matrix, FOLDS, 0)),
         tails=zeros((FOLDS, 0)),
@@ -39,7 +53,7 @@ def with_capacity(folds: Folds, capacity: int) -> Folds:
 def fade(state: State, factor: float) -> None:
     """Multiply the weight of every sample so far by `factor`."""
     folds = state.folds
-    for records in (folds.totals, folds.by_signal):
+    for records in (folds.totals, folds.by_signal, folds.moments):
         records[:] = _faded(records, factor)
     for array in (folds.errors, folds.tails, folds.starts, state.traces.lanes["episode_weight"]):
         array *= factor
@@ -60,7 +74,7 @@ def forget_errors(folds: Folds) -> None:
     """Drop the TD errors so far, which came from a θ that had diverged."""
     folds.errors[:] = folds.exposure[:] = 0.0
     folds.progress["steps"] = folds.progress["exposure"] = 0
-    for name in ("steps_2", "ramp", "ramp_2", "blocks", "blocks_2"):
+    for name in ("steps_2", "ramp", "ramp_2"):
         folds.totals[name] = 0.0
 
 
@@ -96,6 +110,7 @@ def add(total: State, source: State, settings: Settings, slots: Array, steps: in
     for sums, added in ((ours.totals, totals), (ours.by_signal, _faded(theirs.by_signal, factor))):
         for name in sums.dtype.names or ():
             sums[name] += added[name][turn]
+    ours.moments[:] = tails.merged(ours.moments, _faded(theirs.moments, factor))
     ours.errors[..., slots] += theirs.errors[:, turn, :n] * (factor * stretch)
     ours.tails[:, slots] += theirs.tails[turn, :n] * factor
     ours.starts[slots] += theirs.starts[:n] * factor
@@ -107,6 +122,6 @@ def add(total: State, source: State, settings: Settings, slots: Array, steps: in
 
 def _faded(records: Array, factor: float) -> Array:
     result = records.copy()
-    for name in records.dtype.names or ():
+    for name in set(records.dtype.names or ()) - _UNWEIGHTED:
         result[name] *= factor**2 if name.endswith("_2") else factor
     return result

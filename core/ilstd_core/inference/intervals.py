@@ -12,12 +12,13 @@ import numpy as np
 from ilstd_core import estimates
 from ilstd_core.data.features import Rows
 from ilstd_core.errors import InvalidInput
-from ilstd_core.estimates import Estimate
-from ilstd_core.inference import batch_means, diagnosis, folding
+from ilstd_core.estimates import Estimate, student_quantile
+from ilstd_core.inference import batch_means, diagnosis, folding, tails
+from ilstd_core.inference.policy_value import default_over, policy_value
 from ilstd_core.kernels.arrays import read_only_rows, total_bytes
 from ilstd_core.kernels.spread import INFLATION, INVERSE_VISITS, spread
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.kernels.tallies import FOLDS
+from ilstd_core.kernels.tallies import FOLDS, STARTS, VISITS
 from ilstd_core.learning.value_function import ValueFunction, lack_history
 from ilstd_core.pausing import borrowing, pause
 from ilstd_core.settings import Settings
@@ -55,6 +56,9 @@ class Intervals:
     codes: tuple[str, ...]
     """The warnings that hold for every state."""
     has_clipped: bool
+    jump: Array
+    """For each signal, the size of an outcome that a state's visits may not have shown yet."""
+    forgets: bool
 
     @property
     def memory(self) -> int:
@@ -79,9 +83,17 @@ class Intervals:
         error[(unseen | rare)[:, None] | self.unknown | np.isnan(error)] = np.inf
         # The effective number of normal deviations is (folds + 2)/3, and 1 if one dominates.
         freedom = np.clip(3 * moments[..., 1] - 2, 1, self.freedom)
+        least = tails.unseen_error(self.jump, 1 / summary[:, INVERSE_VISITS, None].clip(1e-300))
+        reach = error * student_quantile(freedom, level)
+        is_narrow = reach < least * student_quantile(self.freedom, level)
+        error, freedom = (
+            np.where(is_narrow, least, error),
+            np.where(is_narrow, self.freedom, freedom),
+        )
         codes = [estimates.UNSEEN_STATE] * bool(unseen.any())
         codes += [estimates.LITTLE_DATA] * bool(rare.any())
-        return Estimate.of(values, error, freedom, level, estimates.caveats(*self.codes, *codes))
+        warnings = estimates.caveats(*self.codes, *codes, forgets=self.forgets)
+        return Estimate.of(values, error, freedom, level, warnings)
 
 
 def intervals_of(
@@ -99,6 +111,10 @@ def intervals_of(
     unknown |= not diagnosis.has_enough_blocks(state) or estimates.NO_EPISODE_ENDED in codes
     if unknown.any() and estimates.NO_EPISODE_ENDED not in codes:
         codes = (*codes, estimates.LITTLE_DATA)
+    over = default_over(state)
+    codes += (estimates.HEAVY_TAILS,) * policy_value(state, over).has_heavy_tails
+    moments = state.folds.moments[STARTS if over == "starts" else VISITS]
+    jump = tails.unseen_jump(moments, state.counters["sample_weight"][0])
     fits = _fits(state, system, blend)
     deviations = np.zeros((len(fits), system.size, settings.signals, FOLDS + 1))
     for fit, found in zip(() if unknown.all() else fits, deviations, strict=False):
@@ -119,6 +135,9 @@ def intervals_of(
         unknown,
         codes,
         bool(state.counters["clipped"][0]),
+        # Two outcomes that are equally likely lie twice their standard deviation apart.
+        np.maximum(jump, 2 * np.sqrt(state.folds.ranges["usual_square"])),
+        bool(settings.half_life),
     )
 
 

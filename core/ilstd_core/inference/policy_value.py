@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ilstd_core.estimates import Over
+from ilstd_core.inference import batch_means, tails
 from ilstd_core.inference.batch_means import effective_count
-from ilstd_core.inference.diagnosis import MIN_SAMPLES, has_enough_blocks
+from ilstd_core.inference.diagnosis import MIN_SAMPLES, has_enough_data
 from ilstd_core.kernels.spread import products
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.kernels.tallies import FOLDS
+from ilstd_core.kernels.tallies import FOLDS, STARTS, VISITS
 
-# The episodes must add up to this many whole returns, or the interval would be about θ's guess.
+# The data must add up to this many whole returns, or the interval would be about θ's guess.
 _MIN_REALISED = 3.0
 # Rounding limits the precision to about this share of the value.
 _ROUNDING = 1e-12
@@ -28,94 +29,95 @@ class PolicyValue(NamedTuple):
     value: Array
     error: Array
     freedom: Array
+    skew: Array
+    """That of the value's own sampling distribution."""
+    has_heavy_tails: bool
 
 
 def default_over(state: State) -> Over:
-    """Visits while nothing has terminated and too few episodes have ended for an interval."""
-    few = state.counters["episodes"][0] < MIN_SAMPLES
-    return "visits" if few and not state.folds.progress["ended"][0] else "starts"
+    """Visits while nothing has terminated and there are too few episodes for an interval."""
+    by_starts = state.folds.progress["ended"][0] or _episode_count(state) >= MIN_SAMPLES
+    return "starts" if by_starts else "visits"
 
 
 def policy_value(state: State, over: Over) -> PolicyValue:
     """The mean return from the start of an episode, or from every state."""
-    value, error, freedom = (_of_episodes if over == "starts" else _of_stream)(state)
+    found = (_over_starts if over == "starts" else _over_visits)(state)
+    moments = state.folds.moments[STARTS if over == "starts" else VISITS]
+    jump = tails.unseen_jump(moments, state.counters["sample_weight"][0])
+    unseen = tails.unseen_error(jump, tails.count(moments))
+    error = np.maximum(found.error, np.maximum(unseen, _ROUNDING * np.abs(found.value)))
     # Until some reward has been seen, it may just be rare.
-    known = ((value != 0) | (error > 0)) & np.isfinite(error)
-    error = np.where(known, np.maximum(error, _ROUNDING * np.abs(value)), np.inf)
-    return PolicyValue(value, error, np.fmax(freedom, 1.0) + np.zeros(value.size))
+    return found._replace(error=np.where(error > 0, error, np.inf))
 
 
-def _of_episodes(state: State) -> PolicyValue:
-    folds = state.folds
-    weights = folds.totals["starts"]
-    if not weights.any():
+def _episode_count(state: State) -> float:
+    """One that is under way counts, but not all of many lanes that have only just begun."""
+    totals = state.folds.totals
+    finished = effective_count(totals["finished"], totals["finished_2"])
+    return min(effective_count(totals["starts"], totals["starts_2"]), finished + 1)
+
+
+def _over_starts(state: State) -> PolicyValue:
+    folds, weights = state.folds, state.folds.totals["starts"]
+    if not (whole := weights.sum()):
         return _unknown(state.signals["start_value"].copy())
-    sums = folds.by_signal["rewards"] + _values(state, folds.tails)
-    value, deviations, freedom = _fold_mean(sums, weights)
-    count = effective_count(weights, folds.totals["starts_2"])
-    realised = folds.totals["realised"].sum() / weights.sum()
-    finished = effective_count(folds.totals["finished"], folds.totals["finished_2"])
-    if min(count, finished + 1) < MIN_SAMPLES or count * realised < _MIN_REALISED:
+    parts = (folds.by_signal["rewards"] + _values(state, folds.tails)).T / whole
+    value, realised = parts.sum(axis=1), min(folds.totals["realised"].sum() / whole, 1.0)
+    begun = effective_count(weights, folds.totals["starts_2"])
+    if _episode_count(state) < MIN_SAMPLES or begun * realised < _MIN_REALISED:
         return _unknown(value)
-    variance, degrees = _sharpened(state, deviations, freedom, finished)
+    variance, freedom, explained = _with_control_variate(state, parts, weights)
     # θ stands in for a share τ of the returns. It was fitted to the same noise, which therefore
     # counts 1/(1 − τ) times. And it may go on missing in the tails as it did before them.
-    realised = min(realised, 1.0)
-    miss = value - _values(state, folds.starts[None])[0] / weights.sum()
+    miss = value - _values(state, folds.starts[None])[0] / whole
     error = np.sqrt(variance + ((1 - realised) * miss) ** 2) / realised
-    return PolicyValue(value, error, degrees)
+    # An outlier that only an early θ put among the returns explains nothing, and does not count.
+    moments = folds.moments[STARTS]
+    is_heavy = (tails.are_heavy(moments) & (explained > 0.5)).any()
+    return PolicyValue(value, error, freedom, tails.skew(moments) * explained**1.5, bool(is_heavy))
 
 
-def _sharpened(
-    state: State, deviations: Array, freedom: float, count: float
-) -> tuple[Array, Array]:
-    """The variance of the mean and its degrees of freedom, from all episodes rather than 16 folds.
+def _with_control_variate(state: State, parts: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The mean's variance, its degrees of freedom, and the share that the control variate explains.
 
-    The returns as they stood when each episode ended have a variance that is known from all of
-    them. As far as they explain the folds' deviations, that variance replaces the folds' own.
+    That is the returns as they stood when each episode ended, whose variance is known from all the
+    episodes and not only from 16 folds. With the folds' deviations d and c, and d's slope β on c,
+    the variance is β²·Var(c) + Σ(d − βc)².
     """
-    totals, sums = state.folds.totals, state.folds.by_signal
-    whole = (deviations**2).sum(axis=0)
-    if count <= FOLDS + 1 or np.count_nonzero(totals["finished"]) < FOLDS:
-        return whole, np.full(whole.size, freedom)
-    mean, covariate, _ = _fold_mean(sums["returns"], totals["finished"])
-    squares = sums["return_squares_2"].sum(axis=0)
-    scatter = squares - mean * (
-        2 * sums["returns_2"].sum(axis=0) - mean * totals["finished_2"].sum()
-    )
-    exact = scatter / totals["finished"].sum() ** 2 * count / (count - 1)
-    slope = (deviations * covariate).sum(axis=0) / np.maximum((covariate**2).sum(axis=0), 1e-300)
-    slope *= scatter > _ROUNDING * squares
-    explained, rest = slope**2 * exact, ((deviations - slope * covariate) ** 2).sum(axis=0)
-    variance = explained + rest
+    finished, moments = state.folds.totals["finished"], state.folds.moments[STARTS]
+    own, freedom = batch_means.deviations(parts, weights), batch_means.degrees_of_freedom(weights)
+    control = batch_means.deviations(state.folds.by_signal["returns"].T / finished.sum(), finished)
+    slope = (own * control).sum(axis=1) / np.maximum((control**2).sum(axis=1), 1e-300)
+    slope *= moments["second"] > _ROUNDING**2 * moments["weight"] * moments["mean"] ** 2
+    whole, rest = (own**2).sum(axis=1), ((own - slope[:, None] * control) ** 2).sum(axis=1)
+    explained, count = np.clip(1 - rest / np.maximum(whole, 1e-300), 0, 1), tails.count(moments)
+    if count[0] <= FOLDS + 1 or np.count_nonzero(finished) < FOLDS:
+        return whole, np.full(whole.size, freedom), explained
+    variance = slope**2 * moments["second"] / moments["weight"] / (count - 1) + rest
     share = rest / np.maximum(variance, 1e-300)
-    return variance, 1 / ((1 - share) ** 2 / (count - 1) + share**2 / freedom)
+    return variance, 1 / ((1 - share) ** 2 / (count - 1) + share**2 / freedom), explained
 
 
-def _of_stream(state: State) -> PolicyValue:
-    totals, sums = state.folds.totals, state.folds.by_signal["stream"]
-    realised, estimated = totals["stream_realised"], totals["stream_estimated"]
-    whole = realised.sum() + estimated.sum()
-    if not whole > 1e-100:
+def _over_visits(state: State) -> PolicyValue:
+    totals, moments = state.folds.totals, state.folds.moments[VISITS]
+    weights = totals["stream_realised"] + totals["stream_estimated"]
+    if not (totals["stream_realised"].any() and (whole := weights.sum()) > 1e-100):
         return _unknown(state.signals["start_value"].copy())
-    value, share = sums.sum(axis=0) / whole, min(realised.sum() / whole, 1.0)
+    parts = state.folds.by_signal["stream"].T / whole
+    value, realised = parts.sum(axis=1), min(totals["stream_realised"].sum() / whole, 1.0)
     blocks = effective_count(totals["blocks"], totals["blocks_2"])
-    if not has_enough_blocks(state) or blocks * share < _MIN_REALISED:
+    freedom = batch_means.degrees_of_freedom(weights)
+    if not has_enough_data(state) or blocks * realised < _MIN_REALISED or freedom <= 1:
         return _unknown(value)
-    concentration = ((totals["steps"] / totals["steps"].sum()) ** 2).sum()
-    deviations = (sums - (realised + estimated)[:, None] * value) / whole
-    variance = (deviations**2).sum(axis=0) / max(1 - concentration, 1e-300)
-    return PolicyValue(value, np.sqrt(variance) / share, 1 / concentration - 1)
-
-
-def _fold_mean(sums: Array, weights: Array) -> tuple[Array, Array, float]:
-    """The mean, deviations whose squares sum to its variance, and their degrees of freedom."""
-    shares = weights / weights.sum()
-    mean, concentration = sums.sum(axis=0) / weights.sum(), float((shares**2).sum())
-    deviations = (sums / weights.sum() - shares[:, None] * mean) / max(
-        1 - concentration, 1e-9
-    ) ** 0.5
-    return mean, deviations, 1 / concentration - 1
+    deviations = batch_means.deviations(parts, weights)
+    error = np.sqrt((deviations**2).sum(axis=1))
+    # Single horizons show a rare reward, and the folds a rare spell that lasts for many of them.
+    brief = tails.skew(moments)
+    lasting = ((deviations / np.maximum(error[:, None], 1e-300)) ** 3).sum(axis=1)
+    skew = np.where(np.abs(lasting) > np.abs(brief), lasting, brief)
+    is_heavy = bool(tails.are_heavy(moments).any())
+    return PolicyValue(value, error / realised, np.full(value.size, freedom), skew, is_heavy)
 
 
 def _values(state: State, rows: Array) -> Array:
@@ -125,4 +127,5 @@ def _values(state: State, rows: Array) -> Array:
 
 
 def _unknown(value: Array) -> PolicyValue:
-    return PolicyValue(value, np.full(value.size, np.inf), np.ones(value.size))
+    ones = np.ones(value.size)
+    return PolicyValue(value, np.inf * ones, ones, 0 * ones, has_heavy_tails=False)

@@ -1,4 +1,4 @@
-"""The sums behind error bars, kept as each transition is learnt. docs/error-bars.md derives them.
+"""The sums for the method of batch means, kept as each transition is learnt.
 
 Experience is cut into blocks that are nearly independent, and the blocks are dealt in turn into
 `FOLDS` folds. How the folds' sums differ shows the sampling noise.
@@ -7,9 +7,9 @@ A step calls `account`, which updates the scalars and returns `Shares`, and then
 with those shares. It must do so once V(φ) and δ are in `scratch`, and before `stepping.finish`.
 """
 
-import math
 from typing import Any, NamedTuple
 
+from ilstd_core.kernels import returns
 from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.state import Params, Scalars, State, Step, Vector
 from ilstd_core.kernels.tallies import FOLDS, PERIODS
@@ -21,12 +21,6 @@ _BLOCK_HORIZONS, _BLOCK_SHARE = 4.0, 1 / 32
 # With forgetting, the ramp and the history's reach stop growing at this many half-lives. Older data
 # has all but left the estimate, and fewer would make blocks shorter than they need be.
 RAMP_HALF_LIVES = 4.0
-# An episode's return is followed until this share of it is left: time per step against how much
-# the estimate must stand in for.
-_NEGLIGIBLE = 1e-4
-# A product of importance ratios is capped at the root of the sample size (Ionides, "Truncated
-# Importance Sampling"), but no lower than this. Lower leaves more to θ; higher is noisier.
-_MIN_CAP = 10.0
 
 
 class Shares(NamedTuple):
@@ -48,11 +42,9 @@ def account(params: Params, state: State, row: Scalars) -> Shares:
     ramp = min(float(counters.steps), RAMP_HALF_LIVES * params.half_life)
     fold = lane.fold
     _add_to_block(state, row, ramp)
-    _add_to_stream(params, state, row, fold)
+    returns.add_to_visits(params, state, row, fold)
     _add_to_history(params, state, row)
-    tail = _add_to_episode(state, row) if lane.importance else 0.0
-    if row.ends and lane.episode_weight:
-        _finish_episode(state, row)
+    tail = returns.add_to_episode(state, row)
     return Shares(fold, ramp, lane.episode_fold, start, tail)
 
 
@@ -108,59 +100,6 @@ def _add_to_block(state: State, row: Scalars, ramp: float) -> None:
         totals.blocks_2 += weight * weight
         lane.fold = (lane.fold + 1) % FOLDS
         lane.block_began, lane.block_horizons = counters.steps, 0.0
-
-
-@primitive
-def _add_to_episode(state: State, row: Scalars) -> float:
-    """Add ρ₀…ρₜγᵗ·r to the return. With the vectors that makes V(start) + Σ ρ₀…ρₜγᵗ·δ for any θ."""
-    lane, returns = state.traces.lanes[row.lane], state.traces.returns[row.lane]
-    before = importance = lane.importance
-    if row.ratio != 1:
-        cap = max(_MIN_CAP, math.sqrt(state.folds.progress[0].dealt))
-        importance = min(before * row.ratio, cap)
-    weight: float = lane.episode_weight * importance
-    state.folds.totals[lane.episode_fold].realised += weight * (1 - row.discount)
-    for k in range(returns.size):
-        state.folds.by_signal[lane.episode_fold, k].rewards += weight * row.rewards[k]
-        returns[k] += importance * row.rewards[k] + (before - importance) * state.scratch.value[k]
-    importance *= row.discount
-    lane.importance = importance if importance > _NEGLIGIBLE else 0.0
-    return weight
-
-
-@primitive
-def _finish_episode(state: State, row: Scalars) -> None:
-    """Record the return, with the estimate of the moment for any tail that was cut."""
-    lane, scratch = state.traces.lanes[row.lane], state.scratch
-    weight, totals = lane.episode_weight, state.folds.totals[lane.episode_fold]
-    totals.finished += weight
-    totals.finished_2 += weight * weight
-    for k in range(state.signals.size):
-        total, sums = state.traces.returns[row.lane, k], state.folds.by_signal[lane.episode_fold, k]
-        if lane.importance:  # δ + V(φ) − r is gV(φ′), and `importance` has g in it already.
-            following = scratch.delta[k] + scratch.value[k] - row.rewards[k]
-            total += lane.importance * following / max(row.discount, _NEGLIGIBLE)
-        sums.returns += weight * total
-        sums.returns_2 += weight * weight * total
-        sums.return_squares_2 += weight * weight * total * total
-
-
-@primitive
-def _add_to_stream(params: Params, state: State, row: Scalars, fold: int) -> None:
-    """Take every state as a start. The follow-on trace sums the weights of all their returns."""
-    lane, totals = state.traces.lanes[row.lane], state.folds.totals[fold]
-    weight = state.counters[0].sample_weight
-    before = importance = lane.follow_on + 1
-    if row.ratio != 1:
-        horizon = 1 / max(1 - params.gamma, _NEGLIGIBLE)
-        cap = max(_MIN_CAP * horizon, math.sqrt(state.counters[0].steps * horizon), before)
-        importance = min(before * row.ratio, cap)
-    lane.follow_on = importance * row.discount
-    totals.stream_realised += weight * importance * (1 - row.discount)
-    totals.stream_estimated += weight * (before - importance)
-    for k in range(state.signals.size):
-        worth = importance * row.rewards[k] + (before - importance) * state.scratch.value[k]
-        state.folds.by_signal[fold, k].stream += weight * worth
 
 
 @primitive

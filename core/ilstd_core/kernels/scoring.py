@@ -7,6 +7,7 @@ newest has seen nearly all of its return. Then the old is scored, and the young 
 
 from typing import Any
 
+from ilstd_core.kernels import forecasting
 from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.state import Array, Scalars, State
 
@@ -26,6 +27,11 @@ def score(state: State, step: Scalars, begins: bool, follows: bool, own_returns:
     """Account for this step's predictions and TD errors, which are in `scratch`."""
     counters = state.counters[0]
     counters.starts += begins
+    if own_returns and not follows:
+        state.folds.totals[state.traces.lanes[step.lane].fold].breaks += counters.sample_weight
+    # Otherwise the rewards to come are not the rest of the waiting returns, or not this policy's.
+    own = own_returns and step.ratio == 1
+    goes_on = own and follows and not begins
     rate = min(1.0, max(8 / counters.steps, 1 / _RECENT_ERRORS))
     for k in range(state.signals.size):
         signal, cohorts = state.signals[k], state.traces.cohorts[step.lane, k]
@@ -36,11 +42,11 @@ def score(state: State, step: Scalars, begins: bool, follows: bool, own_returns:
             signal.start_value += (value - signal.start_value) / min(
                 counters.starts, _RECENT_STARTS
             )
-        if begins or not follows or step.ratio != 1:
-            # The rewards to come are not the rest of the waiting returns, or not this policy's.
+        forecasting.track(state, step, k, goes_on, own)
+        if not goes_on:
             _clear(cohorts[_YOUNG])
             _clear(cohorts[_OLD])
-        if step.ratio == 1 and own_returns:
+        if own:
             scored = _advance_cohorts(
                 signal, cohorts, value, delta, step.rewards[k], step.discount, step.terminated
             )

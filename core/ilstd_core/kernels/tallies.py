@@ -14,6 +14,11 @@ FOLDS = 16
 # The history has between half and all of this many periods. More would notice a drift sooner, and
 # be fooled by slower cycles.
 PERIODS = 32
+# The rows of `Folds.moments`.
+STARTS, VISITS = 0, 1
+# A forecast's residuals are counted in this many bins on each side, and its scale is learnt at this
+# many levels of V. A lane holds this many sampled predictions. More of any take memory and time.
+BINS, KNOTS, WAITING_SLOTS = 128, 9, 8
 
 
 def _record(**fields: Any) -> np.dtype[Any]:
@@ -38,8 +43,54 @@ LANE_FIELDS: dict[str, Any] = {
     "importance": "f8",  # The product of the episode's discounts and ratios so far.
     "follow_on": "f8",  # The sum of such products from every earlier state.
 }
-# A lane's sample of the predictions that await their return.
-WAITING = _record(weight="f8")
+# A lane's ring of sampled predictions that await their return: see `forecasting`.
+WAITING = _record(
+    oldest="i8",
+    count="i8",
+    weights=("f8", WAITING_SLOTS),  # The discount that the next reward gets.
+    errors=("f8", WAITING_SLOTS),  # The return so far, less the prediction.
+    places=("f8", WAITING_SLOTS),  # This and the rest are as of the prediction.
+    scales=("f8", WAITING_SLOTS),
+    factors=("f8", WAITING_SLOTS),
+)
+# What one signal's forecasts are made from.
+RANGES = _record(
+    steps="i8",
+    residuals="i8",
+    horizons="f8",
+    due_at="f8",  # The step at which to sample next.
+    fast="f8",  # This and the next are moving averages of |δ|.
+    slow="f8",
+    usual_square="f8",  # Of δ, with outliers capped.
+    last_square="f8",
+    surprise_square="f8",
+    fast_rate="f8",
+    slow_rate="f8",
+    usual_rate="f8",
+    value_mean="f8",
+    value_variance="f8",
+    count="f8",  # The residuals' weight, and then their weighted size over the scale.
+    size="f8",
+    nudges=("f8", 2),
+    knot_counts=("f8", KNOTS),
+    knot_sizes=("f8", KNOTS),
+    histogram=("f8", (2, BINS)),  # Of the logarithms of the residuals' sizes, below and above.
+)
+# Of one signal's returns, each with its sample weight w: see `returns`.
+RETURN_MOMENTS = _record(
+    weight="f8",
+    weight_2="f8",
+    mean="f8",
+    second="f8",  # Σw(G − mean)², and so on.
+    third="f8",
+    fourth="f8",
+    endings="f8",  # Of each episode's last reward, discounted.
+    total_changes="f8",  # How often what was earned differed from the time before,
+    ending_changes="f8",  # and how often the last reward did.
+    last_total="f8",
+    last_ending="f8",
+    open_rewards="f8",  # Of the horizon that is under way.
+)
 # Sums over predictions that await their return G. e is G so far less the prediction, and w the
 # discount that the next reward gets.
 COHORT = _record(
@@ -52,6 +103,7 @@ PROGRESS = _record(
     ended="i8",  # Episodes terminated.
     periods="i8",  # Those of the history that are complete.
     period_horizons="f8",  # How long each is.
+    open_horizons="f8",  # How much of a horizon is under way.
 )
 # Sums over one fold, each term times its sample weight, or its square if the name ends in "_2".
 FOLD = _record(
@@ -62,6 +114,7 @@ FOLD = _record(
     ratios="f8",
     ratio_squares="f8",
     horizons="f8",  # Of 1 − g.
+    breaks="f8",  # Rows that did not follow their lane's last.
     blocks="f8",
     blocks_2="f8",
     starts="f8",
@@ -70,13 +123,11 @@ FOLD = _record(
     finished_2="f8",
     realised="f8",  # Of the share of each episode's return that has been seen.
     stream_realised="f8",
-    stream_estimated="f8",  # Of the share for which V stood in, off-policy.
+    stream_estimated="f8",  # Of the share for which V stood in.
 )
 FOLD_SIGNAL = _record(
     rewards="f8",  # Times their importance.
     returns="f8",  # Of finished episodes.
-    returns_2="f8",
-    return_squares_2="f8",
     stream="f8",
 )
 # Sums over one period of the history, for one signal. Each term is multiplied by its ratio.
@@ -90,6 +141,8 @@ class Folds(NamedTuple):
     progress: Array
     totals: Array  # By fold.
     by_signal: Array  # By fold and signal.
+    moments: Array  # Over `STARTS` and `VISITS`, by signal.
+    ranges: Array  # By signal.
     history: Array  # By period and signal.
     errors: Array  # Σ ramp·z·δ, by signal, fold and slot. It has no signals without A.
     tails: Array  # By fold and slot: times θ, what V adds to the episodes' rewards.

@@ -15,6 +15,7 @@ def carried_over(before: State, relearnt: State, is_open: NDArray[np.bool_]) -> 
     """`relearnt`, with only the lanes that are open, and the scores of `before`."""
     relearnt.counters[_COUNTERS] = before.counters[_COUNTERS]
     relearnt.signals[_SIGNALS] = before.signals[_SIGNALS]
-    traces = lanes.only(relearnt.traces, is_open)._replace(cohorts=before.traces.cohorts)
-    folds = relearnt.folds._replace(history=before.folds.history)
+    traces = lanes.only(relearnt.traces, is_open)
+    traces = traces._replace(cohorts=before.traces.cohorts, waiting=before.traces.waiting)
+    folds = relearnt.folds._replace(history=before.folds.history, ranges=before.folds.ranges)
     return relearnt._replace(traces=traces, folds=folds, timings=before.timings)

@@ -67,17 +67,20 @@ def policy_estimate(
     over: Over | None = None,
 ) -> Estimate:
     """The policy's value, in arrays with one entry per signal."""
-    over = over or default_over(state)
+    over, forgets = over or default_over(state), bool(settings.half_life)
     if off_policy:
         found = off_policy_estimate(state, settings, off_policy, level, over)
-        return replace(found, gamma=settings.gamma, over=over)
-    (value, error, freedom), codes = policy_value(state, over), diagnosis.codes(state, settings)
-    if estimates.NO_EPISODE_ENDED in codes:
-        error[:] = np.inf
-    elif np.isinf(error).any():
-        codes = (*codes, estimates.LITTLE_DATA)
-    found = Estimate.of(value, error, freedom, level, estimates.caveats(*codes))
-    return replace(found, gamma=settings.gamma, over=over)
+        codes = tuple(warning.code for warning in found.warnings)
+    else:
+        value, error, freedom, skew, has_heavy_tails = policy_value(state, over)
+        codes = diagnosis.codes(state, settings) + (estimates.HEAVY_TAILS,) * has_heavy_tails
+        if estimates.NO_EPISODE_ENDED in codes:
+            error[:] = np.inf
+        elif np.isinf(error).any():
+            codes += (estimates.LITTLE_DATA,)
+        found = Estimate.of(value, error, freedom, level, (), skew=skew)
+    warnings = estimates.caveats(*codes, forgets=forgets)
+    return replace(found, warnings=warnings, gamma=settings.gamma, over=over)
 
 
 def _residual(state: State, settings: Settings) -> float:

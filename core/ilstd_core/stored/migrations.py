@@ -38,8 +38,25 @@ def _from_1(_header: Header, arrays: Arrays) -> None:
         arrays[name] = arrays[name].view(np.dtype(fields))
 
 
-def _from_2(_header: Header, _arrays: Arrays) -> None:
-    """What format 3 adds has defaults."""
+def _from_2(_header: Header, arrays: Arrays) -> None:
+    """What format 3 adds has defaults, but for what is made here."""
+    if "fold_totals" in arrays:
+        arrays["return_moments"] = _return_moments(arrays["fold_totals"], arrays["fold_signals"])
+
+
+def _return_moments(totals: NDArray[Any], sums: NDArray[Any]) -> NDArray[Any]:
+    """The episodes' mean and variance, which format 2 kept as raw sums in each fold."""
+    names = "weight", "weight_2", "mean", "second", "total_changes", "ending_changes"
+    moments = np.zeros((2, sums.shape[1]), [(name, "f8") for name in names])
+    starts, weight, weight_2 = moments[0], totals["finished"].sum(), totals["finished_2"].sum()
+    if weight_2 > 0:
+        mean, squares = sums["returns"].sum(0) / weight, sums["return_squares_2"].sum(0)
+        scatter = squares - mean * (2 * sums["returns_2"].sum(0) - mean * weight_2)
+        starts["weight"], starts["weight_2"], starts["mean"] = weight, weight_2, mean
+        varied = scatter > 1e-12 * squares
+        starts["second"] = varied * scatter * weight / weight_2
+        starts["total_changes"] = starts["ending_changes"] = varied * weight
+    return moments
 
 
 # The first takes format 1 to format 2, and so on. Each changes its arguments in place.

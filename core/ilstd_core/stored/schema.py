@@ -46,7 +46,7 @@ class Member(NamedTuple):
         return tuple(int(axis) if axis.isdigit() else sizes[axis] for axis in self.axes.split())
 
 
-def _zeroed(names: str, dtype: str = "f8", **bounds: Any) -> tuple[Field, ...]:
+def _zeroed(names: str, dtype: Any = "f8", **bounds: Any) -> tuple[Field, ...]:
     return tuple(Field(name, dtype, default=0, **bounds) for name in names.split())
 
 
@@ -113,14 +113,35 @@ COHORT = tuple(map(Field, ("count", "newest", "w", "ww", "ee", "ew", "g", "gg", 
 PROGRESS = (
     *_zeroed("steps dealt ended", "i8", low=0, high=2**62),
     *_zeroed("periods", "i8", low=0, high=31),
-    *_zeroed("exposure period_horizons", low=0),
+    *_zeroed("exposure period_horizons open_horizons", low=0),
 )
 FOLD = (
     *_zeroed("steps steps_2 ramp ramp_2 ratios ratio_squares horizons blocks blocks_2", low=0),
-    *_zeroed("starts starts_2 finished finished_2 realised stream_realised", low=0),
+    *_zeroed("starts starts_2 finished finished_2 realised stream_realised breaks", low=0),
     *_zeroed("stream_estimated"),
 )
-FOLD_SIGNAL = _zeroed("rewards returns returns_2 return_squares_2 stream")
+FOLD_SIGNAL = _zeroed("rewards returns stream")
+RETURN_MOMENTS = (
+    *_zeroed("weight weight_2 second fourth total_changes ending_changes", low=0),
+    *_zeroed("mean third endings last_total last_ending open_rewards"),
+)
+RANGES = (
+    *_zeroed("steps residuals", "i8", low=0, high=2**62),
+    *_zeroed("horizons due_at fast slow usual_square last_square surprise_square", low=0),
+    *_zeroed("fast_rate slow_rate usual_rate", low=0, high=1),
+    *_zeroed("value_mean"),
+    *_zeroed("value_variance count size", low=0),
+    *_zeroed("nudges", ("f8", 2), low=-10, high=10),
+    *_zeroed("knot_counts knot_sizes", ("f8", 9), low=0),
+    *_zeroed("histogram", ("f8", (2, 128)), low=0),
+)
+WAITING = (
+    *_zeroed("oldest", "i8", low=0, high=7),
+    *_zeroed("count", "i8", low=0, high=8),
+    *_zeroed("weights", ("f8", 8), low=0, high=1),
+    *_zeroed("errors", ("f8", 8)),
+    *_zeroed("places scales factors", ("f8", 8), low=0),
+)
 PERIOD = _zeroed("steps horizons rewards td_errors")
 
 MEMBERS = {
@@ -146,6 +167,9 @@ MEMBERS = {
     "trace_cutoffs": Member("f8", "traced", "traces.cutoffs"),
     "cohorts": Member(COHORT, "lanes signals 2", "traces.cohorts"),
     "lane_returns": Member("f8", "lanes signals", "traces.returns", default=0),
+    "waiting": Member(WAITING, "lanes signals", "traces.waiting", default=0),
+    "ranges": Member(RANGES, "signals", "folds.ranges", default=0),
+    "return_moments": Member(RETURN_MOMENTS, "2 signals", "folds.moments", default=0),
     "fold_progress": Member(PROGRESS, "1", "folds.progress", default=0),
     "fold_totals": Member(FOLD, "16", "folds.totals", default=0),
     "fold_signals": Member(FOLD_SIGNAL, "16 signals", "folds.by_signal", default=0),
