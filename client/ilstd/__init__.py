@@ -32,6 +32,7 @@ from ilstd_core.errors import (
     WrongShard,
 )
 from ilstd_core.estimates import Caveat, Estimate
+from ilstd_core.forecasts import Forecast
 from ilstd_core.limits import Limits
 from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule
 from ilstd_core.settings import Settings
@@ -58,6 +59,7 @@ __all__ = [
     "Error",
     "Estimate",
     "Evaluator",
+    "Forecast",
     "InvalidInput",
     "LimitExceeded",
     "Limits",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeAlias, cast
 
 import numpy as np
@@ -89,8 +89,52 @@ def checked_over(over: object) -> Over | None:
     raise InvalidInput(f"over must be 'starts' or 'visits', not {over!r}")
 
 
+class Ranged:
+    """How a value with two ends is compared and printed."""
+
+    value: Any
+    low: Any
+    high: Any
+    level: float
+    warnings: tuple[Caveat, ...]
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and all(
+            np.array_equal(own, getattr(other, name)) for name, own in vars(self).items()
+        )
+
+    def __hash__(self) -> int:
+        return hash((np.shape(self.value), self.level, self.warnings))
+
+    def __format__(self, spec: str) -> str:
+        """With a format such as `.3f`, all three numbers are written that way."""
+        if np.ndim(self.value):
+            texts = np.array2string(
+                np.arange(self.value.size).reshape(self.value.shape),
+                separator=", ",
+                formatter={
+                    "int": lambda at: self._text(np.unravel_index(at, self.value.shape), spec)
+                },
+            )
+        else:
+            texts = self._text((), spec)
+        codes = ", ".join(warning.code for warning in self.warnings)
+        return f"{texts} [{codes}]" if codes else texts
+
+    def __repr__(self) -> str:
+        return format(self)
+
+    def _text(self, index: Any, spec: str) -> str:
+        value, low, high = (np.asarray(part)[index] for part in (self.value, self.low, self.high))
+        spec = spec or precision(value, (high - low) / 2)
+        return f"{value:{spec}} ({100 * self.level:g}%: {low:{spec}} to {high:{spec}})"
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimate:
+class Estimate(Ranged):
     """A value with its confidence interval. For several states or signals, the numbers are arrays.
 
     Where too little is known, the interval is infinite and `warnings` say why.
@@ -133,52 +177,18 @@ class Estimate:
         reach, x = error * student_quantile(freedom, level), -skew * ndtri((1 - level) / 2)
         below, above = (exprel(np.maximum(side, side / 2)) for side in (-x, x))
         parts = value, value - reach * below, value + reach * above, error
-        value, low, high, error = map(_plain, parts)
-        return cls(value, low, high, error, level, warnings, _plain(freedom))
+        value, low, high, error = map(plain, parts)
+        return cls(value, low, high, error, level, warnings, plain(freedom))
 
     def __getitem__(self, index: Any) -> Self:
         """The estimate for some of the states or signals. It keeps all the warnings."""
         freedom = self.degrees_of_freedom
         parts = self.value, self.low, self.high, self.standard_error
-        value, low, high, error = (_plain(part[index]) for part in parts)
-        freedom = _plain(freedom[index]) if np.ndim(freedom) else freedom
+        value, low, high, error = (plain(part[index]) for part in parts)
+        freedom = plain(freedom[index]) if np.ndim(freedom) else freedom
         return replace(
             self, value=value, low=low, high=high, standard_error=error, degrees_of_freedom=freedom
         )
-
-    def __float__(self) -> float:
-        return float(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Estimate) and all(
-            np.array_equal(getattr(self, f.name), getattr(other, f.name)) for f in fields(self)
-        )
-
-    def __hash__(self) -> int:
-        return hash((np.shape(self.value), self.level, self.warnings))
-
-    def __format__(self, spec: str) -> str:
-        """With a format such as `.3f`, all three numbers are written that way."""
-        if np.ndim(self.value):
-            texts = np.array2string(
-                np.arange(self.value.size).reshape(self.value.shape),
-                separator=", ",
-                formatter={
-                    "int": lambda at: self._text(np.unravel_index(at, self.value.shape), spec)
-                },
-            )
-        else:
-            texts = self._text((), spec)
-        codes = ", ".join(warning.code for warning in self.warnings)
-        return f"{texts} [{codes}]" if codes else texts
-
-    def __repr__(self) -> str:
-        return format(self)
-
-    def _text(self, index: Any, spec: str) -> str:
-        value, low, high = (np.asarray(part)[index] for part in (self.value, self.low, self.high))
-        spec = spec or precision(value, (high - low) / 2)
-        return f"{value:{spec}} ({100 * self.level:g}%: {low:{spec}} to {high:{spec}})"
 
 
 def student_quantile(freedom: Any, level: float) -> Any:
@@ -202,7 +212,7 @@ def difference(a: Estimate, b: Estimate, level: float) -> Estimate:
     (a_below, a_above), (b_below, b_above) = _one_sided_errors(a), _one_sided_errors(b)
     t = student_quantile(freedom, level)
     ends = value - t * np.hypot(a_below, b_above), value + t * np.hypot(a_above, b_below)
-    value, low, high, error, freedom = map(_plain, (value, *ends, error, freedom))
+    value, low, high, error, freedom = map(plain, (value, *ends, error, freedom))
     warnings, gamma = in_order((*a.warnings, *b.warnings)), b.gamma if a.gamma is None else a.gamma
     return Estimate(
         value, low, high, error, level, warnings, freedom, None, gamma, a.over or b.over
@@ -230,7 +240,8 @@ def _one_sided_errors(estimate: Estimate) -> tuple[Any, Any]:
     return (estimate.value - estimate.low) / t, (estimate.high - estimate.value) / t
 
 
-def _plain(number: Any) -> Any:
+def plain(number: Any) -> Any:
+    """An array as it is, and a single number as a float."""
     return number if np.ndim(number) else float(number)
 
 
