@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ilstd
-from tests.support.servers import WatchedServer
+from tests.support.servers import SOAK, WatchedServer
 
 settings.register_profile(
     "quick",
@@ -42,7 +42,10 @@ def pytest_itemcollected(item):
         item.add_marker("slow")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not SOAK:
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("soak")])
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
     items.sort(key=_rank)
 
 

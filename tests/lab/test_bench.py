@@ -2,17 +2,19 @@
 
 import json
 
+import pytest
+
 from ilstd_lab.bench.run import Group
 from tests.support.programs import ilstd_command
-from tests.support.servers import SOAK
+
+pytestmark = pytest.mark.soak
 
 
 def test_a_quick_bench_measures_every_group(tmp_path, unchecked):
-    named = [] if SOAK else ["accuracy", "kernel", "endurance"]  # The others take another minute.
     options = "--quick", "--json", "--out", tmp_path
-    result = json.loads(ilstd_command("bench", *named, *options, env=unchecked).stdout)
+    result = json.loads(ilstd_command("bench", *options, env=unchecked).stdout)
     figures = {figure["measure"]: figure for figure in result["figures"]}
-    assert {each["group"] for each in figures.values()} == set(named or Group)
+    assert {each["group"] for each in figures.values()} == set(Group)
     assert figures["Greatest drift of μ"]["met"] and figures["Hard mountain car, λ = 0"]["met"]
     assert figures["Against tight TD, λ = 0.9"]["value"] > 0
     assert sorted(path.name for path in tmp_path.iterdir()) == [

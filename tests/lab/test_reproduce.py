@@ -11,25 +11,11 @@ from collections import defaultdict
 import pytest
 
 from ilstd_lab.reproduce.experiments import MODULES
-from tests.support.servers import SOAK
-
-pytestmark = pytest.mark.timeout(900)
-
-# Recursive LSTD takes minutes at the real size of `--quick`, so only a soak runs it all.
-EPISODES, NAMES = (500, list(MODULES)) if SOAK else (120, ["boyan", "mountain-car"])
-SHORTER = f"""
-from ilstd_cli.__main__ import run
-from ilstd_lab.reproduce import experiments, scale
-experiments.boyan._EPISODES = {EPISODES}
-scale.QUICK = scale.Scale(3, {EPISODES}, timed_runs=2, search_runs=2, loss_episodes=3000)
-run()
-"""
 
 
 def reproduce(folder, *arguments):
     environment = {k: v for k, v in os.environ.items() if k != "NUMBA_BOUNDSCHECK"}
-    start = ("-m", "ilstd_cli") if SOAK else ("-c", SHORTER)
-    command = [sys.executable, *start, "reproduce", *arguments]
+    command = [sys.executable, "-m", "ilstd_cli", "reproduce", *arguments]
     return subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, encoding="utf-8"
     )
@@ -53,16 +39,17 @@ def check_table(path):
     assert all("untuned default" in shown for shown in methods.values()), path.name
 
 
+@pytest.mark.soak
 def test_a_quick_run_writes_every_figure_and_supports_the_main_claims(tmp_path):
-    done = reproduce(tmp_path, *NAMES, "--quick", "--json")
+    done = reproduce(tmp_path, "--quick", "--json")
     assert (done.returncode, done.stderr) == (0, "")
     summary, out = json.loads(done.stdout), tmp_path / "ilstd-results"
     assert summary == json.loads((out / "summary.json").read_text(encoding="utf-8"))
     assert sorted(summary["files"]) == sorted(path.name for path in out.iterdir())
-    assert {claim["experiment"] for claim in summary["claims"]} == set(NAMES)
+    assert {claim["experiment"] for claim in summary["claims"]} == set(MODULES)
 
     page, pictures = (out / "summary.md").read_text(encoding="utf-8"), list(out.glob("*.png"))
-    assert len(pictures) >= len(NAMES)
+    assert len(pictures) >= len(MODULES)
     for picture in pictures:
         assert picture.read_bytes().startswith(b"\x89PNG")
         assert f"({picture.name})" in page
@@ -72,7 +59,7 @@ def test_a_quick_run_writes_every_figure_and_supports_the_main_claims(tmp_path):
     error = {
         row["method"]: float(row["mean"])
         for row in rows_of(out / "boyan.csv")
-        if row["panel"] == "Boyan chain, 100 features" and row["x"] == str(EPISODES)
+        if row["panel"] == "Boyan chain, 100 features" and row["x"] == "500"
     }
     assert max(error["iLSTD"], error["untuned default"]) < 1.5 * error["LSTD"]
     assert error["TD"] > 10 * error["iLSTD"]
@@ -85,10 +72,11 @@ def test_a_quick_run_writes_every_figure_and_supports_the_main_claims(tmp_path):
         assert hard["LSTD"][metric] < hard["iLSTD"][metric] < hard["TD"][metric]
 
 
+@pytest.mark.soak
 def test_the_grid_search_s_winners_are_what_is_run(tmp_path):
     done = reproduce(tmp_path, "boyan", "--quick", "--grid", "--runs", "2", "--out", "a/b")
     assert (done.returncode, done.stderr) == (0, "")
-    assert f"2 runs of {EPISODES} episodes, with α₀ and N₀ from the grid search" in done.stdout
+    assert "2 runs of 500 episodes, with α₀ and N₀ from the grid search" in done.stdout
     out = tmp_path / "a" / "b"
     drawn = {path.stem for path in out.glob("*.png")}
     assert drawn == {"boyan", "grid-small", "grid-medium", "grid-large"}
