@@ -221,6 +221,8 @@ class Session:
     action_values = _awaited(ilstd.Session.action_values)
     estimate = _awaited(ilstd.Session.estimate)
     estimates = _awaited(ilstd.Session.estimates)
+    forecast = _awaited(ilstd.Session.forecast)
+    forecasts = _awaited(ilstd.Session.forecasts)
     policy_value = _awaited(ilstd.Session.policy_value)
     coverage = _awaited(ilstd.Session.coverage)
     weights = _awaited(ilstd.Session.weights)

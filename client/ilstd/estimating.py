@@ -15,6 +15,7 @@ from ilstd_core.estimates import (
     checked_over,
     difference,
 )
+from ilstd_core.forecasts import Forecast, check_forecasts
 
 
 class Estimates(Converts):
@@ -56,6 +57,28 @@ class Estimates(Converts):
         estimate = self._estimates(rows, checked_level(level))
         return estimate if self.settings.signals > 1 else estimate[:, 0]
 
+    def forecast(
+        self, phi: Features, level: float = DEFAULT_LEVEL, history: Features = None
+    ) -> Forecast:
+        """A state's value, with a range for the return that will really follow it.
+
+        Args:
+            phi: The state's features, or its observation if the session has an encoder.
+            level: The share of the returns that such ranges should hold, between 0 and 1.
+            history: As for `value`.
+        """
+        check_forecasts(self.settings)
+        forecast = self._forecasts(self._row(phi, history), checked_level(level))
+        return forecast[0] if self.settings.signals > 1 else forecast[0, 0]
+
+    def forecasts(
+        self, phis: Features, level: float = DEFAULT_LEVEL, history: Features = None
+    ) -> Forecast:
+        """Like `forecast` for a batch of states, with `history` as for `values`."""
+        check_forecasts(self.settings)
+        forecast = self._forecasts(self._rows_after(phis, history), checked_level(level))
+        return forecast if self.settings.signals > 1 else forecast[:, 0]
+
     def policy_value(self, level: float = DEFAULT_LEVEL, *, over: Over | None = None) -> Estimate:
         """The mean return from where episodes start, or over the states of an endless stream.
 
@@ -73,6 +96,10 @@ class Estimates(Converts):
 
     @abstractmethod
     def _estimates(self, rows: Rows, level: float) -> Estimate:
+        """In arrays of shape (rows, signals)."""
+
+    @abstractmethod
+    def _forecasts(self, rows: Rows, level: float) -> Forecast:
         """In arrays of shape (rows, signals)."""
 
     @abstractmethod

@@ -14,6 +14,7 @@ from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows, S
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.estimates import Estimate, Over
+from ilstd_core.forecasts import Forecast
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
@@ -133,6 +134,9 @@ class Evaluator(Feeds, Answers, Estimates):
 
     def _estimates(self, rows: Rows, level: float) -> Estimate:
         return self._host.change(lambda learner: learner.intervals().estimates(rows, level))
+
+    def _forecasts(self, rows: Rows, level: float) -> Forecast:
+        return self._host.read(lambda learner: learner.forecaster().forecasts(rows, level))
 
     def _policy_value(self, level: float, over: Over | None) -> Estimate:
         return self._host.read(lambda learner: learner.policy_value(level, over))

@@ -22,12 +22,13 @@ from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.errors import Damaged, InvalidInput, ServerTooOld
 from ilstd_core.estimates import Estimate, Over
+from ilstd_core.forecasts import Forecast
 from ilstd_core.limits import MAX_MAGNITUDE, Limits
 from ilstd_core.settings import Settings
 from ilstd_core.stats import Stats
 from ilstd_core.stored import checkpoint
 from ilstd_proto.batches import max_rows, spans
-from ilstd_proto.estimates import NUMBERS, decode_estimate
+from ilstd_proto.estimates import ENDS, NUMBERS, decode_estimate, decode_forecast
 from ilstd_proto.observations import decode_auto, decode_schema
 from ilstd_proto.sessions import SessionInfo, decode_session
 from ilstd_proto.v1 import evaluator_pb2 as pb
@@ -167,6 +168,11 @@ class Session(Answers, Estimates):
         kind = functools.partial(pb.BatchGetEstimatesRequest, level=level)
         responses = self._ask("BatchGetEstimates", kind, rows, len(NUMBERS), slow=True)
         return decode_estimate(list(responses), (rows.size, self.settings.signals))
+
+    def _forecasts(self, rows: Rows, level: float) -> Forecast:
+        kind = functools.partial(pb.BatchGetForecastsRequest, level=level)
+        responses = self._ask("BatchGetForecasts", kind, rows, len(ENDS), slow=True)
+        return decode_forecast(list(responses), (rows.size, self.settings.signals))
 
     def _policy_value(self, level: float, over: Over | None) -> Estimate:
         request = pb.GetPolicyValueRequest(

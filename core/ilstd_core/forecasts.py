@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, Caveat, Ranged, plain
+from ilstd_core.settings import Settings
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,3 +30,12 @@ class Forecast(Ranged):
         value, low, high = (plain(part[index]) for part in (self.value, self.low, self.high))
         surprise = None if self.surprise is None else plain(self.surprise[index])
         return replace(self, value=value, low=low, high=high, surprise=surprise)
+
+
+def check_forecasts(settings: Settings) -> None:
+    """Raise unless a session with these settings sees the returns that it predicts."""
+    if settings.actions:
+        raise InvalidInput(
+            "a session with actions gives no forecasts, as it never sees the evaluated policy's "
+            "returns: use estimate for the error of its values"
+        )

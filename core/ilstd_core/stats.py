@@ -54,6 +54,8 @@ class Stats:
     """Predictions that have been compared with their realised return."""
     td_error: BySignal = None
     """The root mean square of recent TD errors."""
+    surprise: BySignal = None
+    """That of about the last hundred, in units of their usual size: near 1 on a calm stream."""
     prediction_error: BySignal = None
     """The RMSE of recent predictions against realised returns."""
     constant_error: BySignal = None

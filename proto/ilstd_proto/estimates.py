@@ -1,6 +1,7 @@
-"""Estimates and their warnings, to and from the wire."""
+"""Estimates, forecasts and their warnings, to and from the wire."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,18 +9,24 @@ from ilstd_core.estimates import (
     DEFAULT_LEVEL,
     Caveat,
     Estimate,
+    Ranged,
     checked_level,
     checked_over,
     in_order,
 )
+from ilstd_core.forecasts import Forecast
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.v1 import session_pb2
 
-NUMBERS = ("value", "low", "high", "standard_error", "degrees_of_freedom")
-"""The fields that have one entry for each state and signal."""
+ENDS = ("value", "low", "high")
+"""A forecast's fields that have one entry for each state and signal."""
+NUMBERS = (*ENDS, "standard_error", "degrees_of_freedom")
+"""An estimate's fields that have one entry for each state and signal."""
 
 
-def level_of(request: pb.BatchGetEstimatesRequest | pb.GetPolicyValueRequest) -> float:
+def level_of(
+    request: pb.BatchGetEstimatesRequest | pb.BatchGetForecastsRequest | pb.GetPolicyValueRequest,
+) -> float:
     """The checked confidence level that a request asks for."""
     return checked_level(request.level) if request.HasField("level") else DEFAULT_LEVEL
 
@@ -36,37 +43,50 @@ def decode_warnings(messages: Iterable[session_pb2.Caveat]) -> tuple[Caveat, ...
 
 def encode_estimate(estimate: Estimate, *, packed: bool) -> pb.Estimates:
     """The message for an estimate whose numbers are arrays of one shape."""
-    numbers = np.array([getattr(estimate, name) for name in NUMBERS])
-    message = pb.Estimates(
-        level=estimate.level,
-        warnings=encode_warnings(estimate.warnings),
-        effective_share=estimate.effective_share,
-        gamma=estimate.gamma,
-        over=estimate.over,
-    )
-    if packed:
-        message.packed = numbers.tobytes()
-    else:
-        for name, column in zip(NUMBERS, numbers, strict=True):
-            getattr(message, name).extend(column.ravel().tolist())
-    return message
+    about = {name: getattr(estimate, name) for name in ("effective_share", "gamma", "over")}
+    return pb.Estimates(**_encode(estimate, NUMBERS, packed=packed), **about)
 
 
 def decode_estimate(messages: Sequence[pb.Estimates], shape: tuple[int, ...]) -> Estimate:
     """The estimate in the messages for consecutive states, with arrays of this shape."""
+    first = messages[0]
+    about = {n: getattr(first, n) for n in ("effective_share", "gamma") if first.HasField(n)}  # type: ignore[arg-type]
+    return Estimate(
+        **_decode(messages, NUMBERS, shape), **about, over=checked_over(first.over or None)
+    )
+
+
+def encode_forecast(forecast: Forecast, *, packed: bool) -> pb.Forecasts:
+    """The message for a query's forecast, whose numbers are arrays of one shape."""
+    return pb.Forecasts(**_encode(forecast, ENDS, packed=packed))
+
+
+def decode_forecast(messages: Sequence[pb.Forecasts], shape: tuple[int, ...]) -> Forecast:
+    """The forecast in the messages for consecutive states, with arrays of this shape."""
+    return Forecast(**_decode(messages, ENDS, shape))
+
+
+def _encode(answer: Ranged, names: Sequence[str], *, packed: bool) -> dict[str, Any]:
+    numbers = np.array([np.ravel(getattr(answer, name)) for name in names])
+    columns = (
+        {"packed": numbers.tobytes()} if packed else dict(zip(names, numbers.tolist(), strict=True))
+    )
+    return {"level": answer.level, "warnings": encode_warnings(answer.warnings), **columns}
+
+
+def _decode(
+    messages: Sequence[pb.Estimates | pb.Forecasts], names: Sequence[str], shape: tuple[int, ...]
+) -> dict[str, Any]:
     parts = [
-        np.frombuffer(message.packed).reshape(len(NUMBERS), -1)
+        np.frombuffer(message.packed).reshape(len(names), -1)
         if message.packed
-        else np.array([getattr(message, name) for name in NUMBERS])
+        else np.array([getattr(message, name) for name in names])
         for message in messages
     ]
-    value, low, high, error, freedom = np.concatenate(parts, axis=1).reshape(len(NUMBERS), *shape)
-    warnings = decode_warnings(each for message in messages for each in message.warnings)
-    first = messages[0]
-    share = first.effective_share if first.HasField("effective_share") else None
-    about = (
-        share,
-        first.gamma if first.HasField("gamma") else None,
-        checked_over(first.over or None),
-    )
-    return Estimate(value, low, high, error, first.level, in_order(warnings), freedom, *about)
+    numbers = np.concatenate(parts, axis=1).reshape(len(names), *shape)
+    warnings = in_order(decode_warnings(each for message in messages for each in message.warnings))
+    return {
+        "level": messages[0].level,
+        "warnings": warnings,
+        **dict(zip(names, numbers, strict=True)),
+    }

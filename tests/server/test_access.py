@@ -26,6 +26,7 @@ QUERIES = {
     "BatchGetValues",
     "BatchGetCoverage",
     "BatchGetEstimates",
+    "BatchGetForecasts",
     "GetPolicyValue",
     "GetWeights",
     "GetEncoder",

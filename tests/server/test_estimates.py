@@ -25,6 +25,8 @@ def assert_same(session, evaluator, states):
     estimates = session.estimates(states, 0.9)
     assert np.isfinite(estimates.high).any()
     assert estimates == evaluator.estimates(states, 0.9)
+    assert session.forecasts(states, 0.9) == evaluator.forecasts(states, 0.9)
+    assert session.stats().surprise == evaluator.stats().surprise
     for over in (None, "starts", "visits"):
         assert session.policy_value(0.8, over=over) == evaluator.policy_value(0.8, over=over)
     assert session.stats().policy_value_low == evaluator.stats().policy_value_low
@@ -90,6 +92,8 @@ def test_other_languages_get_plain_numbers_at_95_percent(client, channel, name):
     assert stub.GetPolicyValue(pb.GetPolicyValueRequest(name=name)).high == [
         session.policy_value().high
     ]
+    ranges = stub.BatchGetForecasts(pb.BatchGetForecastsRequest(name=name, plain=states))
+    assert list(ranges.high) == session.forecasts(ilstd.sparse([[3], [5]])).high.tolist()
     for level in (0, 1, 95, np.nan):
         with pytest.raises(grpc.RpcError, match="level must be") as refusal:
             stub.GetPolicyValue(pb.GetPolicyValueRequest(name=name, level=level))

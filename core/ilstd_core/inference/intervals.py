@@ -15,8 +15,8 @@ from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import Estimate, student_quantile
 from ilstd_core.inference import batch_means, diagnosis, folding, tails
 from ilstd_core.inference.policy_value import default_over, policy_value
-from ilstd_core.kernels.arrays import read_only_rows, total_bytes
-from ilstd_core.kernels.spread import INFLATION, INVERSE_VISITS, spread
+from ilstd_core.inference.visits import Visits
+from ilstd_core.kernels.arrays import total_bytes
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.kernels.tallies import FOLDS, STARTS, VISITS
 from ilstd_core.learning.value_function import ValueFunction, lack_history
@@ -28,9 +28,6 @@ from ilstd_core.solving.system import System
 # A state needs about this many visits, as a harmonic mean over its features. With fewer, a rare
 # outcome may not have happened yet; more would withhold intervals that are sound.
 _MIN_VISITS = 5.0
-# A feature value this many times its root mean square is outside the data. Lower would also flag
-# the tails of the data, and higher would put a narrow interval on an extrapolation.
-_FAR = 8.0
 # The ramp understates the noise of a state that was visited mostly early on. That is made up for
 # beyond this factor; within it the difference is mostly chance, and would only widen intervals.
 _TOLERATED_INFLATION = 1.5
@@ -46,16 +43,14 @@ _EXCLUDED = 1e12
 class Intervals:
     """A value function with its uncertainty. It stays as it is while the learner goes on."""
 
-    function: ValueFunction
+    visits: Visits
     deviations: Array
     """By slot. Of θ and then, if there is one, of the θ for states without a history."""
-    support: Array
     freedom: float
     unknown: Array
     """For each signal, whether no interval can be given for any state."""
     codes: tuple[str, ...]
     """The warnings that hold for every state."""
-    has_clipped: bool
     jump: Array
     """For each signal, the size of an outcome that a state's visits may not have shown yet."""
     forgets: bool
@@ -63,35 +58,26 @@ class Intervals:
     @property
     def memory(self) -> int:
         """The bytes that it holds beside the learner's."""
-        return total_bytes((self.deviations, self.support, self.function.theta))
+        return total_bytes((self.deviations, self.visits.by_slot, self.visits.function.theta))
 
     def estimates(self, inputs: Rows, level: float) -> Estimate:
         """The estimate of each input's value, in arrays of shape (rows, signals)."""
-        function = self.function
-        phi = function.coder.features(inputs)
-        values = function.of_features(phi, inputs)
-        moments, summary = np.empty((*values.shape, 3)), np.empty((phi.size, 2))
         deviations = self.deviations[-1 if lack_history(inputs) else 0]
-        given = function.index.table, deviations, self.support, tuple(read_only_rows(phi))
-        spread(*given, np.empty(deviations.shape[1]), moments, summary)  # type: ignore[arg-type]
-        unseen = np.isinf(summary[:, INVERSE_VISITS])
-        if not self.has_clipped and (outside := function.coder.outside(inputs)) is not None:
-            unseen |= outside
-        rare = (summary[:, INVERSE_VISITS] > 1 / _MIN_VISITS) & ~unseen
-        inflation = np.clip(summary[:, INFLATION, None] / _TOLERATED_INFLATION, 1, 1e12)
+        values, moments, visits, inflation = self.visits.read(inputs, deviations)
+        inflation = np.clip(inflation[:, None] / _TOLERATED_INFLATION, 1, 1e12)
         error = np.hypot(np.sqrt(moments[..., 0] * inflation), moments[..., 2])
-        error[(unseen | rare)[:, None] | self.unknown | np.isnan(error)] = np.inf
+        error[(visits < _MIN_VISITS)[:, None] | self.unknown | np.isnan(error)] = np.inf
         # The effective number of normal deviations is (folds + 2)/3, and 1 if one dominates.
         freedom = np.clip(3 * moments[..., 1] - 2, 1, self.freedom)
-        least = tails.unseen_error(self.jump, 1 / summary[:, INVERSE_VISITS, None].clip(1e-300))
+        least = tails.unseen_error(self.jump, visits[:, None])
         reach = error * student_quantile(freedom, level)
         is_narrow = reach < least * student_quantile(self.freedom, level)
         error, freedom = (
             np.where(is_narrow, least, error),
             np.where(is_narrow, self.freedom, freedom),
         )
-        codes = [estimates.UNSEEN_STATE] * bool(unseen.any())
-        codes += [estimates.LITTLE_DATA] * bool(rare.any())
+        codes = [estimates.UNSEEN_STATE] * (not visits.all())
+        codes += [estimates.LITTLE_DATA] * bool((visits[visits > 0] < _MIN_VISITS).any())
         warnings = estimates.caveats(*self.codes, *codes, forgets=self.forgets)
         return Estimate.of(values, error, freedom, level, warnings)
 
@@ -128,13 +114,11 @@ def intervals_of(
                 diagonal = ridge_and_damping(state, settings, system, k) + fit.exclusion
                 found[:, k] = system.approximate(diagonal, rhs, _ITERATIONS, _TOLERANCE).T
     return Intervals(
-        function,
+        Visits.of(state, function),
         deviations.reshape(len(fits), system.size, settings.signals * (FOLDS + 1)),
-        _support(state, system),
         batch_means.degrees_of_freedom(weights),
         unknown,
         codes,
-        bool(state.counters["clipped"][0]),
         # Two outcomes that are equally likely lie twice their standard deviation apart.
         np.maximum(jump, 2 * np.sqrt(state.folds.ranges["usual_square"])),
         bool(settings.half_life),
@@ -165,14 +149,3 @@ def ridge_and_damping(state: State, settings: Settings, system: System, signal: 
         ridge = ridge + (settings.method.given_ridge or 0.0)
     damping = np.maximum(_DAMPING * system.unit, _MIN_DAMPING * system.moments["mass"])
     return np.asarray(ridge + damping)[None]
-
-
-def _support(state: State, system: System) -> Array:
-    """The figures of each slot that `spread` takes."""
-    exposure, counters = state.folds.exposure[: system.size], state.counters[0]
-    usual = state.folds.progress["exposure"][0] / max(int(counters["steps"]), 1)
-    mass = np.where(system.current, system.moments["mass"], 1.0)
-    inverse_visits = np.where(exposure > 0, counters["sample_weight"] * system.unit / mass, 1e6)
-    inflation = usual * system.moments["count"] / np.maximum(exposure, 1.0)
-    largest = np.where(system.current, _FAR * np.sqrt(system.unit), 0.0)
-    return np.stack([inverse_visits, inflation, largest], axis=1)

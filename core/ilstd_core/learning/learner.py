@@ -17,6 +17,7 @@ from ilstd_core.encoders.pairs import PairCoder
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import MESSAGES, NO_EPISODE_ENDED, Estimate, Over
 from ilstd_core.inference import diagnosis
+from ilstd_core.inference.forecaster import Forecaster
 from ilstd_core.inference.intervals import Intervals, intervals_of
 from ilstd_core.inference.off_policy import OffPolicy
 from ilstd_core.kernels.arrays import read_only, read_only_rows
@@ -207,6 +208,11 @@ class Learner:
             function = self.value_function(lasting=True)
             self._intervals = intervals_of(self.state, self.settings, function, self.blend)
         return self._intervals
+
+    def forecaster(self) -> Forecaster:
+        """The value function with its ranges."""
+        cost = self.blend.cost_of_no_history() if self.blend and self.blend.layout else 1.0
+        return Forecaster.of(self.state, self.settings, self.value_function(lasting=True), cost)
 
     def policy_value(self, level: float, over: Over | None = None) -> Estimate:
         """The policy's value, in arrays with one entry per signal."""

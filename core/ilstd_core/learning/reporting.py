@@ -21,7 +21,7 @@ def stats_of(
     state: State, settings: Settings, memory: int, off_policy: OffPolicy | None
 ) -> stats.Stats:
     """A learner's counters and quality figures."""
-    counters, signals = state.counters[0], state.signals
+    counters, signals, ranges = state.counters[0], state.signals, state.folds.ranges
     seen, steps = int(counters["seen"]), int(counters["steps"])
     count = np.maximum(signals["scored"].sum(axis=1), 1)
     error, mean, square = (
@@ -49,6 +49,7 @@ def stats_of(
         clipped=int(counters["clipped"]),
         scored=int(counters["scored"]),
         td_error=figure(np.sqrt(signals["td_square"]), steps),
+        surprise=figure(np.sqrt(ranges["surprise_square"]), ranges["steps"][0]),
         prediction_error=figure(np.sqrt(error), counters["scored"]),
         constant_error=figure(np.sqrt(np.maximum(square - mean**2, 0)), counters["scored"]),
         start_value=figure(signals["start_value"], counters["starts"] and not off_policy),

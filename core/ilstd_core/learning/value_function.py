@@ -50,7 +50,7 @@ class ValueFunction:
         """V of encoded rows: those of the query `asked`, or else of a lane, with its history."""
         self.check()
         values = np.zeros((phi.size, len(self.theta)))
-        alone = _without_history(asked) if asked and self.memoryless is not None else 0
+        alone = without_history(asked) if asked and self.memoryless is not None else 0
         for theta, start, stop in ((self.memoryless, 0, alone), (self.theta, alone, phi.size)):
             if start < stop:
                 rows = read_only_rows(phi.part(start, stop))
@@ -80,10 +80,10 @@ class ValueFunction:
 
 def lack_history(inputs: Rows) -> bool:
     """Whether a query's states are observations that come without the ones before them."""
-    return _without_history(inputs) == inputs.size
+    return without_history(inputs) == inputs.size
 
 
-def _without_history(inputs: Rows) -> int:
+def without_history(inputs: Rows) -> int:
     """How many of a query's first states have none before them."""
     states = states_of(inputs)
     if not isinstance(states, Observations):

@@ -287,6 +287,36 @@ class BatchGetEstimatesRequest(_message.Message):
     level: float
     def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., plain: _Optional[_Union[_data_pb2.Vectors, _Mapping]] = ..., packed: _Optional[_Union[_data_pb2.PackedVectors, _Mapping]] = ..., level: _Optional[float] = ...) -> None: ...
 
+class BatchGetForecastsRequest(_message.Message):
+    __slots__ = ["name", "uid", "plain", "packed", "level"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    uid: str
+    plain: _data_pb2.Vectors
+    packed: _data_pb2.PackedVectors
+    level: float
+    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., plain: _Optional[_Union[_data_pb2.Vectors, _Mapping]] = ..., packed: _Optional[_Union[_data_pb2.PackedVectors, _Mapping]] = ..., level: _Optional[float] = ...) -> None: ...
+
+class Forecasts(_message.Message):
+    __slots__ = ["value", "low", "high", "packed", "level", "warnings"]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    value: _containers.RepeatedScalarFieldContainer[float]
+    low: _containers.RepeatedScalarFieldContainer[float]
+    high: _containers.RepeatedScalarFieldContainer[float]
+    packed: bytes
+    level: float
+    warnings: _containers.RepeatedCompositeFieldContainer[_session_pb2.Caveat]
+    def __init__(self, value: _Optional[_Iterable[float]] = ..., low: _Optional[_Iterable[float]] = ..., high: _Optional[_Iterable[float]] = ..., packed: _Optional[bytes] = ..., level: _Optional[float] = ..., warnings: _Optional[_Iterable[_Union[_session_pb2.Caveat, _Mapping]]] = ...) -> None: ...
+
 class GetPolicyValueRequest(_message.Message):
     __slots__ = ["name", "uid", "level", "over"]
     NAME_FIELD_NUMBER: _ClassVar[int]

@@ -97,6 +97,11 @@ class EvaluatorServiceStub(object):
                 request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.BatchGetEstimatesRequest.SerializeToString,
                 response_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Estimates.FromString,
                 )
+        self.BatchGetForecasts = channel.unary_unary(
+                '/ilstd.v1.EvaluatorService/BatchGetForecasts',
+                request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.BatchGetForecastsRequest.SerializeToString,
+                response_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Forecasts.FromString,
+                )
         self.GetPolicyValue = channel.unary_unary(
                 '/ilstd.v1.EvaluatorService/GetPolicyValue',
                 request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.GetPolicyValueRequest.SerializeToString,
@@ -240,11 +245,19 @@ class EvaluatorServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def BatchGetEstimates(self, request, context):
-        """These two reflect every acknowledged batch too, but may wait for batches being learnt. They fail
+        """These three reflect every acknowledged batch too, but may wait for batches being learnt. They fail
         with FAILED_PRECONDITION if the method has diverged. docs/error-bars.md explains the intervals.
 
         States' values, with intervals for sampling noise. The first call after a change solves a linear
         system. INVALID_ARGUMENT for the method TD, which keeps none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BatchGetForecasts(self, request, context):
+        """States' values, with ranges for the returns that will really follow. INVALID_ARGUMENT for a
+        session with actions.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -362,6 +375,11 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.BatchGetEstimates,
                     request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.BatchGetEstimatesRequest.FromString,
                     response_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Estimates.SerializeToString,
+            ),
+            'BatchGetForecasts': grpc.unary_unary_rpc_method_handler(
+                    servicer.BatchGetForecasts,
+                    request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.BatchGetForecastsRequest.FromString,
+                    response_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Forecasts.SerializeToString,
             ),
             'GetPolicyValue': grpc.unary_unary_rpc_method_handler(
                     servicer.GetPolicyValue,
@@ -664,6 +682,23 @@ class EvaluatorService(object):
         return grpc.experimental.unary_unary(request, target, '/ilstd.v1.EvaluatorService/BatchGetEstimates',
             ilstd__proto_dot_v1_dot_evaluator__pb2.BatchGetEstimatesRequest.SerializeToString,
             ilstd__proto_dot_v1_dot_evaluator__pb2.Estimates.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BatchGetForecasts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/ilstd.v1.EvaluatorService/BatchGetForecasts',
+            ilstd__proto_dot_v1_dot_evaluator__pb2.BatchGetForecastsRequest.SerializeToString,
+            ilstd__proto_dot_v1_dot_evaluator__pb2.Forecasts.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

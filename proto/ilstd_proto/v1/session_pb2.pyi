@@ -163,7 +163,7 @@ class Auto(_message.Message):
     def __init__(self, width: _Optional[int] = ..., names: _Optional[_Iterable[str]] = ..., category_positions: _Optional[_Iterable[int]] = ..., category_names: _Optional[_Iterable[str]] = ..., history: bool = ..., size: _Optional[int] = ..., fitted: _Optional[bytes] = ..., clock_position: _Optional[int] = ..., clock_name: _Optional[str] = ...) -> None: ...
 
 class Stats(_message.Message):
-    __slots__ = ["state", "steps", "episodes", "seen_features", "entries", "memory", "lanes", "residual", "refinements", "recoveries", "discontinuities", "clipped", "scored", "missing", "td_error", "prediction_error", "constant_error", "start_value", "policy_value", "policy_value_low", "policy_value_high", "warnings", "backlog", "lag"]
+    __slots__ = ["state", "steps", "episodes", "seen_features", "entries", "memory", "lanes", "residual", "refinements", "recoveries", "discontinuities", "clipped", "scored", "missing", "td_error", "prediction_error", "constant_error", "start_value", "policy_value", "policy_value_low", "policy_value_high", "warnings", "surprise", "backlog", "lag"]
     STATE_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     EPISODES_FIELD_NUMBER: _ClassVar[int]
@@ -186,6 +186,7 @@ class Stats(_message.Message):
     POLICY_VALUE_LOW_FIELD_NUMBER: _ClassVar[int]
     POLICY_VALUE_HIGH_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    SURPRISE_FIELD_NUMBER: _ClassVar[int]
     BACKLOG_FIELD_NUMBER: _ClassVar[int]
     LAG_FIELD_NUMBER: _ClassVar[int]
     state: str
@@ -210,9 +211,10 @@ class Stats(_message.Message):
     policy_value_low: _containers.RepeatedScalarFieldContainer[float]
     policy_value_high: _containers.RepeatedScalarFieldContainer[float]
     warnings: _containers.RepeatedCompositeFieldContainer[Caveat]
+    surprise: _containers.RepeatedScalarFieldContainer[float]
     backlog: int
     lag: float
-    def __init__(self, state: _Optional[str] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., seen_features: _Optional[int] = ..., entries: _Optional[int] = ..., memory: _Optional[int] = ..., lanes: _Optional[int] = ..., residual: _Optional[float] = ..., refinements: _Optional[int] = ..., recoveries: _Optional[int] = ..., discontinuities: _Optional[int] = ..., clipped: _Optional[int] = ..., scored: _Optional[int] = ..., missing: _Optional[int] = ..., td_error: _Optional[_Iterable[float]] = ..., prediction_error: _Optional[_Iterable[float]] = ..., constant_error: _Optional[_Iterable[float]] = ..., start_value: _Optional[_Iterable[float]] = ..., policy_value: _Optional[_Iterable[float]] = ..., policy_value_low: _Optional[_Iterable[float]] = ..., policy_value_high: _Optional[_Iterable[float]] = ..., warnings: _Optional[_Iterable[_Union[Caveat, _Mapping]]] = ..., backlog: _Optional[int] = ..., lag: _Optional[float] = ...) -> None: ...
+    def __init__(self, state: _Optional[str] = ..., steps: _Optional[int] = ..., episodes: _Optional[int] = ..., seen_features: _Optional[int] = ..., entries: _Optional[int] = ..., memory: _Optional[int] = ..., lanes: _Optional[int] = ..., residual: _Optional[float] = ..., refinements: _Optional[int] = ..., recoveries: _Optional[int] = ..., discontinuities: _Optional[int] = ..., clipped: _Optional[int] = ..., scored: _Optional[int] = ..., missing: _Optional[int] = ..., td_error: _Optional[_Iterable[float]] = ..., prediction_error: _Optional[_Iterable[float]] = ..., constant_error: _Optional[_Iterable[float]] = ..., start_value: _Optional[_Iterable[float]] = ..., policy_value: _Optional[_Iterable[float]] = ..., policy_value_low: _Optional[_Iterable[float]] = ..., policy_value_high: _Optional[_Iterable[float]] = ..., warnings: _Optional[_Iterable[_Union[Caveat, _Mapping]]] = ..., surprise: _Optional[_Iterable[float]] = ..., backlog: _Optional[int] = ..., lag: _Optional[float] = ...) -> None: ...
 
 class Caveat(_message.Message):
     __slots__ = ["code", "message"]

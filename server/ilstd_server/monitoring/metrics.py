@@ -79,6 +79,10 @@ _BY_SESSION: dict[str, tuple[str, Callable[[Stats], float | None]]] = {
     "memory_bytes": ("Learner state.", lambda s: s.memory),
     "residual": ("The scaled norm of mu over that of b.", lambda s: s.residual),
     "td_error": ("RMS of recent TD errors.", lambda s: pooled_error(s.td_error)),
+    "surprise": (
+        "RMS of the last hundred TD errors, in units of their usual size.",
+        lambda s: pooled_error(s.surprise),
+    ),
     "prediction_error": (
         "RMSE of recent predictions against realised returns.",
         lambda s: pooled_error(s.prediction_error),

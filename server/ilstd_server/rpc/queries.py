@@ -9,7 +9,7 @@ from ilstd_core.data.features import Rows
 from ilstd_core.estimates import checked_over
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_proto.batches import check_rows
-from ilstd_proto.estimates import NUMBERS, encode_estimate, level_of
+from ilstd_proto.estimates import ENDS, NUMBERS, encode_estimate, encode_forecast, level_of
 from ilstd_proto.observations import encode_coder
 from ilstd_proto.queries import decode_query
 from ilstd_proto.v1 import evaluator_pb2 as pb
@@ -19,7 +19,8 @@ from ilstd_server.engine.session import Session
 from ilstd_server.rpc.waiting import in_time
 
 Result = TypeVar("Result")
-_AboutStates = pb.BatchGetValuesRequest | pb.BatchGetCoverageRequest | pb.BatchGetEstimatesRequest
+_WithLevel = pb.BatchGetEstimatesRequest | pb.BatchGetForecastsRequest
+_AboutStates = pb.BatchGetValuesRequest | pb.BatchGetCoverageRequest | _WithLevel
 # Answering for fewer rows, and fewer bytes times signals, is quicker than handing them to a thread.
 _INLINE_ROWS, _INLINE_BYTES = 16, 2**17
 _WEIGHTS_A_CHUNK = 8192
@@ -69,6 +70,21 @@ class Queries:
         def answer() -> pb.Estimates:
             estimate = intervals.estimates(rows(), level)
             return encode_estimate(estimate, packed=request.HasField("packed"))
+
+        return answer() if small else await asyncio.to_thread(answer)
+
+    async def batch_get_forecasts(
+        self, request: pb.BatchGetForecastsRequest, context: Any
+    ) -> pb.Forecasts:
+        """Serve `BatchGetForecasts`."""
+        level = level_of(request)
+        session, rows, small = await self._question(request, context, len(ENDS))
+        await in_time(session, session.readable(), context)
+        forecaster = await session.inspect(lambda machine: machine.learner.forecaster())
+
+        def answer() -> pb.Forecasts:
+            forecast = forecaster.forecasts(rows(), level)
+            return encode_forecast(forecast, packed=request.HasField("packed"))
 
         return answer() if small else await asyncio.to_thread(answer)
 

@@ -33,6 +33,7 @@ _QUERIES = {
     "BatchGetValues",
     "BatchGetCoverage",
     "BatchGetEstimates",
+    "BatchGetForecasts",
     "GetPolicyValue",
     "GetWeights",
     "GetEncoder",
