@@ -3,7 +3,8 @@
 For each case there is a checkpoint from the middle of a stream, and in `answers.npz` the stream and
 what was answered there and at its end. `killed.tar.gz` is the data directory of a server that was
 sent the same streams and killed, with each first half in a checkpoint and each second half only in
-the journal.
+the journal. `backup.tar.gz` is the backup that a server then took of that directory, with the values
+that it gave.
 """
 
 import tarfile
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import ilstd
-from tests.support.servers import WatchedServer
+from tests.support.servers import WatchedServer, eventually
 
 ROWS, HALF = 1200, 600
 _SMALL = {"columns": ["x", "y", "mode"], "size": 16}
@@ -91,7 +92,22 @@ def record(folder):
         server.kill()
         with tarfile.open(folder / "killed.tar.gz", "w:gz") as archive:
             archive.add(server.data_dir, "data")
+        record_backup(server, stream, folder)
     np.savez_compressed(folder / "answers.npz", **recorded)
+
+
+def record_backup(server, stream, folder):
+    (backup := server.data_dir.with_name("backup")).mkdir()
+    server.options = [f"--backup-to={backup}"]
+    server.start()
+    eventually(lambda: any(backup.glob("*/*/backups/*.json")))
+    with ilstd.connect(server.address) as client:
+        values = {case: answers(client.session(case), stream, case)["values"] for case in CASES}
+    np.savez(backup.with_name("values.npz"), **values)
+    assert server.stop() == 0
+    with tarfile.open(folder / "backup.tar.gz", "w:gz") as archive:
+        for name in ("backup", "values.npz"):
+            archive.add(backup.with_name(name), name)
 
 
 def _policy(stream, rows):

@@ -9,6 +9,7 @@ import pytest
 import ilstd
 from tests.release import stored
 from tests.release.record import HERE, VERSION
+from tests.support.programs import ilstd_command
 from tests.support.servers import WatchedServer
 
 RELEASES = sorted(path.parent.name for path in HERE.glob("*/answers.npz"))
@@ -51,13 +52,33 @@ def test_each_checkpoint_answers_as_it_did_and_goes_on_learning(folder):
 @pytest.mark.slow
 def test_a_killed_servers_journal_is_replayed_whole(folder, tmp_path):
     answers, cases = recorded(folder)
-    server = WatchedServer(tmp_path)
     with tarfile.open(folder / "killed.tar.gz") as archive:
-        archive.extractall(server.data_dir.parent, filter="data")
-    with server, ilstd.connect(server.address) as client:
+        archive.extractall(tmp_path, filter="data")
+    with WatchedServer(tmp_path) as server, ilstd.connect(server.address) as client:
         assert [each.name for each in client.sessions()] == cases
         for case in cases:
-            check(client.session(case), answers, case, "final")
+            check(session := client.session(case), answers, case, "final")
+            evaluator = ilstd.Evaluator.load(folder / f"{case}.npz")
+            stored.feed(evaluator, answers, case, stored.HALF, stored.ROWS)
+            served, embedded = (
+                stored.answers(each, answers, case) for each in (session, evaluator)
+            )
+            np.testing.assert_allclose(served["values"], embedded["values"], 1e-6, err_msg=case)
+
+
+@pytest.mark.slow
+def test_a_backup_is_restored_with_the_values_that_it_had(folder, tmp_path):
+    answers, cases = recorded(folder)
+    with tarfile.open(folder / "backup.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    ilstd_command("restore", tmp_path / "backup", "--data-dir", tmp_path / "data")
+    with WatchedServer(tmp_path) as server, ilstd.connect(server.address) as client:
+        assert [each.name for each in client.sessions()] == cases
+        for case in cases:
+            found = stored.answers(client.session(case), answers, case)
+            assert found["counts"][0] == stored.ROWS
+            expected = np.load(tmp_path / "values.npz")[case]
+            np.testing.assert_allclose(found["values"], expected, 1e-9, 1e-9, err_msg=case)
 
 
 @pytest.mark.parametrize(
