@@ -3,8 +3,8 @@
 For each case there is a checkpoint from the middle of a stream, and in `answers.npz` the stream and
 what was answered there and at its end. `killed.tar.gz` is the data directory of a server that was
 sent the same streams and killed, with each first half in a checkpoint and each second half only in
-the journal. `backup.tar.gz` is the backup that a server then took of that directory, with the values
-that it gave.
+the journal. `backup.tar.gz` is the backup that a server then took of that directory, with the
+values that it gave.
 """
 
 import tarfile
