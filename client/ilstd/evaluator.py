@@ -1,14 +1,13 @@
 """The learner, in this process."""
 
 import io
-import math
 import os
 from typing import IO, Any, Self
 
 from ilstd.estimating import Estimates
 from ilstd.host import WRITER, Host
 from ilstd.interface import Answers, Feeds
-from ilstd.single_rows import Row, gather
+from ilstd.single_rows import Row
 from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows, Sparse
 from ilstd_core.data.schema import Schema
@@ -31,7 +30,9 @@ class Evaluator(Feeds, Answers, Estimates):
     """
 
     def __init__(self, *, limits: Limits | None = None, **settings: Any) -> None:
-        self._start(Learner(Settings.of(settings)), limits)
+        checked = Settings.of(settings)
+        checked.check_within(limits or Limits())  # Before anything is allocated.
+        self._start(Learner(checked), limits)
 
     def __getstate__(self) -> tuple[bytes, Limits | None]:
         file = io.BytesIO()
@@ -101,7 +102,7 @@ class Evaluator(Feeds, Answers, Estimates):
         host = self._host
         if host.prompt_rows > 0:
             host.prompt_rows -= 1
-            if host.step(row) is not None:
+            if host.step(row, asks=False) is not None:
                 return
         pending = host.pending
         if pending.size < host.capacity or host.make_room():
@@ -111,20 +112,13 @@ class Evaluator(Feeds, Answers, Estimates):
             super()._hold(row)
 
     def _step(self, row: Row) -> Any:
-        value = self._host.step(row)
-        if value is None:
-            self._host.note_question()
-            return super()._step(row)
-        if math.isnan(value):
-            batch = gather(list(row), self.settings)
-            return self._host.read(
-                lambda learner: learner.value_function().next_values(batch)
-            ).item()
-        return value
+        values = self._host.step(row, asks=True)
+        return super()._step(row) if values is None else self._shaped(values, single=True)
 
-    def _quick_value(self, phi: Features) -> float | None:
+    def _quick_value(self, phi: Features) -> Any:
         state = self._quick_state(phi) if self._vector_bounds[0] else None
-        return self._host.value(state) if type(state) is Sparse else None
+        values = self._host.value(state) if type(state) is Sparse else None
+        return None if values is None else self._shaped(values.copy(), single=True)
 
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats:
         return self._host.learn(batch, prediction)

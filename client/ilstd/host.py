@@ -13,11 +13,11 @@ import numpy as np
 
 from ilstd import threads
 from ilstd.pending import FULL, Pending, size_of
-from ilstd.single_rows import LANE_FIELD, Row
+from ilstd.single_rows import LANE_FIELD, TRUNCATED_FIELD, Row
 from ilstd_core.data.batch import Batch, Prediction, concatenate
 from ilstd_core.data.features import NO_FLOATS, Floats, Sparse
 from ilstd_core.errors import Diverged, Error
-from ilstd_core.learning import room, shortcuts
+from ilstd_core.learning import room
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 
@@ -30,10 +30,7 @@ _PART_SECONDS = 0.05
 _FIRST_PART, _PART_GROWTH = 64, 8
 # An interrupt is passed on after this many seconds even if the work goes on, as a compilation does.
 _STOP_WITHIN = 2.0
-# Shortcuts are taken once a caller has asked about this many single states. They are compiled on
-# first use, which a program that asks once or twice should not wait for.
-_ASKED_FOR_SHORTCUTS = 64
-# Such a caller has up to this many rows learnt as they come after each question. Each costs about
+# After a question about one state, up to this many rows are learnt as they come. Each costs about
 # 1 µs more than if it were held back, and learning those that were costs some 200 µs.
 _PROMPT_ROWS = 128
 _FORK_WARNING = (
@@ -46,7 +43,7 @@ class Host:
     """Lets one caller at a time reach a learner, which has by then learnt all that was added.
 
     The main thread never changes the learner in several steps, between which a signal handler could
-    raise. It has a helper thread do that, and waits, or it takes a shortcut that is one call.
+    raise. A helper thread does that while it waits, or it makes the row buffer's one call.
     """
 
     def __init__(self, learner: Learner, limits: Limits | None) -> None:
@@ -61,49 +58,50 @@ class Host:
         self._part = _FIRST_PART
         self._inherited = self._torn = False
         self._last_warning = ""
-        self._asked, self._has_shortcuts = 0, shortcuts.exist_for(learner.settings)
-        self._steps: shortcuts.Steps | None = None
-        self._values: shortcuts.Values | None = None
         self.prompt_rows = 0
         """How many more rows of `add` to offer to `step`, since a question is likely to follow."""
         _hosts.add(self)
 
-    def step(self, row: Row) -> float | None:
-        """Learn a row by the shortcut, and return V(φ′), or NaN if `read` must tell that.
-
-        None means that the row was not learnt.
-        """
+    def step(self, row: Row, *, asks: bool) -> Floats | None:
+        """Learn a row through the learner's buffer, and return V(φ′). None if it was not learnt."""
+        learner = self.learner
         with self._turn:
-            steps = self._steps
-            if not (steps and self._settled) or self.pending.fields:
+            if not self._settled or self.pending.fields or self._limits or self._inherited:
                 return None
-            if (lane := steps.lanes.get(row[LANE_FIELD])) is None:
+            buffer, lane = learner.row_buffer(), learner.lanes.number(WRITER, row[LANE_FIELD])
+            if not (
+                buffer and lane is not None and buffer.put(*row[:LANE_FIELD], *row[-3:-1], lane)
+            ):
                 return None
             self._settled = False
-            value = steps.take(lane, *row)
-            if value == value:
+            if buffer.learn() and not self._needs_a_look(row[TRUNCATED_FIELD]):
                 self._settled = True
             else:
-                self.change(lambda _: None)
-            return value
+                self.change(Learner.check if asks else lambda _: None)
+            if not asks:
+                return NO_FLOATS
+            return (
+                np.zeros_like(buffer.next_value)
+                if row[TRUNCATED_FIELD - 1]
+                else buffer.next_value.copy()
+            )
 
-    def value(self, state: Sparse) -> float | None:
-        """V of a checked state by the shortcut, or None if there is none."""
+    def value(self, state: Sparse) -> Floats | None:
+        """V of a checked state through the learner's buffer, or None if that cannot tell."""
         with self._turn:
-            values = self._values
-            if not (values and self._settled) or self.pending.fields:
-                if not self.note_question():
-                    return None
-                values = self.read(self._open_values)
+            if not self._settled or self.pending.fields:
+                self.change(lambda _: None)
             self.prompt_rows = _PROMPT_ROWS
-            return values.of(state.index_bytes, state.value_bytes)
+            if not (buffer := self.learner.row_buffer()):
+                return None
+            self.learner.check()
+            return buffer.value_of(state.index_bytes, state.value_bytes)
 
-    def note_question(self) -> bool:
-        """Count a question about one state, and say whether shortcuts are worth making."""
-        self._asked += 1
-        if worth := self._has_shortcuts and self._asked > _ASKED_FOR_SHORTCUTS:
-            self.prompt_rows = _PROMPT_ROWS
-        return worth
+    def _needs_a_look(self, truncated: bool) -> bool:
+        """Whether a step may have left something to warn of, or no values."""
+        learner, counters = self.learner, self.learner.state.counters[0]
+        is_news = learner.settings.lam and not self._last_warning and counters["discontinuities"]
+        return bool(is_news or counters["diverged"] or (truncated and learner.settings.gamma == 1))
 
     def make_room(self) -> bool:
         """Learn what is held back, and say whether more may be."""
@@ -158,21 +156,11 @@ class Host:
                     "copy cannot be trusted: send workers a pickled copy, or use a served session"
                 )
             threads.stop_if_abandoned()
-            steps, self._steps, self._values = self._steps, None, None
-            if steps:
-                steps.close()
+            self.learner.finish_row()
             for batch in self.pending.take():
                 self.learner.learn(batch, WRITER)
             threads.stop_if_abandoned()
-            result = work(self.learner)
-            checks_rows = self._limits or self._inherited
-            if self.prompt_rows > 0 and not checks_rows and shortcuts.Steps.suit(self.learner):
-                self._steps = shortcuts.Steps(self.learner, WRITER)
-            return result
-
-    def _open_values(self, learner: Learner) -> shortcuts.Values:
-        self._values = shortcuts.Values(learner)
-        return self._values
+            return work(self.learner)
 
     def _learn_in_parts(self, batch: Batch, prediction: Prediction) -> Floats:
         learner, rows = self.learner, len(batch)

@@ -110,8 +110,8 @@ class _Method(ABC):
         return False
 
     @property
-    def blends(self) -> bool:
-        """Whether, on dense rows, it blends the solutions at several ridges."""
+    def stacks(self) -> bool:
+        """Whether, on dense features, it stacks the solutions at several ridges."""
         return False
 
     @property
@@ -191,7 +191,7 @@ class ILSTD(_Method):
         return self.refines and self.step == "auto" and self.ridge is None
 
     @property
-    def blends(self) -> bool:
+    def stacks(self) -> bool:
         """Only if it chooses its ridge, and picks coordinates as by default."""
         return self.chooses_ridge and self.selection == "scaled"
 

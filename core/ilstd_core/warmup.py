@@ -17,7 +17,7 @@ from ilstd_core.stored import snapshot
 @functools.cache
 def warm_up() -> None:
     """Run tiny sessions through everything that is compiled, once per process."""
-    for encoder in (Tiles([0], [1]), Auto(size=2)):
+    for encoder in (Tiles([0], [1]), Auto(size=16)):
         _run(Settings.of({"gamma": 0.5, "encoder": encoder}))
     _run(
         Settings.of({"gamma": 0.5, "features": 1, "actions": 2}), action=0, policy=0, next_policy=0
@@ -29,9 +29,8 @@ def _run(settings: Settings, **choices: int) -> None:
     given = (points, 1.0, points, False, False, 0, None, 1.0)
     batch = make_batch(settings, Limits(), *given, single=False, schema=None, **choices)
     learner.learn(batch, "warm")
-    system = System(learner.state)
-    for iterations in (0, system.size):  # The first is too few for elimination to be worth it.
-        system.approximate(np.ones(system.b.shape), system.b, iterations, 0.0)
+    learner.adopt(learner.solution(1.0))
+    System(learner.state).extent  # noqa: B018
     learner.value_function().values(batch.phi)
     learner.value_function().coverage(batch.phi)
     learner.intervals().estimates(batch.phi, 0.95)

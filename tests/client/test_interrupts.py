@@ -67,8 +67,7 @@ def test_an_evaluator_holds_a_prefix_and_goes_on_from_it(method):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["step", "value"])
-def test_the_shortcuts_of_a_long_loop_leave_a_prefix_too(method, monkeypatch):
-    monkeypatch.setattr("ilstd.host._ASKED_FOR_SHORTCUTS", 0)
+def test_single_steps_leave_a_prefix_too(method):
     settings = {"features": 2, "gamma": 0.9, "half_life": 3, "method": ilstd.ILSTD(refine=False)}
     row = ilstd.sparse([0]), 1.0, ilstd.sparse([0, 1], [1, 0.5])
     evaluator, whole = ilstd.Evaluator(**settings), ilstd.Evaluator(**settings)
@@ -84,7 +83,7 @@ def test_the_shortcuts_of_a_long_loop_leave_a_prefix_too(method, monkeypatch):
     for line in itertools.count():
         errors = []
         for place in (0, 2):  # Forgetting is due after every third step.
-            while evaluator._learner.steps % 3 != place or not evaluator._host._steps:
+            while evaluator._learner.steps % 3 != place:
                 call()
             errors.append(interrupt(call, line))
             call()

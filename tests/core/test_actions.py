@@ -57,7 +57,7 @@ def test_a_b_and_the_solution_are_those_of_lstdq(lam, width):
     log = encoded(PROCESS.log(ACTING, POLICY, 400), table) | {"lane": random.integers(0, 3, 400)}
     evaluator = learnt(log, features=width, lam=lam, trace_cutoff=0)
     a, b = lstdq(log, 0.9, lam)
-    assert (evaluator._learner.blend is not None) == (width > 4)
+    assert (evaluator._learner.stack is not None) == (width > 4)
     np.testing.assert_allclose(inside(evaluator).a, a, atol=1e-9)
     np.testing.assert_allclose(inside(evaluator).b[0], b, atol=1e-9)
     evaluator.solve(ridge=0.5)

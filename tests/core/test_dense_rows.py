@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ilstd
-from ilstd_core.kernels import algebra
 from ilstd_lab.bench import workloads
 from tests.support import oracle
 from tests.support.streams import inside, learnt_bits, random_stream
@@ -18,7 +17,7 @@ seeds = st.integers(0, 2**32)
 
 
 def dense_stream(seed, rows, **options):
-    return random_stream(seed, rows, FEATURES, active=30, extras=True, **options)
+    return random_stream(seed, rows, FEATURES, active=60, extras=True, **options)
 
 
 @settings(max_examples=12)
@@ -33,7 +32,7 @@ def test_sums_and_residual_match_the_equations(layouts, seed, lam, signals, half
         evaluator = ilstd.Evaluator(**shared, half_life=half_life, trace_cutoff=0)
         stream.feed(evaluator)
         found, state = inside(evaluator), evaluator._learner.state
-    assert evaluator._learner.blend
+    assert evaluator._learner.stack
     for part in "abc":
         np.testing.assert_allclose(getattr(found, part), getattr(reference, part), atol=1e-7)
     weights, order = state.weights, found.order_seen.argsort()
@@ -58,13 +57,13 @@ def test_batches_and_restarts_change_no_bit(tmp_path_factory, seed, lam, half_li
     assert learnt_bits(parts) == learnt_bits(whole)
 
 
-def test_indicators_and_rows_of_few_features_stay_sparse():
+def test_indicators_and_rows_of_few_features_are_not_stacked():
     graded, binary = np.random.default_rng(0).random((2, 101, FEATURES))
     for phi in (graded * (np.arange(FEATURES) < 7), (binary < 0.5) * 2.0):
         evaluator = ilstd.Evaluator(features=FEATURES, gamma=0.9)
         evaluator.add_batch(phi[:-1], 1.0, phi[1:])
         assert evaluator.stats().steps == 100
-        assert not evaluator._learner.blend
+        assert not evaluator._learner.stack
 
 
 @pytest.mark.parametrize("noise", [0.0, 300.0])
@@ -84,7 +83,7 @@ def test_the_ridge_follows_the_noise(noise):
     assert work.rmse(chosen) < 1.4 * min(errors) < max(errors)
 
 
-def test_merged_dense_sessions_go_on_blending(client, name):
+def test_merged_dense_sessions_go_on_stacking(client, name):
     work = workloads.dense_correlated(3000, 0)
     for part, rows in enumerate((slice(1000), slice(1000, 2000))):
         with client.create_session(f"{name}-{part}", **work.settings).writer() as writer:
@@ -95,11 +94,33 @@ def test_merged_dense_sessions_go_on_blending(client, name):
     assert work.rmse(merged) == pytest.approx(work.rmse(work.learn()), rel=0.25)
 
 
-@given(seeds, st.integers(1, 70), st.integers(1, 200), st.integers(1, 40))
-def test_products_and_solves_match_numpy(seed, rows, depth, columns):
-    random = np.random.default_rng(seed)
-    a, b = random.normal(size=(rows, depth)), random.normal(size=(depth, columns))
-    np.testing.assert_allclose(algebra.matmul(a, b), a @ b, atol=1e-11)
-    square, ridge = a @ a.T / depth + 0.01 * random.normal(size=(rows, rows)), np.ones(rows)
-    expected = np.linalg.solve(square + np.diag(ridge), a @ b)
-    np.testing.assert_allclose(algebra.solve(square, ridge, a @ b), expected, atol=1e-9)
+@pytest.mark.parametrize("idle", [np.eye(200)[0], np.ones(200)], ids=["sparse", "constant"])
+@pytest.mark.parametrize("declared", [200, 10**6])
+def test_how_a_session_learns_does_not_hang_on_its_first_rows(idle, declared):
+    random = np.random.default_rng(0)
+    x, weights = random.normal(size=(2001, 200)), np.r_[0, random.normal(0, 0.02, 199)]
+    x[:, 0], rewards = 1, x[:1500] @ weights + random.normal(size=1500)
+
+    def rows(dense):
+        return ilstd.sparse(np.broadcast_to(np.arange(200), dense.shape), dense)
+
+    def error(count):
+        evaluator, still = ilstd.Evaluator(features=declared, gamma=0.5), np.tile(idle, (count, 1))
+        evaluator.add_batch(rows(still), 0.0, rows(still), terminated=True)
+        evaluator.add_batch(rows(x[:1500]), rewards, rows(x[1:1501]))
+        return np.std(evaluator.values(rows(x[1501:])) - x[1501:] @ weights)
+
+    assert max(error(100), error(20_000)) < 1.15 * error(0)
+
+
+@pytest.mark.parametrize("method", [ilstd.ILSTD(refine=False), ilstd.ILSTD(ridge=0.5)], ids=repr)
+def test_dense_vectors_change_nothing_but_rounding(method):
+    """Features that were seen once, long ago, keep the same rows from counting as dense."""
+    stream, weights = dense_stream(0, 200), []
+    for unused in (1, 1000):
+        evaluator = ilstd.Evaluator(features=2000, gamma=0.9, lam=0.8, method=method)
+        evaluator.add(ilstd.sparse([]), 0.0, ilstd.sparse(100 + np.arange(unused)), truncated=True)
+        stream.feed(evaluator)
+        weights.append(evaluator.weights())
+        assert bool(evaluator._learner.state.matrix.held.size) == (unused == 1)
+    np.testing.assert_allclose(*weights, rtol=1e-3, atol=1e-3)

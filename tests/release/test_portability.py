@@ -10,7 +10,7 @@ import time
 
 import numba
 
-from ilstd_core.kernels.jit import nanoseconds
+from ilstd_core.kernels.native import nanoseconds
 
 WITHOUT_UNIX = """
 import os, signal, socket, sys, time

@@ -97,6 +97,6 @@ def learnt_bits(evaluator):
     arrays["a_rows"], arrays["a_values"] = arrays["a_rows"][order], arrays["a_values"][order]
     for name in ("theta", "mu", "inverse"):
         arrays[name] = arrays[name] + 0.0  # −0.0 and 0.0 are the same number.
-    held = ("lane", "trace", "cohorts", "waiting", "blend.traces", "off_policy.lanes")
+    held = ("lane", "trace", "cohorts", "waiting", "stack.traces", "off_policy.lanes")
     held += ("encoder.history", "encoder.running", "first_rows.is_open")
     return {name: array.tobytes() for name, array in arrays.items() if not name.startswith(held)}

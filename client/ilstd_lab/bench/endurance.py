@@ -6,7 +6,6 @@ import numpy as np
 
 import ilstd
 from ilstd.simulators import MountainCar
-from ilstd_core.kernels.guard import relative_residual
 from ilstd_core.solving.system import System
 from ilstd_lab.bench.figures import Figure, Scope
 
@@ -37,4 +36,4 @@ def _drift(evaluator: "ilstd.Evaluator") -> float:
     system = System(state)
     theta, _, mu, ridge, prior_rhs = (rows[:, : system.size] for rows in state.weights[:5])
     error = mu - system.residual(theta, ridge, prior_rhs)
-    return relative_residual(error[0], state.weights.b[0], state.seen.inverse_mass, system.size)
+    return float(system.relative(error)[0])

@@ -95,6 +95,12 @@ class Schema:
             return schema
         return schema._with_cells(sides)
 
+    def fits(self, batch: "Batch") -> bool:
+        """Whether `batch` is in this schema's columns and label numbers as it stands."""
+        if not isinstance(batch.phi, Observations):
+            return self.started and batch.names in ((), self.names)
+        return self._holds(batch.phi) and self._holds(batch.next_phi)
+
     def conform(self, batch: "Batch") -> "Batch":
         """A batch that `after` has taken, `aligned` and with this schema's label numbers."""
         if not (isinstance(batch.phi, Observations) and len(batch)):

@@ -7,10 +7,10 @@ import numpy as np
 from ilstd_core.encoders.base import Layout
 from ilstd_core.inference.intervals import ridge_and_damping
 from ilstd_core.inference.starts import Starts
-from ilstd_core.kernels import algebra
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
 from ilstd_core.solving.candidates import Equations
+from ilstd_core.solving.solve import solve
 from ilstd_core.solving.system import System, zero_if_diverged
 
 # The ridge of y on dense rows, in transitions. Less takes out more of θ's bias, and adds noise.
@@ -44,26 +44,22 @@ def influence_of(
         return Influence(np.zeros(system.size), spread, none)
     if dense:
         equations = Equations(state, layout)
-        scale = np.sqrt(state.seen.inverse_mass[: system.size])
-        a = adjoint.dense() * scale * scale[:, None]
-        ridge = (_RIDGE * equations.penalty + equations.least_ridge) * scale**2
+        ridge = (_RIDGE * equations.penalty + equations.least_ridge)[None]
 
-        def solve(used: Array) -> Array:
-            y = np.zeros(q.shape)
-            y[0, used] = algebra.solve(a[used][:, used], ridge[used], (q * scale).T[used])[:, 0]
-            return zero_if_diverged(y * scale)
+        def among(used: Array | None) -> Array:
+            return zero_if_diverged(solve(adjoint, ridge, q, used=used))
 
-        y = solve(np.ones(system.size, np.bool_))
+        y = among(None)
         if layout:
             nonlinear = layout.nonlinear[state.seen.features[: system.size]]
             # Neighbouring units are of different kinds, so they are dealt out in pairs.
             first = nonlinear.cumsum() % 4 < 2
-            others = np.vstack([solve(~nonlinear | half) for half in (first, ~first)])
+            others = np.vstack([among(~nonlinear | half) for half in (first, ~first)])
             moves = ((others - y) * system.b[:, None]).sum(axis=2)
             spread = np.sqrt((moves**2).mean(axis=1))
     else:
         diagonal = ridge_and_damping(state, settings, system, 0)
-        y = adjoint.approximate(diagonal, q, _ITERATIONS, _TOLERANCE)
+        y = solve(adjoint, diagonal, q, _ITERATIONS, _TOLERANCE)
     y = zero_if_diverged(y)
     # What flows into features that have no equation, against the size of a usual φ, half of which
     # depends on the action.

@@ -22,7 +22,8 @@ from ilstd_core.kernels.tallies import FOLDS, STARTS, VISITS
 from ilstd_core.learning.value_function import ValueFunction, lack_history
 from ilstd_core.pausing import borrowing, pause
 from ilstd_core.settings import Settings
-from ilstd_core.solving.blending import Blend
+from ilstd_core.solving.solve import solve
+from ilstd_core.solving.stacking import Stack
 from ilstd_core.solving.system import System
 
 # A state needs about this many visits, as a harmonic mean over its features. With fewer, a rare
@@ -83,7 +84,7 @@ class Intervals:
 
 
 def intervals_of(
-    state: State, settings: Settings, function: ValueFunction, blend: Blend | None
+    state: State, settings: Settings, function: ValueFunction, stack: Stack | None
 ) -> Intervals:
     """Solve for the folds' vectors. This changes nothing, and depends only on `state`."""
     if not settings.method.keeps_matrix:
@@ -101,7 +102,7 @@ def intervals_of(
     codes += (estimates.HEAVY_TAILS,) * policy_value(state, over).has_heavy_tails
     moments = state.folds.moments[STARTS if over == "starts" else VISITS]
     jump = tails.unseen_jump(moments, state.counters["sample_weight"][0])
-    fits = _fits(state, system, blend)
+    fits = _fits(state, system, stack)
     deviations = np.zeros((len(fits), system.size, settings.signals, FOLDS + 1))
     for fit, found in zip(() if unknown.all() else fits, deviations, strict=False):
         offsets = system.residual(fit.theta, np.zeros(1), np.zeros(1))
@@ -112,7 +113,7 @@ def intervals_of(
                 sums = state.folds.errors[k, :, : system.size] * fit.noise[k]
                 rhs = np.vstack([scale * batch_means.deviations(sums.T, weights).T, offsets[k]])
                 diagonal = ridge_and_damping(state, settings, system, k) + fit.exclusion
-                found[:, k] = system.approximate(diagonal, rhs, _ITERATIONS, _TOLERANCE).T
+                found[:, k] = solve(system, diagonal, rhs, _ITERATIONS, _TOLERANCE).T
     return Intervals(
         Visits.of(state, function),
         deviations.reshape(len(fits), system.size, settings.signals * (FOLDS + 1)),
@@ -131,14 +132,14 @@ class _Fit(NamedTuple):
     noise: Array  # By signal: the size of its errors, against those in the folds.
 
 
-def _fits(state: State, system: System, blend: Blend | None) -> list[_Fit]:
+def _fits(state: State, system: System, stack: Stack | None) -> list[_Fit]:
     """The weights that answer queries."""
     theta = state.weights.theta[:, : system.size]
     fits = [_Fit(theta, np.zeros(1), np.ones(len(theta)))]
-    if blend and blend.layout and (memoryless := blend.memoryless()) is not None:
-        unused = blend.layout.historical[state.seen.features[: system.size]]
+    if stack and stack.layout and (memoryless := stack.memoryless()) is not None:
+        unused = stack.layout.historical[state.seen.features[: system.size]]
         exclusion = _EXCLUDED * system.moments["mass"] * unused
-        fits.append(_Fit(memoryless[:, : system.size], exclusion, blend.cost_of_no_history()))
+        fits.append(_Fit(memoryless[:, : system.size], exclusion, stack.cost_of_no_history()))
     return fits
 
 

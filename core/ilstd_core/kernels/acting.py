@@ -14,7 +14,8 @@ import numpy as np
 from ilstd_core.kernels import stepping
 from ilstd_core.kernels.index import probe
 from ilstd_core.kernels.jit import kernel, primitive
-from ilstd_core.kernels.state import FOLDS, Array, Params, Transitions
+from ilstd_core.kernels.state import Array, Params, Transitions
+from ilstd_core.kernels.tallies import FOLDS
 
 # A trace may weigh this many times what it would on-policy. More is less biased, and noisier.
 TRACE_CAP = 3.0
@@ -93,7 +94,7 @@ def prepare(
     """
     summary, discontinuities = acting.summary[0], 0
     for t in range(batch.flags.size):
-        row = stepping.scalars_of(params, batch, t)
+        row = stepping.scalars_of(params, batch, t, 0)
         lane, ratio = acting.lanes[row.lane], stepping.cut_of(params, batch, t)
         summary.steps += 1
         rate = min(1.0, max(_RECENT / summary.steps, 1 / params.half_life))

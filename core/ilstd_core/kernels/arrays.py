@@ -30,6 +30,24 @@ def resized(array: Array, *shape: int) -> Array:
     return result
 
 
+def lengthened(array: Array, length: int) -> Array:
+    """`array`, which is no longer to be used, with zeros added to make `length` rows.
+
+    The result keeps spare room behind it, so that adding rows one at a time is cheap.
+    """
+    whole = array.base
+    if not (type(whole) is _Spare and len(whole) >= length and whole.used == len(array)):
+        whole = _Spare((length + length // 4, *array.shape[1:]), array.dtype)
+        whole.view(np.uint8).fill(0)
+        whole[: len(array)] = array
+    whole.used = length
+    return np.ndarray((length, *array.shape[1:]), array.dtype, whole)
+
+
+class _Spare(np.ndarray[Any, Any]):
+    used: int
+
+
 def read_only(array: Array) -> Array:
     """A read-only view. numba would compile a kernel again for each mix of writable inputs."""
     if not array.flags.writeable:

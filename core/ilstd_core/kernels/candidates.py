@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilstd_core.kernels.jit import kernel, primitive
+from ilstd_core.kernels.folds import RAMP_HALF_LIVES
+from ilstd_core.kernels.jit import kernel, primitive, subroutine
 from ilstd_core.kernels.products import add_product
 from ilstd_core.kernels.references import by_reference
-from ilstd_core.kernels.state import Array
+from ilstd_core.kernels.state import Array, Params, State, Step, Vector
+from ilstd_core.kernels.vectors import add_dense
 
 MOST = 16
 """Candidates. Their predictions fill the vector registers of one row of a product."""
@@ -25,7 +27,7 @@ SQUARE, WEIGHT, OVERLAP = 0, 1, 2
 # both discounted, and the value of its last next state.
 _ERROR, _WEIGHT, _NEXT_VALUE, TRACE_LENGTH = MOST, MOST + 1, MOST + 2, MOST + 3
 # A row counts for less once a candidate differs by this many times what is usual for it. Lower
-# recovers sooner from a wild stretch, and higher holds such stretches against the candidate.
+# recovers sooner from a stretch of outliers, and higher holds such stretches against the candidate.
 _USUAL = 1.5
 _ROUNDS, _CONVERGED = 400, 1e-6
 
@@ -35,6 +37,7 @@ class Candidates(NamedTuple):
     """Arrays with one row per signal, but for `traces`, which has one per lane and then signal."""
 
     number: int  # How many are scored.
+    began: int  # The step after which that began.
     theta: Array  # By slot, then candidate.
     unusual: Array  # One over each candidate's usual difference, or 0.
     sums: Array
@@ -63,61 +66,63 @@ def inverse_spreads(sums: Array, number: int) -> Array:
     return np.asarray(1 / np.sqrt(np.where(square > 0, square, np.inf)))
 
 
-@primitive
+@subroutine
 def score(
-    candidates: Candidates,
-    k: int,
-    lane: int,
-    phi: Array,
-    value: float,
-    weight: float,
-    follows: bool,
-    work: Array,
+    params: Params, state: State, candidates: Candidates, step: Step, follows: bool, cut: float
 ) -> None:
-    """Note how the candidates differ from signal `k`'s `value` of `phi`, a matrix of one row."""
-    sums, trace, differences = candidates.sums[k], candidates.traces[lane, k], work[0]
-    if not follows:
-        trace[:] = 0.0
-    # θ has moved since the last TD error, and the errors must add up to a return.
-    _add_error(sums, trace, value - trace[_NEXT_VALUE])
-    differences[:] = 0.0
-    add_product(work, phi, candidates.theta[k, : phi.shape[1]])
-    worst = _USUAL
+    """Score a step whose values and TD errors are in `scratch`. `cut` is from `cut_of`."""
+    scratch = state.scratch
+    # Later rows weigh more, as the candidates have improved since the early ones. The first weighs
+    # nothing, as its error is only the rewards' offset.
+    age = state.counters[0].steps - candidates.began - 1.0
+    weight = min(age, RAMP_HALF_LIVES * params.half_life) ** 3
+    for k in range(state.signals.size):
+        sums, trace, value = candidates.sums[k], candidates.traces[step.lane, k], scratch.value[k]
+        if not follows:
+            trace[:] = 0.0
+        if params.has_actions:  # The TD errors after this action count by `cut` in earlier errors.
+            _decay(trace, min(1.0, cut), value)
+        # θ has moved since the last TD error, and the errors must add up to a return.
+        _add_error(sums, trace, value - trace[_NEXT_VALUE])
+        _predict(candidates.theta[k], step.phi, scratch.candidates)
+        _add_differences(candidates, k, trace, scratch.candidates[0], value, weight)
+        _add_error(sums, trace, step.ratio * scratch.delta[k])
+        _decay(trace, step.discount * min(1.0, step.ratio), scratch.next_value[k])
+
+
+@primitive
+def _predict(theta: Array, phi: Vector, out: Array) -> None:
+    out[:] = 0.0
+    if phi.dense:
+        add_product(out, phi.values[None, :], theta[: phi.values.size])
+    for i in range(phi.slots.size):
+        add_dense(out[0], theta[phi.slots[i]], phi.values[i], MOST)
+
+
+@primitive
+def _add_differences(
+    candidates: Candidates, k: int, trace: Array, differences: Array, value: float, weight: float
+) -> None:
+    """Note how the candidates' predictions, which come in `differences`, differ from `value`."""
+    sums, worst = candidates.sums[k], _USUAL
     for i in range(candidates.number):
         differences[i] -= value
         worst = max(worst, abs(differences[i]) * candidates.unusual[k, i])
     weight *= (_USUAL / worst) ** 2
     for i in range(candidates.number):
-        share, row = weight * differences[i], sums[i]
-        trace[i] += share
-        for j in range(MOST):
-            row[j] += share * differences[j]
+        trace[i] += weight * differences[i]
+        add_dense(sums[i], differences, weight * differences[i], MOST)
     trace[_WEIGHT] += weight
     sums[TOTALS, WEIGHT] += weight
     sums[TOTALS, OVERLAP] += weight * trace[_WEIGHT]
 
 
 @primitive
-def follow(
-    candidates: Candidates, k: int, lane: int, delta: float, decay: float, next_value: float
-) -> None:
-    """Add a TD error to the errors of the lane's predictions so far."""
-    trace = candidates.traces[lane, k]
-    _add_error(candidates.sums[k], trace, delta)
+def _decay(trace: Array, rate: float, next_value: float) -> None:
     for i in range(_WEIGHT):
-        trace[i] = decay * trace[i]
-    trace[_WEIGHT] *= decay * decay
+        trace[i] *= rate
+    trace[_WEIGHT] *= rate * rate
     trace[_NEXT_VALUE] = next_value
-
-
-@primitive
-def branch(candidates: Candidates, k: int, lane: int, cut: float, value: float) -> None:
-    """Go on from an action worth `value`, whose TD errors count by `cut` in the earlier errors."""
-    trace = candidates.traces[lane, k]
-    for i in range(_WEIGHT):
-        trace[i] = cut * trace[i]
-    trace[_WEIGHT] *= cut * cut
-    trace[_NEXT_VALUE] = value
 
 
 @primitive

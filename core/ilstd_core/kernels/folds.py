@@ -13,7 +13,7 @@ from ilstd_core.kernels import returns
 from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.state import Params, Scalars, State, Step, Vector
 from ilstd_core.kernels.tallies import FOLDS, PERIODS
-from ilstd_core.kernels.vectors import add_scaled
+from ilstd_core.kernels.vectors import add_scaled, add_where_active
 
 # A block ends with its episode, or once it spans this many horizons and this share of the steps so
 # far. Shorter blocks give an interval sooner, but depend on each other and make it too narrow.
@@ -50,12 +50,11 @@ def account(params: Params, state: State, row: Scalars) -> Shares:
 
 @primitive
 def add_vectors(state: State, shares: Shares, step: Step, z: Vector, scale: float) -> None:
-    """Add a sparse step's vectors. `z` and `scale` are those that went into A."""
+    """Add the step's vectors. `z` and `scale` are those that went into A."""
     folds = state.folds
     for k in range(len(folds.errors)):
         add_scaled(folds.errors[k, shares.fold], z, scale * shares.ramp * state.scratch.delta[k])
-    for slot in step.phi.slots:
-        folds.exposure[slot] += shares.ramp * shares.ramp
+    add_where_active(folds.exposure, step.phi, shares.ramp * shares.ramp)
     if shares.start:
         add_scaled(folds.starts, step.phi, shares.start)
         add_scaled(folds.tails[shares.episode_fold], step.phi, shares.start)

@@ -19,6 +19,11 @@ _FEW_EPISODES = 128
 # Lower values stop a divergence earlier, and raise more false alarms, each a product with A.
 _GROWTH = 3.0
 TOLERATED = 0.02
+# The fewest steps between solves: accuracy in the first steps against a solve's fixed cost.
+MIN_INTERVAL = 8
+# Stacking needs this many active features. Fewer have little to gain from a stronger ridge.
+LEAST_STACKED = 8
+_WIDER = 1.25
 
 
 @reduction
@@ -29,12 +34,21 @@ def _scaled_square(values: Array, inverse_mass: Array, seen: int) -> float:
     return total
 
 
-@kernel
-def relative_residual(mu: Array, b: Array, inverse_mass: Array, seen: int) -> float:
+@primitive
+def relative_residual(state: State, mu: Array, signal: int) -> float:
     """‖μ‖/‖b‖, both scaled by 1/√C. With b = 0, any residual counts as 1."""
-    left, whole = _scaled_square(mu, inverse_mass, seen), _scaled_square(b, inverse_mass, seen)
+    inverse_mass, seen = state.seen.inverse_mass, state.counters[0].seen
+    left = _scaled_square(mu, inverse_mass, seen)
+    whole = _scaled_square(state.weights.b[signal], inverse_mass, seen)
     ratio = math.sqrt(left / whole) if whole else 1.0 if left else 0.0
     return ratio if ratio < 1e100 else 1e100
+
+
+@kernel
+def relative_residuals(state: State, residuals: Array, out: Array) -> None:
+    """The `relative_residual` of each signal."""
+    for k in range(out.size):
+        out[k] = relative_residual(state, residuals[k], k)
 
 
 @primitive
@@ -46,21 +60,20 @@ def residual_is_stable(state: State) -> bool:
     interval = 1 if counters.relapses else _INTERVAL  # On probation, check every step.
     counters.check_at = counters.steps + max(interval, counters.seen // _READS_PER_STEP)
     for k in range(state.signals.size):
-        residual = relative_residual(
-            weights.mu[k], weights.b[k], state.seen.inverse_mass, counters.seen
-        )
+        residual = relative_residual(state, weights.mu[k], k)
         if residual > max(_GROWTH * state.signals[k].baseline, TOLERATED):
             return False
     return True
 
 
 @primitive
-def episode_end_needs_solve(counters: Any) -> bool:
-    """Whether the episode that has just ended is worth a solve, as endings fix the values' level.
+def needs_solve(counters: Any, ended: bool) -> bool:
+    """Whether this step is worth a solve ahead of the schedule.
 
-    It is when their number has doubled, and for each of the first few while steps are paused.
+    Endings fix the values' level, so one is when their number has doubled, as is each of the first
+    few while steps are paused. So is a step at which rows have grown wider than ever before.
     """
-    doubled = counters.episodes & (counters.episodes - 1) == 0
-    return bool(
-        doubled or (counters.episodes < _FEW_EPISODES and counters.steps <= counters.paused_until)
-    )
+    if counters.recent_active >= max(LEAST_STACKED, _WIDER * counters.peak_active):
+        return bool(counters.steps >= counters.solved_at + MIN_INTERVAL)
+    paused = counters.episodes < _FEW_EPISODES and counters.steps <= counters.paused_until
+    return bool(ended and (paused or counters.episodes & (counters.episodes - 1) == 0))

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ilstd_core.kernels.jit import kernel, primitive
-from ilstd_core.kernels.state import Array, Index
+from ilstd_core.kernels.jit import brief_kernel, kernel, primitive
+from ilstd_core.kernels.native import release_gil, take_gil
+from ilstd_core.kernels.state import Array, Index, Vectors
 from ilstd_core.kernels.vectors import GOLDEN
 
 _HALF = np.uint64(32)
 _LOW = np.uint64(0xFFFFFFFF)
 _ONE = np.uint64(1)
+_BRIEF_WORK = 2**15  # Multiplications that are over sooner than the GIL could be handed over.
 
 
 @primitive
@@ -29,25 +31,33 @@ def probe(table: Array, feature: Any) -> tuple[Any, int]:
 
 
 @primitive
+def direction_of(feature: Any) -> float:
+    """A fixed pseudo-random number in [−1, 1]."""
+    word = (np.uint64(feature) + _ONE) * GOLDEN
+    return float(np.int64((word ^ (word >> np.uint64(29))) * GOLDEN) * 2.0**-63)
+
+
+@primitive
 def intern(index: Index, counters: Any, feature: Any) -> int:
     """The slot of `feature`, which is given one if it is new; −1 if there is none left."""
     at, slot = probe(index.table, feature)
     if slot < 0 and counters.seen < index.features.size:
         slot = counters.seen
         counters.seen += 1
-        index.features[slot] = feature
+        index.features[slot], index.directions[slot] = feature, direction_of(feature)
         index.table[at] = np.uint64(feature) << _HALF | np.uint64(slot + 1)
     return slot
 
 
 @kernel
-def fill_table(table: Array, features: Array) -> bool:
+def fill_table(table: Array, features: Array, directions: Array) -> bool:
     """Enter `features`, by slot, in an empty table. False if one is repeated."""
     for slot in range(features.size):
         at, earlier = probe(table, features[slot])
         if earlier >= 0:
             return False
         table[at] = np.uint64(features[slot]) << _HALF | np.uint64(slot + 1)
+        directions[slot] = direction_of(features[slot])
     return True
 
 
@@ -62,18 +72,21 @@ def list_unseen(table: Array, features: Array, unseen: Array) -> int:
     return count
 
 
-@kernel
-def evaluate(
-    table: Array, theta: Array, offsets: Array, indices: Array, values: Array, out: Array
-) -> None:
-    """Add φ·θ of each row and signal to `out`. Slots past the end of `theta` count as unseen."""
-    for row in range(offsets.size - 1):
-        for at in range(offsets[row], offsets[row + 1]):
-            slot = probe(table, indices[at])[1]
+@brief_kernel
+def evaluate(table: Array, theta: Array, phi: Vectors, first: int, out: Array) -> None:
+    """Set `out` to φ·θ, by signal, of rows from `first`. Slots past θ's end count as unseen."""
+    work = (phi.offsets[first + len(out)] - phi.offsets[first]) * len(theta)
+    thread = release_gil() if work > _BRIEF_WORK else 0
+    for row in range(len(out)):
+        out[row, :] = 0.0
+        for at in range(phi.offsets[first + row], phi.offsets[first + row + 1]):
+            slot = probe(table, phi.indices[at])[1]
             if 0 <= slot < theta.shape[1]:
-                value = values[at] if values.size else 1.0
+                value = phi.values[at] if phi.values.size else 1.0
                 for signal in range(theta.shape[0]):
                     out[row, signal] += theta[signal, slot] * value
+    if thread:
+        take_gil(thread)
 
 
 @kernel

@@ -2,19 +2,25 @@
 
 No result depends on the layout or on the order of cells in a column: each entry of an output is a
 sum in column order, and an absent entry only adds zero.
+
+Adding a dense z(φ − gφ′)ᵀ to the block at every step would be bound by memory. So a few dozen pairs
+are *held*, and added as one product. A column that is read meanwhile gets their part added.
+Each entry is one chain of multiply-adds in order of time, so when they are added changes no bit.
 """
 
 from typing import Any
 
 import numpy as np
 
-from ilstd_core.kernels.jit import kernel, prefetch, primitive
+from ilstd_core.kernels.jit import kernel, primitive, subroutine
+from ilstd_core.kernels.native import prefetch
+from ilstd_core.kernels.products import add_product
 from ilstd_core.kernels.state import Array, Matrix, Vector
-from ilstd_core.kernels.vectors import GOLDEN, add_dense, add_scaled, clear, head, padded
+from ilstd_core.kernels.vectors import GOLDEN, add_dense, add_scaled, clear, head, padded, spread
 
-HANDED_OUT = 0
-FILLED = 1
-USAGE_LENGTH = 34
+HELD, HANDED_OUT, FILLED, USAGE_LENGTH = 0, 1, 2, 35
+# Columns of A are skipped in groups of this many, if no held row touches them.
+_GROUP = 8
 # A trace over more than one in this many seen features is quicker to add as a dense vector, which
 # vectorises, than entry by entry.
 _DENSE_TRACE = 6
@@ -105,9 +111,18 @@ def cells_needed(matrix: Matrix, columns: Array, length: int) -> int:
 
 
 @primitive
-def add_outer(matrix: Matrix, z: Vector, d: Vector, scale: float, seen: int, spread: Array) -> None:
-    """A += scale · z dᵀ. `spread` is zeroed scratch."""
-    if not matrix.is_dense:
+def add_outer(matrix: Matrix, z: Vector, d: Vector, scale: float, seen: int, zeros: Array) -> None:
+    """A += scale · z dᵀ. `zeros` is scratch."""
+    if matrix.usage[HELD] and (matrix.usage[HELD] == matrix.held.shape[1] or not d.dense):
+        _flush(matrix, seen)
+    if d.dense:
+        traces, differences = matrix.held[0, matrix.usage[HELD]], matrix.held[1, matrix.usage[HELD]]
+        for i in range(z.values.size):
+            traces[i] = scale * z.values[i]
+        for i in range(d.values.size):
+            differences[i] = d.values[i]
+        matrix.usage[HELD] += 1
+    elif not matrix.is_dense:
         for j in d.slots:
             column = matrix.columns[j]
             for row in z.slots[:16]:  # Most cells miss the cache; these misses overlap.
@@ -115,22 +130,74 @@ def add_outer(matrix: Matrix, z: Vector, d: Vector, scale: float, seen: int, spr
         for at in range(d.slots.size):
             _add_to_column(matrix, matrix.columns[d.slots[at]], z, scale * d.values[at])
     elif z.slots.size * _DENSE_TRACE > padded(seen):
-        add_scaled(spread, z, 1.0)
+        add_scaled(zeros, z, 1.0)
         for at in range(d.slots.size):
-            add_dense(matrix.block[d.slots[at]], spread, scale * d.values[at], padded(seen))
-        clear(spread, z)
+            add_dense(matrix.block[d.slots[at]], zeros, scale * d.values[at], padded(seen))
+        clear(zeros, z)
     else:
         for at in range(d.slots.size):
             add_scaled(matrix.block[d.slots[at]], z, scale * d.values[at])
 
 
+@subroutine
+def _flush(matrix: Matrix, seen: int) -> None:
+    n, first, count = padded(seen), 0, matrix.usage[HELD]
+    for j in range(0, n + 1, _GROUP):
+        if j == n or not _touches(matrix.held[1], count, j):
+            _add_held(matrix.block[first:j, :n], matrix, first)
+            first = j + _GROUP
+    matrix.usage[HELD] = 0
+
+
+@kernel
+def flush(matrix: Matrix, seen: int) -> None:
+    """Add the held rows to the block. All but the step itself need that before they read A."""
+    _flush(matrix, seen)
+
+
 @primitive
-def diagonal(matrix: Matrix, j: int) -> float:
-    """A[j, j]."""
+def _touches(differences: Array, count: int, first: int) -> bool:
+    for t in range(count):
+        for j in range(_GROUP):
+            if differences[t, first + j]:
+                return True
+    return False
+
+
+@subroutine
+def _add_held(columns: Array, matrix: Matrix, first: int) -> None:
+    """Add the held rows' part of A's columns from `first` on, each of which is a row here."""
+    count = matrix.usage[HELD]
+    differences = matrix.held[1, :count, first : first + len(columns)]
+    add_product(columns, differences.T, matrix.held[0, :count])
+
+
+@primitive
+def stored_column(matrix: Matrix, j: int, seen: int, into: Vector) -> Vector:
+    """A[:, j], but for any held rows. It may use `into`."""
     if matrix.is_dense:
-        return float(matrix.block[j, j])
-    column = matrix.columns[j]
-    return float(_find(matrix.cells, column, j).value) if column.room else 0.0
+        return Vector(into.slots[:0], matrix.block[j, :seen], True)
+    return gather_column(matrix, j, seen, into)
+
+
+@primitive
+def column_of(matrix: Matrix, j: int, seen: int, into: Vector) -> Vector:
+    """A[:, j]. It may use `into`."""
+    if not matrix.usage[HELD]:
+        return stored_column(matrix, j, seen, into)
+    n = padded(seen)
+    for i in range(n):
+        into.values[i] = matrix.block[j, i]
+    _add_held(into.values[None, :n], matrix, j)
+    return spread(into, seen)
+
+
+@primitive
+def diagonal(matrix: Matrix, j: int, column: Vector) -> float:
+    """A[j, j], given `column_of` j."""
+    if column.dense:
+        return float(column.values[j])
+    return float(_find(matrix.cells, matrix.columns[j], j).value) if column.slots.size else 0.0
 
 
 @primitive
@@ -155,7 +222,7 @@ def export_columns(matrix: Matrix, offsets: Array, rows: Array, values: Array) -
     """Write A in compressed sparse column form. `rows` and `values` need one spare entry."""
     seen = offsets.size - 1
     for j in range(seen):
-        into = Vector(rows[offsets[j] :], values[offsets[j] :])
+        into = Vector(rows[offsets[j] :], values[offsets[j] :], False)
         offsets[j + 1] = offsets[j] + gather_column(matrix, j, seen, into).slots.size
 
 
@@ -163,7 +230,8 @@ def export_columns(matrix: Matrix, offsets: Array, rows: Array, values: Array) -
 def import_columns(matrix: Matrix, offsets: Array, rows: Array, values: Array) -> None:
     """Add compressed sparse columns to an empty A that has room for them."""
     for j in range(offsets.size - 1):
-        entries = Vector(rows[offsets[j] : offsets[j + 1]], values[offsets[j] : offsets[j + 1]])
+        first, last = offsets[j], offsets[j + 1]
+        entries = Vector(rows[first:last], values[first:last], False)
         if matrix.is_dense:
             add_scaled(matrix.block[j], entries, 1.0)
         else:

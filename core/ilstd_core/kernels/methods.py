@@ -5,14 +5,15 @@ whether its weights are still bounded.
 """
 
 import math
+from typing import Any
 
 from ilstd_core.kernels import ranking
-from ilstd_core.kernels.jit import primitive
-from ilstd_core.kernels.matrix import add_outer, gather_column
+from ilstd_core.kernels.jit import primitive, subroutine
+from ilstd_core.kernels.matrix import add_outer, column_of
 from ilstd_core.kernels.selection import select
 from ilstd_core.kernels.state import Array, Params, State, Step, Vector
 from ilstd_core.kernels.step_sizes import step_size
-from ilstd_core.kernels.vectors import add_dense, add_scaled, dot, padded
+from ilstd_core.kernels.vectors import add_dense, add_scaled, dot, padded, slot_at
 
 # Past this a weight has diverged. Under it, no product in a step or a query overflows.
 MAX_WEIGHT = 1e80
@@ -25,11 +26,15 @@ def accumulate(state: State, step: Step, z: Vector, scale: float) -> None:
     """Algorithm 6, lines 6 to 9: add the transition to A, b and μ."""
     counters, weights = state.counters[0], state.weights
     add_outer(state.matrix, z, step.difference, scale, counters.seen, state.scratch.dense)
-    counters.work += z.slots.size * (step.difference.slots.size + 2)
+    counters.work += z.values.size * (step.difference.values.size + 2)
     for k in range(state.signals.size):
         b, mu, bound = weights.b[k], weights.mu[k], state.scratch.score_bound[k]
         reward, delta = scale * step.rewards[k], scale * state.scratch.delta[k]
-        for i in range(z.slots.size):
+        if z.dense:
+            add_scaled(b, z, reward)
+            add_scaled(mu, z, delta)
+            bound = math.inf
+        for i in range(z.slots.size):  # The same in one pass, with a bound on the scores.
             slot, value = z.slots[i], z.values[i]
             residual = mu[slot] + value * delta
             b[slot], mu[slot] = b[slot] + value * reward, residual
@@ -52,11 +57,12 @@ def ilstd(params: Params, state: State, alpha: float) -> bool:
             if score < dead_band:
                 state.scratch.score_bound[k] = score * ranking.SLACK
                 break
-            change = step_size(params, state, k, j, alpha * factor)
+            column = column_of(state.matrix, j, state.counters[0].seen, state.scratch.column)
+            change = step_size(params, state, k, j, column, alpha * factor)
             if not abs(theta[j] + change) < MAX_WEIGHT:
                 return False
             theta[j] += change
-            _subtract_column(state, k, j, change)
+            _subtract_column(state, k, j, column, change)
     return True
 
 
@@ -73,7 +79,7 @@ def td(state: State, z: Vector, alpha: float) -> bool:
     return stable
 
 
-@primitive
+@subroutine
 def lstd(state: State, step: Step, z: Vector, scale: float) -> bool:
     """Algorithm 4: update P = (A + ωI)⁻¹ by Sherman and Morrison, and θ with it.
 
@@ -98,14 +104,16 @@ def lstd(state: State, step: Step, z: Vector, scale: float) -> bool:
     return stable
 
 
-@primitive
+@subroutine
 def init_new_features(state: State, phi: Vector) -> None:
     """Start the new features of `phi` at the prior. They are not in A yet, so μ holds."""
-    counters, weights = state.counters[0], state.weights
-    if phi.slots.size > counters.mean_active + 0.5:
+    counters, weights, active = state.counters[0], state.weights, 0
+    for value in phi.values:
+        active += value != 0
+    if active > counters.mean_active + 0.5:
         return  # They are active besides the usual features, whose weights sum to the level.
-    for i in range(phi.slots.size):
-        slot, value = phi.slots[i], phi.values[i]
+    for i in range(phi.values.size):
+        slot, value = slot_at(phi, i), phi.values[i]
         for k in range(state.signals.size if slot >= counters.initialised else 0):
             signal = state.signals[k]
             if signal.prior_value and abs(signal.prior_value) < MAX_WEIGHT * abs(value):
@@ -119,30 +127,36 @@ def init_new_features(state: State, phi: Vector) -> None:
 @primitive
 def update_moments(state: State, phi: Vector, scale: float) -> None:
     """C ← C + ρφ², and the features' other moments."""
+    moments, inverse_mass = state.seen.moments, state.seen.inverse_mass
     for i in range(phi.slots.size):
-        slot, value = phi.slots[i], phi.values[i]
-        moments = state.seen.moments[slot]
-        moments.count += 1
-        moments.total += value
-        moments.square += value * value
-        moments.mass += scale * value * value
-        state.seen.inverse_mass[slot] = 1 / moments.mass if moments.mass > MIN_MASS else 0.0
+        mass = _add_moments(moments[phi.slots[i]], phi.values[i], 1.0, scale)
+        inverse_mass[phi.slots[i]] = 1 / mass if mass > MIN_MASS else 0.0
+    if phi.dense:  # The divisions are apart, so that they vectorise.
+        for i in range(phi.values.size):
+            inverse_mass[i] = _add_moments(moments[i], phi.values[i], phi.values[i] != 0, scale)
+        for i in range(phi.values.size):
+            inverse_mass[i] = 1 / inverse_mass[i] if inverse_mass[i] > MIN_MASS else 0.0
 
 
 @primitive
-def _subtract_column(state: State, signal: int, j: int, change: float) -> None:
+def _add_moments(moments: Any, value: float, count: float, scale: float) -> float:
+    moments.count += count
+    moments.total += value
+    moments.square += value * value
+    moments.mass += scale * value * value
+    return float(moments.mass)
+
+
+@primitive
+def _subtract_column(state: State, signal: int, j: int, column: Vector, change: float) -> None:
     """μ ← μ − change · (A + ridge)[:, j]."""
-    mu, seen = state.weights.mu[signal], state.counters[0].seen
+    mu = state.weights.mu[signal]
     mu[j] -= change * state.weights.ridge[signal, j]
+    add_scaled(mu, column, -change)
     state.scratch.score_bound[signal] = math.inf
-    if state.matrix.is_dense:
-        add_dense(mu, state.matrix.block[j], -change, padded(seen))
-    else:
-        column = gather_column(state.matrix, j, seen, state.scratch.column)
-        add_scaled(mu, column, -change)
-        _changed(state, signal, column.slots)
-        state.scratch.column.slots[0] = j
-        _changed(state, signal, state.scratch.column.slots[:1])
+    _changed(state, signal, column.slots)
+    state.scratch.column.slots[0] = j
+    _changed(state, signal, state.scratch.column.slots[:1])
 
 
 @primitive

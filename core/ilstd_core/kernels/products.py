@@ -1,16 +1,17 @@
-"""Dense matrix products and solves, at close to the speed of BLAS.
+"""The matrix product within a step, at close to the speed of BLAS.
 
-BLAS may order a sum by its number of threads or by the shape of the whole product. Here each entry
-of a product is one chain of multiply-adds in order of depth, however the work is divided.
+BLAS orders a sum by the shape of the whole product, so its bits would depend on how rows were
+batched. Here each entry is one chain of multiply-adds in order of depth, however it is divided.
 """
 
 from typing import Any
 
 from llvmlite import binding, ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
+from numba import types
+from numba.core import cgutils
 
-from ilstd_core.kernels.jit import kernel, primitive
+from ilstd_core.kernels.jit import primitive
+from ilstd_core.kernels.native import call, compiled_as
 from ilstd_core.kernels.state import Array
 
 # A tile of the result stays in half of the vector registers, which hides their latency.
@@ -18,9 +19,6 @@ _LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
 _TILE_ROWS, _TILE_COLUMNS = _LANES, 2 * _LANES
 # So many columns of the right factor stay in the cache while all rows pass over them.
 _STRIP = 128
-PANEL = 16
-"""Elimination takes this many rows at a time. More speeds its products and slows the rest."""
-_LEAST_PIVOT = 1e-14
 
 
 def _tile(rows: int, vectors: int, lanes: int) -> Any:
@@ -35,8 +33,6 @@ def _tile(rows: int, vectors: int, lanes: int) -> Any:
             for kind, value in zip(signature.args[:3], arguments, strict=False)
         )
         i, j = arguments[3:]
-        shape = ir.FunctionType(vector, [vector] * 3)
-        fuse = cgutils.get_or_insert_function(builder.module, shape, f"llvm.fmuladd.v{lanes}f64")
 
         def at(array: Any, row: Any, column: Any, kind: Any = vector) -> Any:
             down, across = cgutils.unpack_tuple(builder, array.strides)
@@ -58,16 +54,19 @@ def _tile(rows: int, vectors: int, lanes: int) -> Any:
                 spread(builder.load(at(a, row, depth.index, ir.DoubleType()))) for row in tile_rows
             ]
             for total, (row, part) in zip(sums, places, strict=True):
-                product = builder.call(fuse, [left[row], right[part], builder.load(total)])
-                builder.store(product, total)
+                terms = left[row], right[part], builder.load(total)
+                builder.store(call(builder, f"llvm.fmuladd.v{lanes}f64", vector, *terms), total)
         for total, target in zip(sums, targets, strict=True):
             builder.store(builder.load(total), target, align=8)
         return context.get_dummy_value()
 
-    def typed(_context: Any, c: Any, a: Any, b: Any, _i: Any, _j: Any) -> Any:
-        return types.void(c, a, b, types.int64, types.int64), build
+    @compiled_as(types.none, build)
+    def tile(c: Array, a: Array, b: Array, i: int, j: int) -> None:
+        down, across = slice(i, i + rows), slice(j, j + vectors * lanes)
+        for depth in range(len(b)):
+            c[down, across] += a[down, depth, None] * b[depth, across]
 
-    return intrinsic(typed)
+    return tile
 
 
 _block, _row, _entry = _tile(_TILE_ROWS, 2, _LANES), _tile(1, 16 // _LANES, _LANES), _tile(1, 1, 1)
@@ -89,45 +88,3 @@ def add_product(c: Array, a: Array, b: Array) -> None:
     for i in range(rows):
         for j in range(wide, columns):
             _entry(c, a, b, i, j)
-
-
-@kernel
-def multiply_into(c: Array, a: Array, b: Array) -> None:
-    """`add_product`, for Python."""
-    add_product(c, a, b)
-
-
-@kernel
-def eliminate_rows(m: Array, width: int, first: int, last: int) -> None:
-    """Eliminate columns `first` to `last` of the system [A | B], in the first `width` columns of m.
-
-    Each panel of rows is multiplied by minus the inverse of its diagonal block. There is no
-    pivoting: A is scaled, has a ridge, and is close to positive definite.
-    """
-    for top in range(first, last, PANEL):
-        end = top + PANEL
-        for pivot in range(top, end):
-            _clear_column(m[top:end], pivot - top, pivot, top, width)
-        add_product(m[end:, end:width], m[end:, top:end], m[top:end, end:width])
-
-
-@kernel
-def substitute_back(m: Array, width: int) -> None:
-    """Finish `eliminate_rows`: replace B with −A⁻¹B."""
-    n = len(m)
-    for top in range(n - 2 * PANEL, -1, -PANEL):
-        end = top + PANEL
-        add_product(m[top:end, n:width], m[top:end, end:n], m[end:, n:width])
-
-
-@primitive
-def _clear_column(panel: Array, row: int, column: int, first: int, last: int) -> None:
-    pivot, source = panel[row, column], panel[row, first:last]
-    factor = -1 / pivot if abs(pivot) > _LEAST_PIVOT else 0.0  # Or the unknown comes out as 0.
-    for i in range(source.size):
-        source[i] *= factor
-    for other in range(PANEL):
-        target, multiple = panel[other, first:last], panel[other, column]
-        if other != row:
-            for i in range(source.size):
-                target[i] += multiple * source[i]

@@ -11,7 +11,8 @@ import functools
 import numpy as np
 
 from ilstd_core.data.features import offsets_of
-from ilstd_core.kernels.jit import bits, primitive
+from ilstd_core.kernels.jit import primitive
+from ilstd_core.kernels.native import bits
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.kernels.vectors import BLOCK
 
@@ -42,7 +43,8 @@ def unknown_bounds(capacity: int) -> tuple[Array, Array]:
 
 def reset_bounds(state: State) -> None:
     """Make the search read every score again, after μ has changed outside the kernel."""
-    state.weights.bounds[:] = unknown_bounds(state.seen.features.size)[1]
+    if not state.matrix.is_dense:
+        state.weights.bounds[:] = unknown_bounds(state.seen.features.size)[1]
 
 
 @primitive

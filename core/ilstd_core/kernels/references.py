@@ -1,93 +1,165 @@
-"""Named tuples that kernels pass around as one pointer.
+"""Named tuples that kernels pass around as one pointer, by numba's extension interface.
 
 numba passes a tuple field by field, and an array as seven numbers or more. For `State` that makes
-hundreds of arguments in every call, and writing them out took most of the time to compile.
+hundreds of arguments, which take most of the time to compile and ten times as long as a step to
+convert. So such a tuple is written out once, as an array of words, and kernels get its address.
 """
 
+import array
+import functools
 import hashlib
-from collections.abc import Callable
-from typing import Any, TypeVar
+import struct
+from typing import Any, TypeVar, cast
 
-import numba.core.cgutils
-import numba.core.typing.templates
-import numba.extending
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numba.core.typing.templates import AttributeTemplate
 
 Class = TypeVar("Class", bound=type)
-_core: Any = numba.core
-_extending: Any = numba.extending
+Value = TypeVar("Value")
+_extending: Any = extending
+_WORD = ir.IntType(64)
+_as_word, _as_bytes = struct.Struct("q").unpack, struct.Struct("d").pack
 
 
 def by_reference(cls: Class) -> Class:
     """Mark a `NamedTuple` that is made in Python. Compiled code can only read its fields."""
-
-    def type_of(value: Any, context: Any) -> Any:
-        kinds = [_extending.typeof_impl(field, context) for field in value]
-        return _Reference(_core.types.NamedTuple(kinds, cls))
-
-    _extending.typeof_impl.register(cls)(type_of)
-    return cls
+    names = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
+    marked = type(cls.__name__, (cls, _Marked), names)
+    _extending.typeof_impl.register(marked)(lambda value, _: value.written._numba_type_)
+    return cast(Class, marked)
 
 
-def copied(context: Any, builder: Any, kind: Any, value: Any, place: Callable[[Any], Any]) -> Any:
-    """Code for a lasting copy of an argument, whose references last only as long as the call.
-
-    `place` gives a pointer to free space for a value of an LLVM type.
-    """
-    if not isinstance(kind, _Reference):
-        return value
-    whole = builder.load(_contents(context, builder, kind, value))
-    for at, field in enumerate(kind.contents):
-        copy = copied(context, builder, field, builder.extract_value(whole, at), place)
-        whole = builder.insert_value(whole, copy, at)
-    builder.store(whole, target := place(whole.type))
-    return builder.bitcast(target, value.type)
+def reference(value: Value) -> Value:
+    """What to pass to a kernel for a marked tuple, so that numba need not look through it."""
+    return value if numba.config.DISABLE_JIT else value.written  # type: ignore[attr-defined]
 
 
-class _Reference(_core.types.Type):  # type: ignore[misc]
-    def __init__(self, contents: Any) -> None:
-        self.contents = contents
-        digest = hashlib.sha256(contents.name.encode()).hexdigest()[:12]
-        super().__init__(f"{contents.instance_class.__name__}_{digest}")
+class _Marked:
+    written: "_Written"
+    address: int
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("written", "address"):
+            raise AttributeError(f"{type(self).__name__} has no {name}")
+        self.address = self.__dict__.setdefault("written", _Written(self)).address
+        return self.__dict__[name]
+
+    def __getstate__(self) -> None:
+        """A copy has arrays of its own, and so is written out anew."""
 
 
-class _Pointer(_core.datamodel.models.PrimitiveModel):  # type: ignore[misc]
+class _Written:
+    __slots__ = ("_fields", "_numba_type_", "_words", "address")
+
+    def __init__(self, value: Any) -> None:
+        self._fields, self._words = tuple(value), array.array("q")
+        kinds = tuple([_write(field, self._words) for field in value])
+        self._numba_type_ = _reference_type(type(value).__name__, value._fields, kinds)
+        self.address = self._words.buffer_info()[0]
+
+
+def _write(value: Any, words: "array.array[int]") -> Any:
+    """Add a value to `words`, and return its kind, as `_numba_type` takes it."""
+    if isinstance(value, np.ndarray):
+        words.extend((value.ctypes.data, *value.shape))
+        if not (contiguous := value.flags.c_contiguous):
+            words.extend(value.strides)
+        return value.dtype, value.ndim, "C" if contiguous else "A"
+    if isinstance(value, _Marked):
+        words.append(value.address)
+        return value.written._numba_type_
+    if isinstance(value, tuple):
+        return type(value), tuple([_write(field, words) for field in value])
+    if isinstance(value, float):
+        words.extend(_as_word(_as_bytes(value)))
+        return types.float64
+    words.append(int(value))
+    return types.boolean if isinstance(value, bool | np.bool_) else types.int64
+
+
+def _numba_type(kind: Any) -> Any:
+    if not isinstance(kind, tuple):
+        return kind
+    if isinstance(kind[0], np.dtype):
+        return types.Array(numba.from_dtype(kind[0]), *kind[1:])
+    return types.BaseTuple.from_types([_numba_type(field) for field in kind[1]], kind[0])
+
+
+@functools.cache
+def _reference_type(name: str, fields: tuple[str, ...], kinds: tuple[Any, ...]) -> "_Reference":
+    return _Reference(name, dict(zip(fields, map(_numba_type, kinds), strict=True)))
+
+
+class _Reference(types.Type):  # type: ignore[misc]
+    def __init__(self, name: str, fields: dict[str, Any]) -> None:
+        self.fields = fields
+        super().__init__(f"{name}_{hashlib.sha256(repr(fields).encode()).hexdigest()[:12]}")
+
+
+@_extending.register_model(_Reference)
+class _Pointer(_extending.models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, models: Any, kind: _Reference) -> None:
-        super().__init__(models, kind, _core.cgutils.voidptr_t)
-
-    def from_argument(self, builder: Any, value: Any) -> Any:
-        # A kernel is not to be inlined where its tuples are filled in: reads could move above that.
-        if "alwaysinline" not in builder.function.attributes:
-            builder.function.attributes.add("noinline")
-        return value
+        super().__init__(models, kind, _WORD)
 
 
-class _Fields(_core.typing.templates.AttributeTemplate):  # type: ignore[misc]
+@_extending.infer_getattr
+class _Fields(AttributeTemplate):  # type: ignore[misc]
     key = _Reference
 
     def generic_resolve(self, kind: _Reference, name: str) -> Any:
-        return dict(zip(kind.contents.fields, kind.contents, strict=True)).get(name)
+        return kind.fields.get(name)
 
 
-def _contents(context: Any, builder: Any, kind: _Reference, pointer: Any) -> Any:
-    return builder.bitcast(pointer, context.get_value_type(kind.contents).as_pointer())
+def _length(kind: Any) -> int:
+    """How many words `_write` gives a value of this type."""
+    if isinstance(kind, types.Array):
+        return int(1 + kind.ndim * (1 if kind.layout == "C" else 2))
+    return sum(map(_length, kind)) if isinstance(kind, types.BaseTuple) else 1
 
 
-def _read_field(context: Any, builder: Any, kind: _Reference, pointer: Any, name: str) -> Any:
-    whole = _contents(context, builder, kind, pointer)
-    place = _core.cgutils.gep_inbounds(builder, whole, 0, kind.contents.fields.index(name))
-    field = builder.load(place)
-    field.set_metadata("invariant.load", builder.module.add_metadata([]))
-    return field
+def _read_field(context: Any, builder: Any, kind: _Reference, address: Any, name: str) -> Any:
+    kinds = list(kind.fields.values())
+    at = sum(map(_length, kinds[: list(kind.fields).index(name)]))
+    words = builder.inttoptr(address, _WORD.as_pointer())
+
+    def word(stored: Any = _WORD) -> Any:
+        nonlocal at
+        place, at = builder.gep(words, [_WORD(at)], inbounds=True), at + 1
+        loaded = builder.load(builder.bitcast(place, stored.as_pointer()))
+        loaded.set_metadata("invariant.load", builder.module.add_metadata([]))
+        return loaded
+
+    def read(field: Any) -> Any:
+        if isinstance(field, types.BaseTuple):
+            return context.make_tuple(builder, field, [read(each) for each in field])
+        if field == types.boolean:
+            return builder.trunc(word(), ir.IntType(1))
+        if not isinstance(field, types.Array):
+            return word(context.get_value_type(field))
+        item = context.get_data_type(field.dtype)
+        data, shape = word(item.as_pointer()), [word() for _ in range(field.ndim)]
+        strides = [size := _WORD(context.get_abi_sizeof(item))]
+        for length in shape[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        strides = strides if field.layout == "C" else [word() for _ in shape]
+        made = context.make_array(field)(context, builder)
+        parts = {"data": data, "shape": shape, "strides": strides, "itemsize": size}
+        context.populate_array(made, meminfo=None, **parts)
+        return made._getvalue()
+
+    return read(kind.fields[name])
 
 
-def _from_python(kind: _Reference, value: Any, unboxer: Any) -> Any:
-    native, builder = unboxer.unbox(kind.contents, value), unboxer.builder
-    place = _core.cgutils.alloca_once_value(builder, native.value)
-    pointer = builder.bitcast(place, _core.cgutils.voidptr_t)
-    return _extending.NativeValue(pointer, native.is_error, native.cleanup)
+def _from_python(_kind: _Reference, value: Any, unboxer: Any) -> Any:
+    python = unboxer.pyapi
+    address = python.object_getattr_string(value, "address")
+    word = python.long_as_longlong(address)
+    python.decref(address)
+    return _extending.NativeValue(word, python.c_api_error())
 
 
-_extending.register_model(_Reference)(_Pointer)
-_extending.infer_getattr(_Fields)
 _extending.lower_getattr_generic(_Reference)(_read_field)
 _extending.unbox(_Reference)(_from_python)

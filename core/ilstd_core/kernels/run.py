@@ -1,12 +1,14 @@
-"""The loop over a batch."""
+"""The step that every session takes, and the loop over rows."""
 
 from typing import Any
 
 import numpy as np
 
-from ilstd_core.kernels import folds, loading, methods, stepping, traces
-from ilstd_core.kernels.jit import kernel, primitive
-from ilstd_core.kernels.matrix import HANDED_OUT, cells_needed
+from ilstd_core.kernels import candidates as stacking
+from ilstd_core.kernels import folds, loading, matrix, methods, stepping, traces
+from ilstd_core.kernels.candidates import Candidates
+from ilstd_core.kernels.jit import brief_kernel, primitive
+from ilstd_core.kernels.native import release_gil, take_gil
 from ilstd_core.kernels.state import (
     Array,
     Kind,
@@ -19,61 +21,77 @@ from ilstd_core.kernels.state import (
     Transitions,
 )
 from ilstd_core.kernels.step_sizes import episode_rate
-from ilstd_core.kernels.vectors import dot, head
+from ilstd_core.kernels.vectors import dot
 
 # A TD error this many times the largest reward means that the method has diverged. Lower notices
 # sooner, but would condemn sound values on a long horizon.
 _DIVERGED_TD_ERROR = 1e10
+# A brief call leaves a row that may take more multiplications than this: about 0.2 ms.
+_BRIEF_WORK = 2**19
 
 
-@kernel
+@brief_kernel
 def run(
-    params: Params, state: State, batch: Transitions, first: int, predictions: Array
+    params: Params,
+    state: State,
+    candidates: Candidates,
+    batch: Transitions,
+    lane: int,
+    first: int,
+    last: int,
+    predictions: Array,
+    brief: bool,
 ) -> tuple[int, int, int]:
-    """Learn from row `first` on, until the batch or a time slice ends, or the caller is needed.
+    """Learn the rows from `first` up to `last`, until a time slice ends or the caller is needed.
 
-    `predictions`, unless empty, gets V(φ) of each row from before it was learnt.
+    `lane` is added to each row's. `predictions`, unless empty, gets V(φ) of each row from before it
+    was learnt. A `brief` call keeps the GIL, which another thread might be slow to give back.
 
     Returns the next row, a `Stop`, and with NEEDS_ROOM how many cells of A the row may take.
     """
-    counters, scratch = state.counters[0], state.scratch
-    rate, located = episode_rate(params, counters), -1
-    last, clock = loading.Row(0, False, stepping.Sketch(0.0, 0.0)), stepping.start_clock()
-    scratch.score_bound[:] = np.inf
-    for t in range(first, batch.flags.size):
-        began, scalars = stepping.start_timing(counters), stepping.scalars_of(params, batch, t)
-        step, row, next_row = _load(state, batch, t, scalars, last)
-        last = loading.Row(next_row.length, not scalars.terminated, next_row.sketch)
-        lane = state.traces.lanes[step.lane]
-        fits = next_row.fits and (not params.lam or lane.length + step.phi.slots.size <= lane.room)
-        cells = _cells_needed(params, state, step, lane) if fits else 0
-        if not fits or cells > state.matrix.cells.size - state.matrix.usage[HANDED_OUT]:
-            return t, Stop.NEEDS_ROOM.value, cells
+    thread = 0 if brief else release_gil()
+    counters, clock = state.counters[0], stepping.start_clock(brief)
+    rate, located, earlier = episode_rate(params, counters), -1, loading.nothing_read()
+    state.scratch.score_bound[:] = np.inf
+    t, stop, cells = first, -1, 0
+    while stop < 0 and t < last:
+        began, row = stepping.start_timing(counters), stepping.scalars_of(params, batch, t, lane)
+        trace = state.traces.lanes[row.lane]
+        step, phi, earlier = loading.load(params, state, batch, t, row, earlier)
+        stop, cells = _obstacle(params, state, step, earlier.fits, trace, brief)
+        if stop >= 0:
+            break
+        if params.lam and located != row.lane and not step.phi.dense:
+            traces.locate(state.traces, trace, state.scratch.position)
+        located = -1 if step.phi.dense else row.lane
 
-        if params.lam and located != step.lane:
-            traces.locate(state.traces, lane, scratch.position)
-            located = step.lane
-        stepping.begin(params, counters)
-        lane.discount *= stepping.cut_of(params, batch, t)
-        alpha = rate / counters.steps if params.step_rule == StepRule.PER_STEP else rate
+        stepping.begin(params, counters, phi.length)
+        follows = stepping.follows_last(trace, phi.sketch, earlier.sketch) or params.has_actions
+        cut = stepping.cut_of(params, batch, t) if follows else 0.0
+        trace.discount *= cut
         stable = _predict(params, state, step)
-        stepping.report(state, predictions, t)
-        stable &= _learn(params, state, step, folds.account(params, state, scalars), alpha)
-        follows = stepping.follows_last(lane, row.sketch, next_row.sketch)
-        stable = stepping.finish(params, state, scalars, follows, stable)
-        if scalars.ends:
+        stepping.report(state, predictions, t - first)
+        if candidates.number:
+            stacking.score(params, state, candidates, step, follows and trace.running != 0, cut)
+        alpha = rate / counters.steps if params.step_rule == StepRule.PER_STEP else rate
+        stable &= _learn(params, state, step, row, follows, alpha)
+        stable = stepping.finish(params, state, row, follows, stable)
+        if row.ends:
             rate = episode_rate(params, counters)
 
-        clock = stepping.tick(state, clock, began)
+        t, clock = t + 1, stepping.tick(state, clock, began)
         stop = stepping.reason_to_stop(counters, clock, stable)
-        if stop >= 0:
-            return t + 1, stop, 0
-    return batch.flags.size, Stop.DONE.value, 0
+    if thread:
+        take_gil(thread)
+    return t, max(stop, Stop.DONE.value), cells
 
 
 @primitive
-def _learn(params: Params, state: State, step: Step, shares: folds.Shares, alpha: float) -> bool:
-    counters = state.counters[0]
+def _learn(
+    params: Params, state: State, step: Step, row: Scalars, follows: bool, alpha: float
+) -> bool:
+    """Advance the trace, add the transition to the sums, and move θ. False if that diverged."""
+    counters, shares = state.counters[0], folds.account(params, state, row)
     methods.update_moments(state, step.phi, counters.sample_weight * step.ratio)
     if params.lam:
         z, scale = traces.advance(params, state, step), counters.sample_weight
@@ -93,7 +111,7 @@ def _learn(params: Params, state: State, step: Step, shares: folds.Shares, alpha
 
 @primitive
 def _predict(params: Params, state: State, step: Step) -> bool:
-    """Put V(φ) and δ of each signal in `scratch`. False if an unguarded δ has diverged."""
+    """Put V(φ), V(φ′) and δ of each signal in `scratch`. False if an unguarded δ has diverged."""
     counters, scratch, largest = state.counters[0], state.scratch, 0.0
     for k in range(state.signals.size):
         scratch.value[k] = scratch.delta[k] = dot(state.weights.theta[k], step.phi)
@@ -104,8 +122,8 @@ def _predict(params: Params, state: State, step: Step) -> bool:
         for k in range(state.signals.size):  # δ must use the initialised weights, for μ to hold.
             scratch.delta[k] = dot(state.weights.theta[k], step.phi)
     for k in range(state.signals.size):
-        following = step.discount * dot(state.weights.theta[k], step.next_phi)
-        scratch.delta[k] = step.rewards[k] + (following - scratch.delta[k])
+        following = scratch.next_value[k] = dot(state.weights.theta[k], step.next_phi)
+        scratch.delta[k] = step.rewards[k] + (step.discount * following - scratch.delta[k])
         counters.reward_peak = max(counters.reward_peak, abs(step.rewards[k]))
         largest = max(largest, abs(scratch.delta[k]))
     return (
@@ -116,32 +134,20 @@ def _predict(params: Params, state: State, step: Step) -> bool:
 
 
 @primitive
-def _load(
-    state: State, batch: Transitions, t: int, scalars: Scalars, last: loading.Row
-) -> tuple[Step, loading.Row, loading.Row]:
-    """Row `t` as a step, and its φ and φ′ as read. `last` is the previous φ′, if that `fits`."""
-    scratch, (rewards, discount, ratio, lane, terminated, _) = state.scratch, scalars
-    row = last
-    if not (last.fits and loading.repeats(batch.phi, t, batch.next_phi)):
-        row = loading.read_row(state, batch.phi, t, scratch.incoming)
-    base = np.uint64((state.counters[0].steps + 1) * scratch.phi.slots.size)  # Above all old marks.
-    phi = loading.distinct(head(scratch.incoming, row.length), scratch.marks, base, scratch.phi)
-    next_row = loading.Row(0, row.fits, stepping.Sketch(0.0, 0.0))
-    if row.fits and not terminated:
-        next_row = loading.read_row(state, batch.next_phi, t, scratch.incoming)
-    next_phi = head(scratch.incoming, next_row.length)
-    difference = loading.difference(
-        phi, next_phi, discount, scratch.marks, base, scratch.difference
-    )
-    return (
-        Step(phi, next_phi, difference, rewards, discount, ratio, lane),
-        row,
-        next_row,
-    )
-
-
-@primitive
-def _cells_needed(params: Params, state: State, step: Step, lane: Any) -> int:
-    if state.matrix.is_dense or params.kind == Kind.TD:
-        return 0
-    return cells_needed(state.matrix, step.difference.slots, lane.length + step.phi.slots.size)
+def _obstacle(
+    params: Params, state: State, step: Step, fits: bool, trace: Any, brief: bool
+) -> tuple[int, int]:
+    """The `Stop` that keeps a loaded step from being taken, or −1; and the cells it may take."""
+    if not (fits and (not params.lam or traces.make_room(state, trace, step.phi))):
+        return Stop.NEEDS_ROOM.value, 0
+    seen, length, cells = state.counters[0].seen, trace.length + step.phi.slots.size, 0
+    if not (state.matrix.is_dense or params.kind == Kind.TD):
+        cells = matrix.cells_needed(state.matrix, step.difference.slots, length)
+        if cells > state.matrix.cells.size - state.matrix.usage[matrix.HANDED_OUT]:
+            return Stop.NEEDS_ROOM.value, cells
+    if brief:
+        squared = step.phi.dense or params.kind == Kind.LSTD
+        work = seen * seen if squared else length * step.difference.slots.size
+        if work + state.signals.size * (length + params.updates * seen) > _BRIEF_WORK:
+            return Stop.DONE.value, 0
+    return -1, 0

@@ -7,7 +7,8 @@ import math
 from typing import Any
 
 from ilstd_core.kernels import ranking
-from ilstd_core.kernels.jit import bits, primitive
+from ilstd_core.kernels.jit import primitive
+from ilstd_core.kernels.native import bits
 from ilstd_core.kernels.state import Array, Params, Selection, State
 from ilstd_core.kernels.vectors import padded, uniform
 

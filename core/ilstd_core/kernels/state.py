@@ -11,10 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.kernels.references import by_reference
-from ilstd_core.kernels.tallies import COHORT as COHORT
-from ilstd_core.kernels.tallies import FOLDS as FOLDS
 from ilstd_core.kernels.tallies import LANE_FIELDS, SIGNAL_FIELDS, Folds
-from ilstd_core.kernels.tallies import PERIODS as PERIODS
 
 Array: TypeAlias = NDArray[Any]
 
@@ -92,6 +89,8 @@ COUNTERS = _record(
     seen="i8",
     initialised="i8",  # How many of those have been given their starting weight.
     mean_active="f8",  # The mean number of active features, as of the last solve.
+    recent_active="f8",  # The same over the last few rows.
+    peak_active="f8",  # The most that either has been at a solve.
     sample_weight="f8",  # Of the newest sample. A, b, C and μ are stored multiplied by it.
     random="u8",
     reward_peak="f8",
@@ -120,7 +119,7 @@ SIGNAL = _record(
     td_absolute="f8",  # Of ρ|δ|, since the last solve.
     baseline="f8",  # The relative residual at the last solve or false alarm.
     dead_band="f8",  # Steps wait until some μⱼ²/Cⱼ reaches this.
-    ridge_strength="f8",  # This and the next are the prior of new features: see `solving.ridge`.
+    ridge_strength="f8",  # This and the next are the prior of new features: see `prior`.
     prior_value="f8",
     **SIGNAL_FIELDS,
 )
@@ -128,6 +127,7 @@ LANE = _record(
     start="i8",
     room="i8",
     length="i8",
+    in_order="i8",  # Whether the trace has an entry for each of the first slots, in their order.
     discount="f8",
     running="i8",  # Whether an episode is under way.
     next_projection="f8",  # This and the next sketch the last φ′, which the next φ should repeat.
@@ -139,10 +139,11 @@ CELL = _record(row="u4", value="f8")
 
 
 class Vector(NamedTuple):
-    """A sparse vector over slots."""
+    """A vector over slots: a list of entries or, if `dense`, just its values by slot."""
 
     slots: Array
     values: Array
+    dense: bool
 
 
 @by_reference
@@ -153,6 +154,7 @@ class Index(NamedTuple):
     features: Array  # By slot.
     moments: Array
     inverse_mass: Array  # 1/C, or 0.
+    directions: Array  # What a `Sketch` projects on.
 
 
 @by_reference
@@ -176,7 +178,8 @@ class Matrix(NamedTuple):
     block: Array  # block[j, i] is A[i, j].
     columns: Array
     cells: Array
-    usage: Array  # Cells handed out; cells filled; then where a free stretch of each size starts.
+    held: Array  # The z and then the φ − gφ′ of dense rows that have yet to be added to the block.
+    usage: Array  # Rows held; cells handed out and filled; the first free stretch of each size.
 
 
 @by_reference
@@ -187,6 +190,7 @@ class Traces(NamedTuple):
     slots: Array
     values: Array
     cutoffs: Array  # The magnitude under which each entry is dropped.
+    free: Array  # One number: how many entries at the end belong to no lane yet.
     cohorts: Array  # By lane, signal and age.
     returns: Array  # Of the episode so far, by lane and signal.
     waiting: Array  # By lane and signal: see `tallies`.
@@ -204,7 +208,9 @@ class Scratch(NamedTuple):
     difference: Vector
     column: Vector
     spare: Array
+    candidates: Array  # Their predictions, as one row.
     value: Array  # This and the rest have one entry per signal.
+    next_value: Array
     delta: Array
     score_bound: Array  # No μⱼ²/Cⱼ is above this.
 
@@ -227,14 +233,22 @@ class State(NamedTuple):
 
 
 @by_reference
+class Vectors(NamedTuple):
+    """The arrays of some `Rows`."""
+
+    offsets: Array
+    indices: Array
+    values: Array
+
+
+@by_reference
 class Transitions(NamedTuple):
     """A batch, with its lanes renumbered. An empty column has its default."""
 
-    phi: Any
+    phi: Vectors
     rewards: Array
-    next_phi: Any
+    next_phi: Vectors
     flags: Array
-    lane: int  # Of every row, if `lanes` is empty.
     lanes: Array
     discounts: Array
     ratios: Array

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ilstd_core.kernels import guard
-from ilstd_core.kernels.jit import nanoseconds, primitive
+from ilstd_core.kernels.index import direction_of
+from ilstd_core.kernels.jit import primitive
+from ilstd_core.kernels.native import nanoseconds
 from ilstd_core.kernels.scoring import score
 from ilstd_core.kernels.state import Array, Params, Scalars, State, Stop, Transitions
-from ilstd_core.kernels.vectors import GOLDEN
 
 _TERMINATED = 1
 # One step in this many is timed: fewer would cost more clock reads, and more would blur the
@@ -26,6 +27,7 @@ _SLICE_NANOSECONDS, _SLOW_NANOSECONDS = 3_000_000, 50_000
 # Two vectors count as one state if their sketches differ by under this share of their 1-norm. Less
 # would trip on a network's float32 rounding, and more would miss small jumps between states.
 _SAME_STATE = 1e-5
+_RECENT_ROWS = 16  # Those that `recent_active` is a mean of.
 
 
 class Sketch(NamedTuple):
@@ -38,27 +40,25 @@ class Sketch(NamedTuple):
 class Clock(NamedTuple):
     """A kernel's readings of the time."""
 
-    entered: int
+    deadline: int
     latest: int
     slow: bool
 
 
 @primitive
 def sketched(sketch: Sketch, feature: Any, value: float) -> Sketch:
-    """`sketch` with one more entry, projected on a fixed pseudo-random direction in [−1, 1]."""
-    word = (np.uint64(feature) + np.uint64(1)) * GOLDEN
-    direction = np.int64((word ^ (word >> np.uint64(29))) * GOLDEN) * 2.0**-63
-    return Sketch(sketch.projection + value * direction, sketch.norm + abs(value))
+    """`sketch` with one more entry."""
+    return Sketch(sketch.projection + value * direction_of(feature), sketch.norm + abs(value))
 
 
 @primitive
-def scalars_of(params: Params, batch: Transitions, t: int) -> Scalars:
-    """All of row `t` but its features."""
+def scalars_of(params: Params, batch: Transitions, t: int, lane: int) -> Scalars:
+    """All of row `t` but its features. `lane` is added to its own."""
     terminated = batch.flags[t] & _TERMINATED != 0
     discount = 0.0 if terminated else batch.discounts[t] if batch.discounts.size else params.gamma
     ratio = batch.ratios[t] if batch.ratios.size and not params.has_actions else 1.0
-    lane = np.int64(batch.lanes[t]) if batch.lanes.size else batch.lane
-    return Scalars(batch.rewards[t], discount, ratio, int(lane), terminated, batch.flags[t] != 0)
+    lane += int(batch.lanes[t]) if batch.lanes.size else 0
+    return Scalars(batch.rewards[t], discount, ratio, lane, terminated, batch.flags[t] != 0)
 
 
 @primitive
@@ -68,8 +68,10 @@ def cut_of(params: Params, batch: Transitions, t: int) -> float:
 
 
 @primitive
-def begin(params: Params, counters: Any) -> None:
-    """Count a step that is certain to be taken."""
+def begin(params: Params, counters: Any, active: int) -> None:
+    """Count a step that is certain to be taken, whose φ has so many `active` features."""
+    rate = 1 / _RECENT_ROWS if counters.steps else 1.0
+    counters.recent_active += rate * (active - counters.recent_active)
     counters.steps += 1
     counters.sample_weight *= params.growth
 
@@ -86,16 +88,15 @@ def follows_last(lane: Any, phi: Sketch, next_phi: Sketch) -> bool:
 def finish(params: Params, state: State, row: Scalars, follows: bool, stable: bool) -> bool:
     """Score the step, end its episode if need be, and let the guard look. False if unstable."""
     counters, lane = state.counters[0], state.traces.lanes[row.lane]
-    # With actions, φ′ is a mean that no φ repeats, and the returns are another policy's.
-    counters.discontinuities += params.lam > 0 and not (follows or params.has_actions)
+    counters.discontinuities += not follows
     if stable and not counters.diverged:
         score(state, row, not lane.running, follows, not params.has_actions)
     lane.running = not row.ends
     if row.ends:
         lane.length = 0
         counters.episodes += 1
-        if params.guarded and guard.episode_end_needs_solve(counters):
-            counters.refine_at = counters.due_at = counters.steps
+    if params.guarded and guard.needs_solve(counters, row.ends):
+        counters.refine_at = counters.due_at = counters.steps
     if stable and params.guarded and counters.steps > counters.paused_until:
         return guard.residual_is_stable(state)
     return stable
@@ -109,10 +110,10 @@ def report(state: State, predictions: Array, t: int) -> None:
 
 
 @primitive
-def start_clock() -> Clock:
-    """The clock on entering a kernel."""
+def start_clock(brief: bool) -> Clock:
+    """The clock on entering a kernel. A `brief` call has a tenth of the time."""
     now = nanoseconds()
-    return Clock(now, now, True)
+    return Clock(now + (_SLICE_NANOSECONDS // 10 if brief else _SLICE_NANOSECONDS), now, True)
 
 
 @primitive
@@ -133,7 +134,7 @@ def tick(state: State, clock: Clock, began: int) -> Clock:
             bucket += now - began > bound
         state.timings[bucket] += 1
         state.timings[-1] += now - began
-    return Clock(clock.entered, now, now - (began or clock.latest) > _SLOW_NANOSECONDS)
+    return Clock(clock.deadline, now, now - (began or clock.latest) > _SLOW_NANOSECONDS)
 
 
 @primitive
@@ -143,4 +144,4 @@ def reason_to_stop(counters: Any, clock: Clock, stable: bool) -> int:
         return Stop.UNSTABLE.value
     if counters.steps >= counters.due_at:
         return Stop.DUE.value
-    return Stop.DONE.value if clock.latest - clock.entered > _SLICE_NANOSECONDS else -1
+    return Stop.DONE.value if clock.latest > clock.deadline else -1

@@ -20,13 +20,27 @@ def padded(seen: int) -> int:
 
 @primitive
 def head(vector: Vector, length: Any) -> Vector:
-    """The first `length` entries."""
-    return Vector(vector.slots[:length], vector.values[:length])
+    """The first `length` entries of a list."""
+    return Vector(vector.slots[:length], vector.values[:length], False)
+
+
+@primitive
+def spread(vector: Vector, length: int) -> Vector:
+    """The first `length` values, as a dense vector."""
+    return Vector(vector.slots[:0], vector.values[:length], True)
+
+
+@primitive
+def slot_at(vector: Vector, at: int) -> Any:
+    """The slot of the value at some place."""
+    return np.uint32(at) if vector.dense else vector.slots[at]
 
 
 @primitive
 def dot(dense: Array, vector: Vector) -> float:
     """dense · vector."""
+    if vector.dense:
+        return dense_dot(vector.values, dense)
     total = 0.0
     for i in range(vector.slots.size):
         total += dense[vector.slots[i]] * vector.values[i]
@@ -36,8 +50,19 @@ def dot(dense: Array, vector: Vector) -> float:
 @primitive
 def add_scaled(dense: Array, vector: Vector, scale: float) -> None:
     """dense += scale · vector."""
+    if vector.dense:
+        add_dense(dense, vector.values, scale, vector.values.size)
     for i in range(vector.slots.size):
         dense[vector.slots[i]] += vector.values[i] * scale
+
+
+@primitive
+def add_where_active(dense: Array, vector: Vector, amount: float) -> None:
+    """Add `amount` to `dense` wherever `vector` is not 0."""
+    for i in range(vector.values.size if vector.dense else 0):
+        dense[i] += amount if vector.values[i] else 0.0
+    for i in range(vector.slots.size):
+        dense[vector.slots[i]] += amount
 
 
 @primitive
@@ -49,7 +74,7 @@ def add_dense(dense: Array, other: Array, scale: float, length: int) -> None:
 
 @primitive
 def clear(dense: Array, vector: Vector) -> None:
-    """Zero `dense` wherever `vector` has an entry."""
+    """Zero `dense` wherever a list has an entry."""
     for i in range(vector.slots.size):
         dense[vector.slots[i]] = 0.0
 

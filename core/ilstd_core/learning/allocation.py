@@ -4,6 +4,7 @@ import numpy as np
 
 from ilstd_core.inference import folding
 from ilstd_core.kernels.arrays import resized, total_bytes, zeros
+from ilstd_core.kernels.candidates import MOST
 from ilstd_core.kernels.index import fill_table
 from ilstd_core.kernels.methods import MIN_MASS
 from ilstd_core.kernels.ranking import unknown_bounds
@@ -24,6 +25,7 @@ from ilstd_core.kernels.vectors import BLOCK
 from ilstd_core.learning import lanes
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
+from ilstd_core.solving.solve import SMALL
 
 NEVER = 2**63 - 1
 # Slots are allocated at this many times those needed: unused memory against how often A is copied.
@@ -31,19 +33,33 @@ _GROWTH = 1.2
 
 
 def capacity_for(seen: int, features: int) -> int:
-    """How many slots to allocate when `seen` are needed."""
+    """How many slots to allocate when `seen` are needed. A small session gets all at once."""
+    seen = max(seen, features) if features <= SMALL else seen
     return max(BLOCK, -(-min(int(seen * _GROWTH), max(seen, features)) // BLOCK) * BLOCK)
 
 
-def empty_state(settings: Settings) -> State:
-    """The state before any transition, with no slots yet."""
+def new_state(settings: Settings) -> State:
+    """The state before any transition."""
+    state, count = _empty_state(settings), settings.weight_count
+    if count > SMALL:
+        return state
+    capacity = capacity_for(0, count)
+    return with_capacity(state, settings, capacity)._replace(
+        matrix=storage.with_room(state.matrix, 0, capacity * settings.method.keeps_matrix, 0, 0),
+        scratch=new_scratch(capacity, capacity, settings.signals),
+    )
+
+
+def _empty_state(settings: Settings) -> State:
     counters = zeros((1,), COUNTERS)
     counters["sample_weight"], counters["random"] = 1.0, settings.seed
     rows = zeros((settings.signals, 0))
     return State(
         counters=counters,
         signals=zeros((settings.signals,), SIGNAL),
-        seen=Index(zeros((1,), np.uint64), zeros((0,), np.uint32), zeros((0,), MOMENTS), rows[0]),
+        seen=Index(
+            zeros((1,), np.uint64), zeros((0,), np.uint32), zeros((0,), MOMENTS), *rows[[0, 0]]
+        ),
         weights=Weights(rows, rows, rows, rows, rows, rows, zeros((settings.signals, 0), np.int64)),
         matrix=storage.no_matrix(),
         inverse=zeros((0, 0)),
@@ -63,7 +79,8 @@ def with_capacity(state: State, settings: Settings, capacity: int) -> State:
     # few enough get a table in which none collide.
     roomy = min(32 * capacity, 2**15, 2 * settings.weight_count)
     table = zeros((1 << (max(4 * capacity, roomy) - 1).bit_length(),), np.uint64)
-    if not fill_table(table, features[:seen]):
+    directions = zeros((capacity,))
+    if seen and not fill_table(table, features[:seen], directions):
         raise ValueError("a feature is listed twice")
     moments, inverse_mass = (
         resized(state.seen.moments, capacity),
@@ -78,7 +95,7 @@ def with_capacity(state: State, settings: Settings, capacity: int) -> State:
         weights.ridge[:, old:] = ridge
     levels, bounds = unknown_bounds(capacity)
     return state._replace(
-        seen=Index(table, features, moments, inverse_mass),
+        seen=Index(table, features, moments, inverse_mass, directions),
         weights=weights._replace(bounds=np.tile(bounds, (settings.signals, 1))),
         inverse=inverse,
         folds=folding.with_capacity(state.folds, capacity),
@@ -91,7 +108,7 @@ def with_features(empty: State, settings: Settings, features: Array) -> State:
     empty.counters["seen"] = empty.counters["initialised"] = features.size
     capacity = capacity_for(features.size, settings.weight_count)
     state = empty._replace(seen=empty.seen._replace(features=features))
-    scratch = new_scratch(capacity, 0, settings.signals)
+    scratch = new_scratch(capacity, min(capacity, SMALL), settings.signals)
     return with_capacity(state, settings, capacity)._replace(scratch=scratch)
 
 
@@ -112,7 +129,7 @@ def new_scratch(capacity: int, row_length: int, signals: int) -> Scratch:
     """Working space for rows of up to `row_length` entries."""
 
     def vector(length: int) -> Vector:
-        return Vector(zeros((length,), np.uint32), zeros((length,)))
+        return Vector(zeros((length,), np.uint32), zeros((length,)), False)
 
     return Scratch(
         dense=zeros((capacity,)),
@@ -123,7 +140,9 @@ def new_scratch(capacity: int, row_length: int, signals: int) -> Scratch:
         difference=vector(2 * row_length),
         column=vector(capacity + 1),
         spare=zeros((capacity,)),
+        candidates=zeros((1, MOST)),
         value=zeros((signals,)),
+        next_value=zeros((signals,)),
         delta=zeros((signals,)),
         score_bound=zeros((signals,)),
     )

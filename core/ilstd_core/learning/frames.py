@@ -1,10 +1,31 @@
-"""The rows of many sessions, converted once for all of their kernels."""
+"""Batches in the form that the step reads."""
+
+import numpy as np
 
 from ilstd_core.data.batch import Batch
+from ilstd_core.data.features import NO_INDICES, Indices, Rows
+from ilstd_core.kernels.state import Transitions, Vectors
 
 
 class Frame:
-    """A checked batch, of which each learner takes a range of rows with `Learner.attempt`."""
+    """A checked batch of many sessions' rows, converted once. Each takes its own by `attempt`."""
 
     def __init__(self, batch: Batch) -> None:
-        self.batch = batch
+        self.batch, self.transitions = batch, transitions_of(batch, NO_INDICES)
+        self.lanes: list[int] = batch.lanes.tolist()
+        """Each row's label, or nothing if they are all 0."""
+        self.flags: list[int] = batch.flags.tolist()
+
+
+def transitions_of(batch: Batch, lanes: Indices) -> Transitions:
+    """A batch over features, with the learner's numbers for its `lanes`."""
+    rewards, flags, lanes, discounts, ratios = map(
+        np.ascontiguousarray, (batch.rewards, batch.flags, lanes, batch.discounts, batch.ratios)
+    )
+    phi, next_phi = vectors_of(batch.phi), vectors_of(batch.next_phi)
+    return Transitions(phi, rewards, next_phi, flags, lanes, discounts, ratios)
+
+
+def vectors_of(rows: Rows) -> Vectors:
+    """Rows as kernels take them."""
+    return Vectors(*map(np.ascontiguousarray, rows))

@@ -1,44 +1,60 @@
-"""Growing the arrays that a kernel has found too small, since kernels allocate nothing."""
+"""Growing the arrays that the step has found too small, since kernels allocate nothing."""
 
-from typing import NamedTuple
+import numpy as np
 
-from ilstd_core.data.batch import Batch
+from ilstd_core.data.features import Indices
+from ilstd_core.kernels.arrays import read_only
+from ilstd_core.kernels.index import list_unseen
+from ilstd_core.kernels.loading import has_dense_rows
 from ilstd_core.kernels.ranking import reset_bounds
-from ilstd_core.kernels.state import State
+from ilstd_core.kernels.state import Params, State, Transitions
+from ilstd_core.kernels.traces import room_for
 from ilstd_core.learning import allocation, lanes
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
 
 
-class Need(NamedTuple):
-    """The transition that did not fit."""
+def unseen(state: State, *features: Indices) -> Indices:
+    """Those of the features that have no slot, once each. Safe while another thread learns."""
+    table, parts = state.seen.table, []
+    for given in features:
+        found = np.empty(given.size, np.uint32)
+        parts.append(found[: list_unseen(table, read_only(given), found)])
+    new = np.concatenate(parts)
+    return np.unique(new) if new.size else new
 
-    row: Batch
-    lane: int
-    unseen: int
-    """How many of its features have no slot yet."""
-    cells: int
-    """How many cells of A it may take."""
 
-
-def grown(state: State, settings: Settings, need: Need, *, dense: bool) -> State:
-    """`state` with room for the transition. `dense` is for a session of dense rows."""
-    active, next_active = need.row.phi.indices.size, need.row.next_phi.indices.size
-    seen, capacity = int(state.counters["seen"][0]), state.seen.features.size
-    if seen + need.unseen > capacity:
-        capacity = allocation.capacity_for(seen + need.unseen, settings.weight_count)
+def grown(
+    state: State,
+    settings: Settings,
+    params: Params,
+    rows: Transitions,
+    t: int,
+    lane: int,
+    cells: int,
+) -> State:
+    """`state` with room for row `t`, which is on that `lane` and may take so many `cells` of A."""
+    sides = [v.indices[v.offsets[t] : v.offsets[t + 1]] for v in (rows.phi, rows.next_phi)]
+    counters, capacity, longest = state.counters[0], state.seen.features.size, max(map(len, sides))
+    seen = int(counters["seen"])
+    needed = seen + unseen(state, *sides).size
+    dense = has_dense_rows(params, counters["recent_active"], counters["initialised"])
+    if widens := needed > capacity:
+        capacity = allocation.capacity_for(needed, settings.weight_count)
+        storage.settle(state.matrix, seen)
         state = allocation.with_capacity(state, settings, capacity)
-    trace = state.traces.lanes[need.lane]
-    if dense:  # Its traces hold every slot.
-        active = seen + need.unseen - int(trace["length"])
-    if settings.lam and trace["length"] + active > trace["room"]:
-        state = state._replace(traces=lanes.repacked(state.traces, active))
+    length = int(state.traces.lanes[lane]["length"]) + sides[0].size
+    if settings.lam:
+        entries = room_for(needed if dense else min(length, needed + 1), capacity)
+        state = state._replace(traces=lanes.with_free(state.traces, entries))
     if dense:
-        state = state._replace(matrix=storage.as_block(state.matrix, seen, capacity))
-    elif settings.method.keeps_matrix and (need.cells or capacity > state.scratch.dense.size):
-        coming = int(trace["length"] + active) * max(active, next_active)
-        matrix = storage.with_room(state.matrix, seen, capacity, need.cells, coming)
+        state = state._replace(matrix=storage.holding(state.matrix, seen, capacity))
+    elif settings.method.keeps_matrix and (cells or widens):
+        matrix = storage.with_room(state.matrix, seen, capacity, cells, length * longest)
         state = state._replace(matrix=matrix)
         reset_bounds(state)
-    length = max(state.scratch.phi.slots.size, 2 * active, 2 * next_active)
-    return state._replace(scratch=allocation.new_scratch(capacity, length, settings.signals))
+    length = max(2 * longest, capacity * dense)
+    if widens or length > state.scratch.phi.slots.size:
+        length = max(length, state.scratch.phi.slots.size)
+        state = state._replace(scratch=allocation.new_scratch(capacity, length, settings.signals))
+    return state

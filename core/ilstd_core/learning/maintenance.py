@@ -3,11 +3,13 @@
 import numpy as np
 
 from ilstd_core.inference import folding
+from ilstd_core.kernels.guard import MIN_INTERVAL
 from ilstd_core.kernels.state import State
 from ilstd_core.learning.allocation import NEVER, update_inverse_mass
+from ilstd_core.pausing import borrowing
 from ilstd_core.settings import Settings
 from ilstd_core.solving import guard, refinement, storage
-from ilstd_core.solving.blending import Blend
+from ilstd_core.solving.stacking import Stack
 from ilstd_core.solving.system import System
 
 # Forgetting drops what has faded under this, relative to the features' mean squares. Larger frees
@@ -17,13 +19,14 @@ _NEGLIGIBLE = 1e-10
 # be this many times too large. Lower values would restart it on ordinary swings; higher ones would
 # let an outlier distort the damping for longer.
 _RECENT_VISITS, _STALE_SCALE = 10, 1e3
+_RESCALING_BYTES = 64  # For each entry of A, while it lasts.
 
 
 def schedule(state: State, settings: Settings) -> None:
     """Plan the first maintenance of a new or merged learner."""
     counters = state.counters[0]
     refines = settings.method.refines
-    counters["refine_at"] = counters["steps"] + refinement.MIN_INTERVAL if refines else NEVER
+    counters["refine_at"] = counters["steps"] + MIN_INTERVAL if refines else NEVER
     counters["rescale_at"] = (
         counters["steps"] + int(settings.half_life) if settings.half_life else NEVER
     )
@@ -34,7 +37,7 @@ def schedule(state: State, settings: Settings) -> None:
 
 
 def run_due_maintenance(
-    state: State, settings: Settings, blend: Blend | None, *, unstable: bool
+    state: State, settings: Settings, stack: Stack | None, *, unstable: bool
 ) -> State:
     """Do what is due after this step, or what the kernel's alarm calls for."""
     counters = state.counters[0]
@@ -44,16 +47,17 @@ def run_due_maintenance(
         state.weights.theta[:] = state.inverse[:] = 0.0
         state.weights.mu[:] = state.weights.b
     if settings.half_life and counters["steps"] >= counters["rescale_at"]:
-        state = _rescaled(state, settings)
+        with borrowing(_RESCALING_BYTES * storage.stored_entries(state.matrix, counters["seen"])):
+            state = _rescaled(state, settings)
         counters["rescale_at"] = counters["steps"] + int(settings.half_life)
         if refines:
             counters["refine_at"] = counters["steps"]
         else:
-            refinement.adopt(state, System(state), state.weights.theta[:, : counters["seen"]])
+            refinement.adopt(System(state), state.weights.theta)
     if refines:
         recoveries = counters["recoveries"]
         with np.errstate(over="ignore", invalid="ignore"):  # Diverged weights are replaced here.
-            residual = refinement.refine(state, settings, blend)
+            residual = refinement.refine(state, settings, stack)
         if counters["recoveries"] > recoveries:
             folding.after_recovery(state.folds, residual)
     counters["due_at"] = min(counters["refine_at"], counters["rescale_at"])
@@ -90,10 +94,10 @@ def _rescaled(state: State, settings: Settings) -> State:
         state.weights.ridge[:] *= fade
         state.weights.prior_rhs[:] *= fade
 
-    offsets, rows, values = system.columns
+    offsets, rows, values = whole = storage.to_columns(state.matrix, system.size)
     values, size = values * fade, np.sqrt(system.unit)
     row_size = mass / np.maximum(size, 1e-300)  # So a faint equation stays whole until it goes.
-    least = _NEGLIGIBLE * row_size[rows] * size[system.columns.column_numbers()]
+    least = _NEGLIGIBLE * row_size[rows] * size[whole.column_numbers()]
     kept = (np.abs(values) > least) & (mass[rows] > 0)
     columns = storage.Columns(np.append(0, kept.cumsum())[offsets], rows[kept], values[kept])
     return state._replace(matrix=storage.from_columns(columns, state.seen.features.size))

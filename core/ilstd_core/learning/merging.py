@@ -12,10 +12,11 @@ from ilstd_core.learning import allocation, maintenance, solutions
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.solving import refinement, storage
-from ilstd_core.solving.blending import Blend
+from ilstd_core.solving.stacking import Stack
 from ilstd_core.solving.system import System
 
 _COUNTERS = ("steps", "episodes", "discontinuities", "clipped")
+_GREATEST = ("counters", "reward_peak"), ("counters", "peak_active"), ("signals", "td_square")
 
 
 def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
@@ -55,13 +56,13 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
     maintenance.schedule(merged.state, settings)
     if settings.method.keeps_inverse:
         solutions.invert(merged.state, settings, System(merged.state))
-    blends, layout = [source.blend for source in sources if source.blend], merged.coder.layout()
-    if blends:
-        merged.blend = Blend(settings, layout)
-        for blend in blends:
-            merged.blend.add(blend)
-        refinement.adopt_blend(merged.state, System(merged.state), merged.blend)
-    if not (blends and layout):
+    stacks, layout = [source.stack for source in sources if source.stack], merged.coder.layout()
+    if stacks:
+        merged.stack = Stack(settings, layout)
+        for stack in stacks:
+            merged.stack.add(stack)
+        refinement.adopt_stacked(System(merged.state), merged.stack)
+    if not (stacks and layout):
         merged.adopt(merged.solution(None))
     merged.solve_influence()
     return merged
@@ -74,6 +75,6 @@ def _add_vectors(total: State, source: State, slots: Array, fade: float) -> None
     total.weights.b[:, slots] += source.weights.b[:, : slots.size] * fade
     for counter in _COUNTERS:
         total.counters[counter] += source.counters[counter]
-    for record, field in (("counters", "reward_peak"), ("signals", "td_square")):
+    for record, field in _GREATEST:
         ours = getattr(total, record)[field]
         np.maximum(ours, getattr(source, record)[field], out=ours)

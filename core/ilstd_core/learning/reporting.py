@@ -10,7 +10,8 @@ from ilstd_core.inference import diagnosis
 from ilstd_core.inference.off_policy import OffPolicy
 from ilstd_core.inference.off_policy_value import off_policy_estimate
 from ilstd_core.inference.policy_value import default_over, policy_value
-from ilstd_core.kernels.guard import relative_residual
+from ilstd_core.kernels.guard import relative_residuals
+from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
@@ -85,10 +86,9 @@ def policy_estimate(
 
 
 def _residual(state: State, settings: Settings) -> float:
-    weights, seen = state.weights, int(state.counters["seen"][0])
-    residuals = weights.mu
+    residuals, sizes = state.weights.mu, np.empty(settings.signals)
     if settings.method.keeps_inverse:  # Its steps do not maintain μ.
-        none = np.zeros(1)
-        residuals = System(state).residual(weights.theta[:, :seen], none, none)
-    pairs = zip(residuals, weights.b, strict=True)
-    return max(relative_residual(mu, b, state.seen.inverse_mass, seen) for mu, b in pairs)
+        system = System(state)
+        residuals = system.residual(state.weights.theta[:, : system.size])
+    relative_residuals(reference(state), residuals, sizes)
+    return float(sizes.max())

@@ -10,20 +10,22 @@ from ilstd_core.data.batch import Batch
 from ilstd_core.data.features import Rows
 from ilstd_core.encoders.base import Extent
 from ilstd_core.errors import LimitExceeded
+from ilstd_core.kernels.arrays import total_bytes
 from ilstd_core.kernels.candidates import MOST, TRACE_LENGTH
-from ilstd_core.kernels.state import COHORT, LANE
+from ilstd_core.kernels.loading import DENSE_SHARE, LEAST_DENSE, MOST_DENSE
 from ilstd_core.learning.allocation import capacity_for, held_bytes
-from ilstd_core.learning.dense_rows import first_dense
+from ilstd_core.learning.lanes import lane_bytes
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits, exceeded, size_text
 from ilstd_core.methods import ILSTD
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
+from ilstd_core.solving.stacking import MOST_FEATURES
 
 # Upper bounds, spare capacity included. Too low would let a batch pass the memory limit, and too
 # high would refuse one that fits.
 _BYTES_PER_ENTRY = 40
-_BYTES_PER_SLOT, _BYTES_PER_WEIGHT, _BYTES_PER_TRACE_ENTRY = 330, 176, 40
+_BYTES_PER_SLOT, _BYTES_PER_WEIGHT, _BYTES_PER_TRACE_ENTRY = 340, 176, 48
 _BYTES_PER_START = 280
 # A trial checks its size after about this many updates to A: overshoot against Python's overhead.
 _TRIAL_UPDATES = 2**22
@@ -38,7 +40,7 @@ class Demand(NamedTuple):
     traced: int = 0
     encoder_bytes: int = 0
     dense: int = 0
-    """How many of the batches may make the session one of dense rows."""
+    """How many of the batches may have dense vectors: see `kernels.loading`."""
 
     def plus(self, other: "Demand", times: int = 1) -> "Demand":
         """This demand and `times` another."""
@@ -77,7 +79,8 @@ def _demand(learner: Learner, batch: Batch, writer: str, extent: Extent) -> Dema
         encoder_bytes += kept.growth(batch, learner.coder.last_refit)
     if settings.actions:
         encoder_bytes += features * _BYTES_PER_START
-    dense = first_dense(batch.phi, settings, learner.steps) is not None or not settings.width
+    widest = max(active, learner.state.counters["recent_active"][0])
+    dense = widest >= LEAST_DENSE and widest * DENSE_SHARE >= learner.seen
     return Demand(features, entries, lanes, traced, encoder_bytes, dense)
 
 
@@ -115,7 +118,7 @@ def measure(
     carried = min(
         learner.state.traces.lanes["length"].sum(), trial.lanes.count * _longest_trace(learner)
     )
-    matrix = trial.state.matrix
+    storage.settle(matrix := trial.state.matrix, trial.seen)
     entries = int(np.count_nonzero(matrix.block)) or storage.stored_entries(matrix, trial.seen)
     entries += int(carried) * trial.seen
     return demand._replace(entries=min(demand.entries, entries))
@@ -130,7 +133,7 @@ def growth(learner: Learner, demand: Demand) -> int:
     size = demand.encoder_bytes + (capacity - old) * (
         _BYTES_PER_SLOT + _BYTES_PER_WEIGHT * settings.signals
     )
-    size += demand.lanes * (LANE.itemsize + (2 * COHORT.itemsize + 8) * settings.signals)
+    size += demand.lanes * (lane_bytes(state.traces) + 8 * settings.signals * TRACE_LENGTH)
     size += (
         min(demand.traced, (learner.lanes.count + demand.lanes) * capacity) * _BYTES_PER_TRACE_ENTRY
     )
@@ -138,11 +141,16 @@ def growth(learner: Learner, demand: Demand) -> int:
         size += 8 * (capacity**2 - old**2)
     if not settings.method.keeps_matrix:
         return size
-    if learner.blend or demand.dense:
-        lanes = learner.lanes.count + demand.lanes
-        size += 8 * settings.signals * (MOST * (capacity - old) + TRACE_LENGTH * demand.lanes)
-        size += max(0, lanes * capacity - state.traces.slots.size) * _BYTES_PER_TRACE_ENTRY
-        return size + max(0, 8 * capacity**2 - held_bytes(state.matrix))
+    if learner.stack or (settings.method.stacks and capacity <= MOST_FEATURES * 2):
+        size += 8 * settings.signals * MOST * (capacity - (old if learner.stack else 0))
+    if demand.dense:  # It needs a block, rows to hold, and traces with an entry for every slot.
+        wide, lanes = min(capacity, capacity_for(MOST_DENSE, capacity)), learner.lanes.count
+        entries = (lanes + demand.lanes) * wide * _BYTES_PER_TRACE_ENTRY * (settings.lam > 0)
+        size += max(0, entries - total_bytes(state.traces[1:4]))
+        block = 8 * (wide**2 + math.prod(storage.held_shape(wide)))
+        size += max(0, block - held_bytes(state.matrix))
+        if wide == capacity:
+            return size
     held, added = storage.stored_entries(state.matrix, learner.seen), demand.entries
     if old <= storage.ALWAYS_DENSE < capacity:  # A small block may be nearly empty, and be hashed.
         held, added = 0, added + int(np.count_nonzero(state.matrix.block))

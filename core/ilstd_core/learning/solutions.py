@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from ilstd_core import checks
+from ilstd_core import blas, checks
 from ilstd_core.errors import InvalidInput
 from ilstd_core.inference import folding
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.limits import MAX_MAGNITUDE
+from ilstd_core.pausing import borrowing
 from ilstd_core.settings import Settings
 from ilstd_core.solving import guard, refinement
-from ilstd_core.solving.system import System
+from ilstd_core.solving.solve import solve
+from ilstd_core.solving.system import System, zero_if_diverged
 
 # The ridge of `solve` when none is given, relative to each feature's mean square. A is often
 # singular, so less would amplify rounding errors, and more would bias the solution.
@@ -22,12 +24,13 @@ _UNSOLVED = 0.02
 def exact(state: State, settings: Settings, ridge: float | None) -> Array:
     """The θ, by signal and slot, with (A + ridge·I)θ = b. This changes nothing."""
     system, own = System(state), settings.method.given_ridge
+    given = own if ridge is None else checks.number("ridge", ridge, 0, MAX_MAGNITUDE)
+    weight = np.full(system.size, state.counters["sample_weight"][0])
+    diagonal = _MINIMAL_RIDGE * system.unit if given is None else given * weight
     start = state.weights.theta[:, : system.size]
-    ones = np.full(system.size, state.counters["sample_weight"][0])
-    if ridge is None:
-        return system.exact(_MINIMAL_RIDGE * system.unit if own is None else own * ones, start)[0]
-    theta, left = system.exact(checks.number("ridge", ridge, 0, MAX_MAGNITUDE) * ones, start)
-    if left > _UNSOLVED:
+    theta = zero_if_diverged(solve(system, diagonal[None], system.b, start=start))
+    left = system.relative(system.residual(theta, diagonal)).max()
+    if ridge is not None and left > _UNSOLVED:
         raise InvalidInput(
             f"solving for {system.size:,} features at ridge {ridge:g} stalled with {left:.0%} "
             "of b unexplained, so nothing was changed: give a larger ridge"
@@ -40,7 +43,7 @@ def adopt(state: State, settings: Settings, theta: Array) -> None:
     system, counters = System(state), state.counters[0]
     if settings.half_life:  # A forgotten feature has no equation, and keeps its weight.
         theta = np.where(system.live, theta, state.weights.theta[:, : system.size])
-    refinement.adopt(state, system, theta)
+    refinement.adopt(system, theta)
     if counters["diverged"]:
         folding.forget_errors(state.folds)
         if settings.method.keeps_inverse:
@@ -52,4 +55,5 @@ def invert(state: State, settings: Settings, system: System) -> None:
     """Compute the method's (A + ridge·I)⁻¹ afresh."""
     ridge, n = settings.method.given_ridge or 0.0, system.size
     np.fill_diagonal(state.inverse, 1 / ridge)
-    state.inverse[:n, :n] = np.linalg.pinv(system.dense() + ridge * np.eye(n), 1e-16).T
+    with blas.one_thread(), borrowing(8 * 8 * n * n):  # An SVD takes about eight copies.
+        state.inverse[:n, :n] = np.linalg.pinv(system.dense() + ridge * np.eye(n), 1e-16).T

@@ -13,6 +13,7 @@ from ilstd_core.errors import Diverged
 from ilstd_core.kernels.arrays import read_only_rows
 from ilstd_core.kernels.index import evaluate, least_seen
 from ilstd_core.kernels.state import Array, Index
+from ilstd_core.learning.frames import vectors_of
 
 # A query is encoded this many rows at a time. More take more memory, and fewer more calls.
 _ROWS_AT_ONCE = 1024
@@ -53,8 +54,7 @@ class ValueFunction:
         alone = without_history(asked) if asked and self.memoryless is not None else 0
         for theta, start, stop in ((self.memoryless, 0, alone), (self.theta, alone, phi.size)):
             if start < stop:
-                rows = read_only_rows(phi.part(start, stop))
-                evaluate(self.index.table, theta, *rows, values[start:stop])
+                evaluate(self.index.table, theta, vectors_of(phi), start, values[start:stop])
         return values
 
     def next_values(self, batch: Batch) -> Floats:

@@ -1,1 +1,1 @@
-"""The linear system, its solvers, the ridge and the guard."""
+"""The linear system and its one `solve`, the stacking of priors, refinement and the guard."""

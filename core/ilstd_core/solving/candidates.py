@@ -1,17 +1,18 @@
-"""The candidate solutions that a blend chooses among. They all come from one A and b."""
+"""The candidate solutions that are stacked. They all come from one A and b."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ilstd_core.encoders.base import Layout
-from ilstd_core.kernels import algebra
+from ilstd_core.kernels.prior import penalties
+from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
-from ilstd_core.solving import storage
-from ilstd_core.solving.system import zero_if_diverged
+from ilstd_core.solving.solve import solve
+from ilstd_core.solving.system import System, zero_if_diverged
 
-# In transitions, for a feature of variance 1. A finer grid costs solves, and a blend of two
+# In transitions, for a feature of variance 1. A finer grid costs solves, and a mixture of two
 # neighbours does about as well as the ridge between them.
 _RIDGES = (0.01, 0.3, 5.0, 50.0, 500.0, 1e4)
 # Linear terms and labels get this share of the ridge. They are few, and seldom fit mere noise.
@@ -55,44 +56,35 @@ def menu(settings: Settings, layout: Layout | None) -> list[Candidate]:
 
 
 class Equations:
-    """A and b over the seen features, scaled so that C is 1."""
+    """A and b, with the ridges of the prior in `kernels.prior`."""
 
     def __init__(self, state: State, layout: Layout | None) -> None:
-        counters = state.counters[0]
-        self.size = n = int(counters["seen"])
-        moments, self._features = state.seen.moments[:n], state.seen.features[:n]
-        self._layout, self._mass = layout, moments["mass"]
-        self._scale = np.sqrt(state.seen.inverse_mass[:n])
-        block = storage.as_block(state.matrix, n, state.seen.features.size).block
-        self._a = block[:n, :n].T * self._scale * self._scale[:, None]
-        self._b = state.weights.b[:, :n].T * self._scale[:, None]
-        visits = np.maximum(moments["count"] - moments["dropped"], 1)
-        activity = moments["count"] / max(counters["steps"], 1)
-        spread = moments["square"] / visits - (moments["total"] / visits) ** 2 * activity
-        self.penalty = np.maximum(spread, 0.0) * counters["sample_weight"]
-        """Each feature's variance, over the share of rows in which it is active. That leaves a
-        constant free, and makes units and offsets irrelevant."""
+        counters, system = state.counters[0], System(state)
+        self._system, self._layout, self.size = system, layout, system.size
+        self._features, moments = state.seen.features[: self.size], system.moments
+        self.penalty = np.empty(self.size)
+        """The ridge of a strength of one transition."""
+        penalties(reference(state), self.penalty)
+        self.penalty *= counters["sample_weight"]
         # Until something is discounted or ends, the equations do not fix a constant's weight.
-        unfixed = np.abs(self._a.diagonal()) < _LEAST_RIDGE
-        self.least_ridge = np.where(unfixed, 1.0, _LEAST_RIDGE) * self._mass
+        unfixed = np.abs(system.diagonal()) < _LEAST_RIDGE * moments["mass"]
+        self.least_ridge = np.where(unfixed, 1.0, _LEAST_RIDGE) * moments["mass"]
         if layout:
+            activity = moments["count"] / max(counters["steps"], 1)
             fading = _EARLY_RIDGE * activity.sum() / max(counters["steps"], 1)
             self.least_ridge += fading * activity * self.penalty
             self.penalty *= np.where(layout.nonlinear[self._features], 1.0, _LINEAR_SHARE)
 
     def solve(self, candidate: Candidate, gamma: float) -> Array:
         """The candidate's θ, by signal and slot."""
-        theta, used = np.zeros(self._b.shape), self._scale > 0
+        b, used = self._system.b, None
         if layout := self._layout:
-            if candidate.persists and len(layout.reward_weights) == len(theta.T):
-                known = self._features < layout.reward_weights.shape[1]
-                theta[known] = layout.reward_weights.T[self._features[known]] / (1 - gamma)
-                return zero_if_diverged(theta.T)
-            nonlinear = layout.nonlinear[self._features]
-            used &= np.where(nonlinear, candidate.nonlinear, candidate.linear)
+            if candidate.persists and len(layout.reward_weights) == len(b):
+                theta, known = np.zeros(b.shape), self._features < layout.reward_weights.shape[1]
+                theta[:, known] = layout.reward_weights[:, self._features[known]] / (1 - gamma)
+                return zero_if_diverged(theta)
+            used = np.where(layout.nonlinear[self._features], candidate.nonlinear, candidate.linear)
             used &= candidate.historical | ~layout.historical[self._features]
-            used |= (self._features == 0) & (self._scale > 0)
-        a = self._a if used.all() else self._a[used][:, used]
-        ridge = (candidate.ridge * self.penalty + self.least_ridge) * self._scale**2
-        theta[used] = algebra.solve(a, ridge[used], self._b[used]) * self._scale[used, None]
-        return zero_if_diverged(theta.T)
+            used |= self._features == 0
+        ridge = candidate.ridge * self.penalty + self.least_ridge
+        return zero_if_diverged(solve(self._system, ridge[None], b, used=used))

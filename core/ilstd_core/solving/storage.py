@@ -11,8 +11,10 @@ from ilstd_core.kernels.arrays import read_only, resized, zeros
 from ilstd_core.kernels.matrix import (
     FILLED,
     HANDED_OUT,
+    HELD,
     USAGE_LENGTH,
     export_columns,
+    flush,
     import_columns,
 )
 from ilstd_core.kernels.ranking import MAX_SCAN
@@ -26,6 +28,10 @@ DENSE_FILL = 6
 # Cells are reserved at this many times those in use. More copies them less often, and
 # spends only address space.
 _RESERVE = 3
+# Rows held, for a small A and a large one. More pass over A less often, and slow coordinate steps.
+_FEW_HELD, _MANY_HELD, _LARGE = 32, 64, 512
+EXPORTED_BYTES = 12
+"""Of each entry of `Columns`."""
 
 
 class Columns(NamedTuple):
@@ -39,20 +45,27 @@ class Columns(NamedTuple):
         """The column of each entry."""
         return np.repeat(np.arange(self.offsets.size - 1, dtype=np.uint32), np.diff(self.offsets))
 
-    def transposed(self) -> "Columns":
-        """The transposed matrix, with each column's rows in order."""
-        order, counts = (
-            self.rows.argsort(kind="stable"),
-            np.bincount(self.rows, minlength=self.offsets.size - 1),
-        )
-        return Columns(
-            np.append(0, counts.cumsum()), self.column_numbers()[order], self.values[order]
-        )
-
 
 def no_matrix() -> Matrix:
     """The matrix of a learner that has seen nothing, or keeps no A."""
     return _dense(zeros((0, 0)))
+
+
+def settle(matrix: Matrix, seen: int) -> None:
+    """Add any held rows to A, which changes no result."""
+    if matrix.usage[HELD]:
+        flush(matrix, seen)
+
+
+def held_shape(capacity: int) -> tuple[int, int, int]:
+    """That of `Matrix.held`. Rows a power of two apart would compete for the same cache sets."""
+    return 2, _FEW_HELD if capacity <= _LARGE else _MANY_HELD, capacity + 8
+
+
+def holding(matrix: Matrix, seen: int, capacity: int) -> Matrix:
+    """A as a block of `capacity` slots that can hold dense rows. Held rows must be settled."""
+    matrix, shape = as_block(matrix, seen, capacity), held_shape(capacity)
+    return matrix if matrix.held.shape == shape else matrix._replace(held=zeros(shape))
 
 
 def stored_entries(matrix: Matrix, seen: int) -> int:
@@ -62,6 +75,7 @@ def stored_entries(matrix: Matrix, seen: int) -> int:
 
 def to_columns(matrix: Matrix, seen: int) -> Columns:
     """A's non-zero entries, copied."""
+    settle(matrix, seen)
     offsets = np.zeros(seen + 1, np.int64)
     most = stored_entries(matrix, seen)  # Pages that stay unwritten cost nothing.
     rows, values = np.empty(most + 1, np.uint32), np.empty(most + 1)
@@ -131,7 +145,8 @@ def unused_bytes(matrix: Matrix) -> int:
 
 
 def _dense(block: Array) -> Matrix:
-    return Matrix(True, block, zeros((0,), COLUMN), _cells(0, 0), np.zeros(USAGE_LENGTH, np.int64))
+    unused = np.zeros(0, COLUMN), np.zeros(0, CELL), np.zeros((2, 0, 0))
+    return Matrix(True, block, *unused, np.zeros(USAGE_LENGTH, np.int64))
 
 
 def _cells(used: int, spare: int) -> Array:

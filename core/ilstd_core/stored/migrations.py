@@ -40,6 +40,7 @@ def _from_1(_header: Header, arrays: Arrays) -> None:
 
 def _from_2(_header: Header, arrays: Arrays) -> None:
     """What format 3 adds has defaults, but for what is made here."""
+    _rename_blend(arrays)
     if "fold_totals" in arrays:
         arrays["return_moments"] = _return_moments(arrays["fold_totals"], arrays["fold_signals"])
 
@@ -57,6 +58,13 @@ def _return_moments(totals: NDArray[Any], sums: NDArray[Any]) -> NDArray[Any]:
         starts["second"] = varied * scatter * weight / weight_2
         starts["total_changes"] = starts["ending_changes"] = varied * weight
     return moments
+
+
+def _rename_blend(arrays: Arrays) -> None:
+    for name in [name for name in arrays if name.startswith("blend.")]:
+        arrays["stack." + name.removeprefix("blend.")] = arrays.pop(name)
+    if "stack.generation_began" in arrays:
+        arrays["stack.began"] = np.append(0, arrays.pop("stack.generation_began"))
 
 
 # The first takes format 1 to format 2, and so on. Each changes its arguments in place.

@@ -12,18 +12,18 @@ from ilstd_core.errors import Damaged, StorageFailed
 from ilstd_core.kernels.arrays import zeros
 from ilstd_core.kernels.methods import MAX_WEIGHT
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.learning import allocation, dense_rows, lanes
+from ilstd_core.learning import allocation, lanes
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
-from ilstd_core.solving.blending import Blend
+from ilstd_core.solving.stacking import Stack
 from ilstd_core.stored import schema
 from ilstd_core.stored.checkpoint import Checkpoint, reading
 from ilstd_core.stored.schema import require
 from ilstd_core.stored.settings import from_plain, to_plain
 
-_ENCODER, _FIRST_ROWS, _BLEND, _OFF_POLICY = "encoder.", "first_rows.", "blend.", "off_policy."
+_ENCODER, _FIRST_ROWS, _STACK, _OFF_POLICY = "encoder.", "first_rows.", "stack.", "off_policy."
 
 
 def capture(learner: Learner) -> Checkpoint:
@@ -31,7 +31,7 @@ def capture(learner: Learner) -> Checkpoint:
 
     Raises `StorageFailed` if it would not open, so that it never takes the place of one that does.
     """
-    state = learner.state._replace(traces=lanes.repacked(learner.state.traces, 0))
+    state = learner.state._replace(traces=lanes.repacked(learner.state.traces))
     columns = storage.to_columns(state.matrix, learner.seen)
     writers, owners, labels = learner.lanes.to_lists()
     sizes = _sizes(learner.settings, learner.seen, owners.size, state.traces.slots.size)
@@ -47,7 +47,7 @@ def capture(learner: Learner) -> Checkpoint:
     for prefix, parts in (
         (_ENCODER, learner.coder.capture()),
         (_FIRST_ROWS, learner.first_rows.capture() if learner.first_rows else {}),
-        (_BLEND, learner.blend.capture(learner.state) if learner.blend else {}),
+        (_STACK, learner.stack.capture(learner.state) if learner.stack else {}),
         (_OFF_POLICY, learner.off_policy.capture() if learner.off_policy else {}),
     ):
         for name, part in parts.items():
@@ -96,9 +96,9 @@ def _open_all_but_a(checkpoint: Checkpoint, name: str, limits: Limits | None) ->
 
 def _restore_parts(learner: Learner, stored: dict[str, Any]) -> None:
     """Restore the parts that store themselves, each under its prefix."""
-    fitted, first_rows, blend, off_policy = (
+    fitted, first_rows, stack, off_policy = (
         {key.removeprefix(prefix): part for key, part in stored.items() if key.startswith(prefix)}
-        for prefix in (_ENCODER, _FIRST_ROWS, _BLEND, _OFF_POLICY)
+        for prefix in (_ENCODER, _FIRST_ROWS, _STACK, _OFF_POLICY)
     )
     coder, settings = learner.coder, learner.settings
     coder.restore(fitted, learner.lanes.count)
@@ -108,15 +108,13 @@ def _restore_parts(learner: Learner, stored: dict[str, Any]) -> None:
         learner.first_rows = None
     if learner.off_policy:
         learner.off_policy.restore(off_policy, learner.state)
-    if blend:
+    if stack:
         layout = coder.layout()
-        most = (
-            layout.nonlinear.size if layout else min(settings.weight_count, dense_rows.MAX_FEATURES)
-        )
-        require(settings.method.blends and (layout or settings.weight_count == most), "the blend")
+        most = layout.nonlinear.size if layout else settings.weight_count
+        require(settings.method.stacks and (layout or not settings.encoder), "the stack")
         require((learner.state.seen.features[: learner.seen] < most).all(), "features")
-        learner.blend = Blend(settings, layout)
-        learner.blend.restore(blend, learner.state)
+        learner.stack = Stack(settings, layout)
+        learner.stack.restore(stack, learner.state)
 
 
 def _restore_columns(learner: Learner, header: dict[str, Any]) -> None:
@@ -183,6 +181,9 @@ def _check_values(arrays: dict[str, Array], settings: Settings, writers: list[st
     )
     owners = np.repeat(np.arange(held.size, dtype=np.uint64), held["length"])
     _require_distinct(owners, arrays["trace_slots"], "trace_slots")
+    places = np.arange(owners.size) - np.repeat(held["start"], held["length"])
+    ordered = np.repeat(held["in_order"] != 0, held["length"])
+    require((arrays["trace_slots"] == places)[ordered].all(), "trace_slots")
     for writer in writers:
         checks.identifier("writer", writer)
     require(len(set(writers)) == len(writers), "writers")
@@ -197,7 +198,7 @@ def _check_values(arrays: dict[str, Array], settings: Settings, writers: list[st
     for field in counters.dtype.names:
         if field in timers and not timers[field]:
             require(counters[field] == allocation.NEVER, field)
-        elif field not in ("random", "reward_peak", "mean_active"):
+        elif field not in ("random", "reward_peak", "mean_active", "recent_active", "peak_active"):
             require(0 <= counters[field] < 2**62, field)
     require(counters["seen"] == n, "counters")
 

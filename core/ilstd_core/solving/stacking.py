@@ -1,4 +1,4 @@
-"""The default method's solve on dense rows: a blend of candidate solutions, chosen from the data.
+"""Stacking (Wolpert, "Stacked Generalization"): a mixture of solutions under several priors.
 
 On dense features the best ridge differs a millionfold from task to task. So one A is solved at
 several ridges and for several subsets of the features, each candidate is scored on the rows that
@@ -14,16 +14,17 @@ from numpy.typing import NDArray
 
 from ilstd_core.encoders.base import Layout
 from ilstd_core.kernels import candidates as scoring
-from ilstd_core.kernels.arrays import checked_copy, resized, total_bytes, zeros
+from ilstd_core.kernels.arrays import checked_copy, lengthened, resized, total_bytes, zeros
 from ilstd_core.kernels.candidates import MOST, SUM_ROWS, TRACE_LENGTH, Candidates
 from ilstd_core.kernels.folds import RAMP_HALF_LIVES
+from ilstd_core.kernels.guard import LEAST_STACKED
 from ilstd_core.kernels.methods import MAX_WEIGHT
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
 from ilstd_core.solving.candidates import Equations, menu
 
 # Added to the diagonal of the errors' products, as a share of the best candidate's squared error.
-# More spreads the blend over candidates that are about as good; less follows the scores' noise.
+# More spreads the mixture over candidates that are about as good; less follows the scores' noise.
 _SPREAD = 0.02
 # A gain over a baseline is put down to chance up to this many times the squared error, divided by
 # the number of independent returns. Less chases a random walk's accidents; more is slow to start.
@@ -36,8 +37,13 @@ _RAW_PACE, _PLAIN_PACE, _RELEARNING_PACE = (0.1, 0.03), (0.25, 0.09), (0.3, 0.06
 # errors than noise would: the data is then on the move. Lower values follow it better, for time.
 _USUAL_STALENESS, _NOISE_PER_FEATURE, _MOST_HASTE = 0.03, 0.5, 0.2
 _TIE = 1e-6  # Scores this close differ by rounding, which depends on the units.
-_MEMORYLESS = MOST - 1  # The column of θ that holds the blend for queries without history.
+_MEMORYLESS = MOST - 1  # The column of θ that holds the mixture for queries without history.
 _LARGEST_SUM = 1e290
+_COUNTS = {"number", "began"}
+# Plain features are stacked if this share of them is active at once, and up to this many. Sparser
+# rows leave the solves too large a part of the time, and more features make them take seconds.
+_LEAST_SHARE, MOST_FEATURES = 0.1, 2048
+NO_CANDIDATES = Candidates(0, 0, *(zeros((0,) * axes) for axes in (3, 2, 3, 3)))
 
 
 class Solution(NamedTuple):
@@ -45,25 +51,26 @@ class Solution(NamedTuple):
 
     theta: Array
     ridge: Array
-    """About the ridge that the blend amounts to."""
+    """About the ridge that the mixture amounts to."""
     candidates: Array
 
 
-class Blend:
+class Stack:
     """The candidates and their scores."""
 
-    def __init__(self, settings: Settings, layout: Layout | None) -> None:
+    def __init__(self, settings: Settings, layout: Layout | None, began: int = 0) -> None:
         self._settings, self.layout, self._menu = settings, layout, menu(settings, layout)
         signals = settings.signals
         self.candidates = Candidates(
             len(self._menu),
+            began,
             theta=zeros((signals, 0, MOST)),
             unusual=zeros((signals, MOST)),
             sums=zeros((signals, SUM_ROWS, MOST)),
             traces=zeros((0, signals, TRACE_LENGTH)),
         )
         # Sums are dropped a generation at a time, so that huge early errors do leave.
-        self._earlier, self._generation_began = zeros((signals, SUM_ROWS, MOST)), 0
+        self._earlier, self._generation_began = zeros((signals, SUM_ROWS, MOST)), began
 
     @property
     def memory(self) -> int:
@@ -76,7 +83,7 @@ class Blend:
         if now.theta.shape[1] != capacity:
             now = now._replace(theta=resized(now.theta, len(now.theta), capacity, MOST))
         if len(now.traces) != lanes:
-            now = now._replace(traces=resized(now.traces, lanes, *now.traces.shape[1:]))
+            now = now._replace(traces=lengthened(now.traces, lanes))
         self.candidates = now
 
     def keep_lanes(self, kept: NDArray[np.bool_]) -> None:
@@ -99,7 +106,7 @@ class Blend:
         return np.asarray(np.sqrt(np.maximum(without / least, 1.0)))
 
     def solution(self, state: State) -> Solution:
-        """Solve and blend. This changes nothing."""
+        """Solve and mix. This changes nothing."""
         equations, count = Equations(state, self.layout), len(self._menu)
         allowed = np.ones((self._settings.signals, count), np.bool_)
         shares, thetas = self._shares(allowed), np.zeros((len(allowed), equations.size, MOST))
@@ -128,7 +135,7 @@ class Blend:
             return
         now.unusual[:, : now.number] = scoring.inverse_spreads(now.sums + self._earlier, now.number)
         reach = RAMP_HALF_LIVES * (self._settings.half_life or math.inf)
-        if steps - self._generation_began >= min(self._generation_began, reach):
+        if steps - self._generation_began >= min(self._generation_began - now.began, reach):
             self._earlier[:], self._generation_began = now.sums, steps
             now.sums[:] = now.traces[:] = 0.0
 
@@ -141,19 +148,19 @@ class Blend:
         expected = _USUAL_STALENESS + _NOISE_PER_FEATURE * features / span
         return max(1, int(usual * max(expected / max(staleness, expected), _MOST_HASTE)))
 
-    def for_relearning(self, layout: Layout | None) -> "Blend":
-        """A blend for new features, which keeps these scores and adds none until `resume`."""
-        successor = Blend(self._settings, layout)
+    def for_relearning(self, layout: Layout | None) -> "Stack":
+        """A stack for new features, which keeps these scores and adds none until `resume`."""
+        successor = Stack(self._settings, layout)
         successor.add(self)
         successor.candidates = successor.candidates._replace(number=0)
         return successor
 
-    def resume(self, predecessor: "Blend") -> None:
+    def resume(self, predecessor: "Stack") -> None:
         """Go on scoring where `predecessor` stopped."""
         self.candidates = predecessor.candidates._replace(theta=self.candidates.theta)
         self._earlier, self._generation_began = predecessor._earlier, predecessor._generation_began
 
-    def add(self, other: "Blend") -> None:
+    def add(self, other: "Stack") -> None:
         """Count the scores of `other` too."""
         self._earlier += other._earlier + other.candidates.sums
 
@@ -162,22 +169,22 @@ class Blend:
         self.fit(state)
         now, seen = self.candidates, int(state.counters["seen"][0])
         parts = now._asdict() | {"theta": now.theta[:, :seen], "earlier": self._earlier}
-        arrays = {name: part.copy() for name, part in parts.items() if name != "number"}
-        return arrays | {"generation_began": np.array([self._generation_began])}
+        arrays = {name: part.copy() for name, part in parts.items() if name not in _COUNTS}
+        return arrays | {"began": np.array([now.began, self._generation_began])}
 
     def restore(self, stored: Mapping[str, Any], state: State) -> None:
-        """Reverse `capture` on a new blend. Raises ValueError or KeyError if it cannot be right."""
+        """Reverse `capture` on a new stack. Raises ValueError or KeyError if it cannot be right."""
         self.fit(state)
         now, counters = self.candidates, state.counters[0]
         parts = now._asdict() | {
             "theta": now.theta[:, : counters["seen"]],
             "earlier": self._earlier,
         }
-        for name in parts.keys() - {"number"}:
+        for name in parts.keys() - _COUNTS:
             most = MAX_WEIGHT if name == "theta" else _LARGEST_SUM
             parts[name][:] = checked_copy(name, stored[name], parts[name].shape, -most, most)
-        began = checked_copy("began", stored["generation_began"], (1,), 0, 2**62, np.int64)
-        self._generation_began = int(began[0])
+        began = checked_copy("began", stored["began"], (2,), 0, counters["steps"], np.int64)
+        self.candidates, self._generation_began = now._replace(began=int(began[0])), int(began[1])
 
     def _possible(self, state: State, thetas: Array) -> NDArray[np.bool_]:
         """By signal, the candidates whose mean value the rewards could add up to.
@@ -217,3 +224,27 @@ class Blend:
                 mixture[base] += 1 - mixture.sum()
             shares[k, chosen] = mixture
         return shares
+
+
+def in_use(state: State, settings: Settings, stack: Stack | None) -> Stack | None:
+    """The stack that the session has from now on, if any. A new one makes a solve due.
+
+    Plain features have one while many are active at once and most take several values. Indicators
+    gain nothing from it, as their common level is the better prior.
+    """
+    counters, recent = state.counters[0], state.counters[0]["recent_active"]
+    steps, seen = int(counters["steps"]), int(counters["seen"])
+    if steps >= counters["refine_at"]:
+        counters["peak_active"] = max(counters["peak_active"], counters["mean_active"], recent)
+    if settings.encoder or not settings.method.stacks:
+        return stack
+    moments, active = state.seen.moments[:seen], max(counters["peak_active"], recent)
+    if stack:  # One that was stored without these counts has them in its moments.
+        active = max(active, moments["count"].sum() / max(steps, 1))
+    if active < max(LEAST_STACKED, _LEAST_SHARE * seen) or seen > MOST_FEATURES:
+        return None
+    visits = moments["count"] - moments["dropped"]
+    graded = moments["total"] ** 2 < (1 - 1e-9) * visits * moments["square"]
+    if not stack and 2 * np.count_nonzero(graded) > seen:
+        stack, counters["refine_at"] = Stack(settings, None, steps), steps
+    return stack

@@ -1,0 +1,216 @@
+"""The parts of a refinement that come before and after its solve. `solving.refinement` calls them.
+
+They are compiled because a new session refines often, and NumPy would take ten times as long as the
+solve itself. Their arrays have one row per signal, and one column per seen slot.
+"""
+
+import math
+
+import numpy as np
+
+from ilstd_core.kernels import prior
+from ilstd_core.kernels.guard import TOLERATED, relative_residual
+from ilstd_core.kernels.jit import kernel, primitive, subroutine
+from ilstd_core.kernels.matrix import gather_column, stored_column
+from ilstd_core.kernels.methods import MAX_WEIGHT
+from ilstd_core.kernels.state import Array, State
+from ilstd_core.kernels.vectors import add_scaled, dense_dot
+
+# Steps have done harm when they leave this many times the residual that no steps would have. Lower
+# pauses steps that were only unlucky; higher lets a divergence spoil more predictions.
+_HARM = 2.0
+# A level shift needs this much curvature per visit, or it would divide by rounding error. It may
+# raise the residual by this factor: more would accept shifts that terminal states contradict.
+_MIN_STIFFNESS, _NO_WORSE = 1e-9, 1.05
+# Damping is at least this share of C, which outweighs rounding errors where A is singular.
+MIN_DAMPING = 1e-11
+
+VERDICT = np.dtype(
+    [
+        ("noise", "f8"),  # The mean absolute TD error since the last solve.
+        ("harmed", "?"),  # Whether the steps since then have made things worse.
+        ("doubtful", "?"),  # Whether θ = 0 leaves less of b, with those steps or without.
+    ],
+    align=True,
+)
+# The planes of a proposal: θ, its prior, and the equations (A + diag(DIAGONAL))x = RESIDUAL of its
+# correction. The first two entries of the last are `SIGNAL`'s ridge_strength and prior_value.
+THETA, RIDGE, PRIOR_RHS, DIAGONAL, RESIDUAL, NEW_FEATURES, PLANES = range(7)
+
+
+@subroutine
+def _subtract_product(state: State, x: Array, y: Array) -> None:
+    """y[k] −= A x[k], summed in column order in either layout."""
+    seen = state.counters[0].seen
+    for j in range(seen):
+        column = stored_column(state.matrix, j, seen, state.scratch.column)
+        for k in range(len(x)):
+            add_scaled(y[k], column, -x[k, j])
+
+
+@subroutine
+def _residual(state: State, theta: Array, ridge: Array, prior_rhs: Array, out: Array) -> None:
+    """b + prior_rhs − (A + diag(ridge))θ."""
+    for k in range(len(theta)):
+        for i in range(state.counters[0].seen):
+            out[k, i] = state.weights.b[k, i] + prior_rhs[k, i] - ridge[k, i] * theta[k, i]
+    _subtract_product(state, theta, out)
+
+
+@kernel
+def subtract_product(state: State, x: Array, y: Array) -> None:
+    """y[k] −= A x[k]."""
+    _subtract_product(state, x, y)
+
+
+@kernel
+def examine(state: State, paused: bool, verdicts: Array, work: Array) -> tuple[float, bool, bool]:
+    """Judge each signal's steps since the last solve.
+
+    Returns the largest relative residual, whether any is harmed, and whether any is doubtful.
+    """
+    counters, weights = state.counters[0], state.weights
+    worst, harmed, doubtful = 0.0, False, False
+    if not paused:
+        _residual(state, weights.solved_theta, weights.ridge, weights.prior_rhs, work)
+    for k in range(verdicts.size):
+        verdict, signal = verdicts[k], state.signals[k]
+        now = relative_residual(state, weights.mu[k], k)
+        unstepped = now if paused else relative_residual(state, work[k], k)
+        verdict.harmed = now > max(_HARM * unstepped, TOLERATED)
+        verdict.doubtful = min(now, unstepped) > 1
+        if not verdict.harmed:  # TD errors from a time of trouble say nothing of the noise.
+            verdict.noise = signal.td_absolute / max(1, counters.steps - counters.solved_at)
+        signal.baseline = 0.0 if verdict.harmed else now
+        worst = max(worst, now)
+        harmed, doubtful = harmed or verdict.harmed, doubtful or verdict.doubtful
+    return worst, harmed, doubtful
+
+
+@kernel
+def propose(
+    state: State, verdicts: Array, cold: bool, chooses: bool, damping: float, proposal: Array
+) -> None:
+    """Fill a zeroed `proposal` from the last sound weights, or from zero if `cold`.
+
+    It `chooses` a prior, or else keeps the one there is. `damping` is in visits.
+    """
+    weights, seen, moments = state.weights, state.counters[0].seen, state.seen.moments
+    theta, ridge, prior_rhs = proposal[THETA], proposal[RIDGE], proposal[PRIOR_RHS]
+    for k in range(len(theta)):
+        start = weights.solved_theta[k] if verdicts[k].harmed else weights.theta[k]
+        for i in range(seen):
+            theta[k, i] = 0.0 if cold and prior.is_current(moments[i]) else start[i]
+    visits, indicators = prior.survey(state)
+    if chooses and indicators:
+        _shift_level(state, visits, proposal)
+    for k in range(len(theta)):
+        if chooses:
+            noise, found = 0.0 if cold else verdicts[k].noise, proposal[NEW_FEATURES, k]
+            found[0], level = prior.choose(state, theta[k], noise, visits, ridge[k], prior_rhs[k])
+            found[1] = level if indicators else 0.0
+        for i in range(seen):
+            if not chooses:
+                ridge[k, i], prior_rhs[k, i] = weights.ridge[k, i], weights.prior_rhs[k, i]
+            least = max(damping * prior.mean_square(moments[i]), MIN_DAMPING * moments[i].mass)
+            proposal[DIAGONAL, k, i] = ridge[k, i] + least
+    _residual(state, theta, ridge, prior_rhs, proposal[RESIDUAL])
+
+
+@primitive
+def _shift_level(state: State, visits: float, proposal: Array) -> None:
+    """Raise or lower every value alike, so that the TD errors sum to zero.
+
+    On a long horizon that is the correction that iterations are slowest to find. The proposal has
+    no prior yet, and its planes DIAGONAL and RESIDUAL serve as working space.
+    """
+    seen, theta, residual = state.counters[0].seen, proposal[THETA], proposal[RESIDUAL]
+    constant, response = state.scratch.spare[:seen], proposal[DIAGONAL, 0]
+    for i in range(seen):
+        constant[i] = prior.direction(state, i) if prior.is_current(state.seen.moments[i]) else 0.0
+        residual[0, i] = -constant[i]
+    _subtract_product(state, residual[:1], proposal[DIAGONAL, :1])
+    stiffness = dense_dot(constant, response)
+    if not stiffness > _MIN_STIFFNESS * visits:  # Nothing ends, so no level is implied.
+        return
+    _residual(state, theta, proposal[RIDGE], proposal[PRIOR_RHS], residual)
+    for k in range(len(theta)):
+        shift, before, after = dense_dot(constant, residual[k]) / stiffness, 0.0, 0.0
+        for i in range(seen):
+            before += residual[k, i] ** 2 * state.seen.inverse_mass[i]
+            after += (residual[k, i] - shift * response[i]) ** 2 * state.seen.inverse_mass[i]
+        # Where terminal states pin some values down, shifting them all is no correction.
+        for i in range(seen if after <= _NO_WORSE**2 * before and abs(shift) < MAX_WEIGHT else 0):
+            theta[k, i] += shift * constant[i]
+
+
+@kernel
+def adopt(state: State, proposal: Array) -> None:
+    """Take a proposal's weights and prior. μ is computed afresh, to shed its rounding errors."""
+    counters, weights, active = state.counters[0], state.weights, 0.0
+    for k in range(state.signals.size):
+        signal, usable = state.signals[k], True
+        signal.ridge_strength = proposal[NEW_FEATURES, k, 0]
+        signal.prior_value = proposal[NEW_FEATURES, k, 1]
+        for i in range(counters.seen):
+            usable &= abs(proposal[THETA, k, i]) < MAX_WEIGHT
+        for i in range(counters.seen):
+            weight = proposal[THETA, k, i] if usable else 0.0
+            weights.theta[k, i] = weights.solved_theta[k, i] = weight
+            weights.ridge[k, i] = proposal[RIDGE, k, i]
+            weights.prior_rhs[k, i] = proposal[PRIOR_RHS, k, i]
+    _residual(state, weights.theta, weights.ridge, weights.prior_rhs, weights.mu)
+    for k in range(state.signals.size):
+        signal = state.signals[k]
+        signal.baseline = max(signal.baseline, relative_residual(state, weights.mu[k], k))
+    for i in range(counters.seen):
+        active += state.seen.moments[i].count
+    counters.mean_active = active / max(counters.steps, 1)
+
+
+@kernel
+def extent(state: State, place: Array) -> tuple[int, int, int]:
+    """A's non-zero entries: their number, and how far they lie under the diagonal and over it.
+
+    `place` has each slot's place in the order that is meant.
+    """
+    seen, entries, lower, upper = state.counters[0].seen, 0, 0, 0
+    for j in range(seen):
+        rows = gather_column(state.matrix, j, seen, state.scratch.column).slots
+        entries += rows.size
+        for i in range(rows.size):
+            lower, upper = (
+                max(lower, place[rows[i]] - place[j]),
+                max(upper, place[j] - place[rows[i]]),
+            )
+    return entries, lower, upper
+
+
+@kernel
+def equilibrate(
+    state: State,
+    order: Array,
+    diagonal: Array,
+    transposed: bool,
+    top: int,
+    scale: Array,
+    out: Array,
+) -> None:
+    """Write A + diag(diagonal) over the slots of `order`, times 1/√(C + diagonal) on each side.
+
+    `scale` gets those factors. `out` is zeroed, and has a row for each column. Unless `top` is −1
+    it is a band, as LAPACK stores one, whose diagonal is at `top`.
+    """
+    seen, place = state.counters[0].seen, state.scratch.position
+    place[:seen] = order.size
+    for at in range(order.size):
+        place[order[at]] = at
+        scale[at] = 1 / math.sqrt(state.seen.moments[order[at]].mass + diagonal[order[at]])
+    for at in range(order.size):
+        column = gather_column(state.matrix, order[at], seen, state.scratch.column)
+        for entry in range(column.slots.size):
+            other = np.int64(place[column.slots[entry]])
+            if other < order.size:
+                i, j = (at, other) if transposed else (other, at)
+                out[j, i if top < 0 else top + i - j] = column.values[entry] * scale[i] * scale[j]
+        out[at, at if top < 0 else top] += diagonal[order[at]] * scale[at] ** 2

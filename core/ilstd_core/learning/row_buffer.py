@@ -1,0 +1,189 @@
+"""One transition at a time, with the bits of a batch but without the making of one.
+
+The row is written into arrays that last. So the kernels that encode it, learn it and evaluate its
+next state have their arguments prepared once, and run as one call that no interrupt can divide.
+"""
+
+import functools
+import struct
+from collections.abc import Callable
+from operator import call
+from typing import Any
+
+import numpy as np
+
+from ilstd_core.data.batch import TERMINATED, TRUNCATED, Batch
+from ilstd_core.data.features import Floats, Rows
+from ilstd_core.kernels.arrays import read_only_rows
+from ilstd_core.kernels.index import evaluate
+from ilstd_core.kernels.jit import prepared
+from ilstd_core.kernels.run import run
+from ilstd_core.kernels.state import State, Transitions
+from ilstd_core.learning.first_rows import FirstRows
+from ilstd_core.learning.frames import vectors_of
+from ilstd_core.learning.model import Model
+
+# A longer vector goes as a batch, whose fixed cost it would outweigh anyway.
+_MOST_ACTIVE = 2048
+_ONES = np.ones(_MOST_ACTIVE).data.cast("B")
+# The lane, the discount, the ratio and the flags; then the three offsets of φ and φ′.
+_HEAD = struct.Struct("qddB7x3q")
+
+
+class RowBuffer:
+    """`put` a row and `learn` it. If that is not done by then, `finish` it before all else."""
+
+    def __init__(self, model: Model, kept: FirstRows | None, *, brief: bool) -> None:
+        """It lasts until the model's encoder next takes a batch. `brief` is as in `kernels.run`."""
+        self._model, self._kept, self._brief = model, kept, brief
+        settings, width = model.settings, model.coder.schema.width
+        self._gamma, self._head = settings.gamma, np.zeros(_HEAD.size, np.uint8)
+        self._lane, self._offsets = self._head[:8].view(np.int64), self._head[32:].view(np.int64)
+        self._discount, self._ratio = self._head[8:24].view(float).reshape(2, 1)
+        self._flags, self._rewards = self._head[24:25], np.zeros((1, settings.signals))
+        self._most = min(width, _MOST_ACTIVE) if settings.width else width
+        self._inputs = Rows(
+            self._offsets, *(np.zeros(2 * self._most, t) for t in (np.uint32, float))
+        )
+        self._index_bytes, self._value_bytes = (each.data.cast("B") for each in self._inputs[1:])
+        self.value, self.next_value = np.zeros((2, 1, settings.signals))
+        """V(φ) from before the row was learnt, and V(φ′) from after, each of shape (1, signals)."""
+        self._clipped, self._limits = np.zeros(2, np.bool_), None
+        self._cells = None if settings.width else self._inputs.values.reshape(2, width)
+        if self._cells is None:
+            encoder, both = model.coder.as_call(read_only_rows(self._inputs), self._clipped)
+            phi, next_phi = (both._replace(offsets=both.offsets[at : at + 2]) for at in (0, 1))
+            rewards = self._rewards
+        else:
+            given = self._cells, self._rewards, self._discount, self._lane, self._flags
+            encoder, phi, next_phi, encoded = model.coder.row_call(*given)
+            rewards, self._limits = encoded.rewards, encoded.limits if encoded.limits.size else None
+        scalars = self._flags, self._head[:4].view(np.uint32), self._discount, self._ratio
+        self._row = Transitions(vectors_of(phi), rewards, vectors_of(next_phi), *scalars)
+        self._encode = (prepared(*encoder),) if encoder else ()
+        self._calls: tuple[Callable[[], Any], ...] = ()
+        self._prepared_for: tuple[State | None, object] = None, None
+        self._outcome: list[Any] = []
+        self._counts = 0, 0, 0
+
+    def put(
+        self,
+        state: bytes,
+        values: Any,
+        next_state: bytes,
+        next_values: Any,
+        terminated: bool,
+        truncated: bool,
+        reward: Any,
+        discount: float | None,
+        ratio: float,
+        lane: int,
+    ) -> bool:
+        """Write a checked row: the bytes of two `Sparse` or two `Cells`. False if it cannot be."""
+        middle, end = len(state), len(state) + len(next_state)
+        if self._cells is not None:
+            self._value_bytes[:middle], self._value_bytes[middle:] = state, next_state
+        elif end > 8 * self._most or max(middle, end - middle) > 4 * _MOST_ACTIVE:
+            return False
+        else:
+            self._index_bytes[:middle], self._index_bytes[middle:end] = state, next_state
+            self._value_bytes[: 2 * middle] = values or _ONES[: 2 * middle]
+            self._value_bytes[2 * middle : 2 * end] = next_values or _ONES[: 2 * (end - middle)]
+        flags = (TERMINATED if terminated else 0) | (TRUNCATED if truncated else 0)
+        discount = self._gamma if discount is None else discount
+        _HEAD.pack_into(self._head, 0, lane, discount, ratio, flags, 0, middle // 4, end // 4)
+        self._rewards[0] = reward
+        return not self._kept or self._kept.has_room
+
+    def put_row(self, batch: Batch, t: int, lane: int) -> bool:
+        """Like `put` for a row of a batch, whose columns are the session's."""
+        sides: list[Any] = []
+        for offsets, indices, values in (batch.phi, batch.next_phi):
+            entries = slice(offsets[t], offsets[t + 1])
+            parts = (indices, values) if self._cells is None else (values, indices[:0])
+            sides += parts[0][entries].tobytes(), parts[1][entries].tobytes()
+        flags = batch.flags[t] & TERMINATED, batch.flags[t] & TRUNCATED
+        discount = batch.discounts[t] if batch.discounts.size else None
+        ratio = batch.ratios[t] if batch.ratios.size else 1.0
+        return self.put(*sides, *flags, batch.rewards[t], discount, ratio, lane)  # type: ignore[call-arg]
+
+    def learn(self) -> bool:
+        """Learn the row that was `put`, and say whether all is done."""
+        model = self._model
+        if (
+            model.state is not self._prepared_for[0]
+            or model.candidates is not self._prepared_for[1]
+        ):
+            self._prepare()
+        if self._encode:
+            self._before_encoding()
+        self._outcome = outcome = []
+        outcome += map(call, self._calls)
+        if outcome[-2] != (1, 0, 0):
+            return False
+        if self._encode:
+            self._after_encoding()
+            self._keep_within_limits()
+        self._outcome = []
+        return True
+
+    def finish(self) -> None:
+        """Do whatever `learn` has left undone, if it returned False or was interrupted."""
+        if not self._outcome:
+            return
+        if self._encode:
+            self._after_encoding()
+        (learnt, stop, cells), self._outcome = self._outcome[-2], []
+        self._model.attend(self._row, 0, learnt, stop, cells)
+        self._model.advance(self._row, 0, learnt, 1, self.value)
+        self._prepare()
+        self._calls[-1]()
+        self._keep_within_limits()
+
+    def value_of(self, indices: bytes, values: bytes) -> Floats | None:
+        """V of a checked `Sparse`, or None if it is too long. Nothing is learnt."""
+        if not self.put(b"", b"", indices, values, False, False, 0.0, None, 1.0, 0):
+            return None
+        if self._model.state is not self._prepared_for[0]:
+            self._prepare()
+        for each in (*self._encode, self._calls[-1]):
+            each()
+        return self.next_value
+
+    def _prepare(self) -> None:
+        model, row = self._model, self._row
+        given = model.params, model.state, model.candidates, row, 0, 0, 1, self.value, self._brief
+        weights = model.state.seen.table, model.state.weights.theta
+        ask = prepared(evaluate, *weights, row.next_phi, 0, self.next_value)
+        self._calls = *self._encode, prepared(run, *given), ask
+        self._prepared_for = model.state, model.candidates
+
+    def _before_encoding(self) -> None:
+        """Work out the counts that the row will leave, so that setting them twice does no harm."""
+        missing, kept, flags = self._model.coder.missing, 0, int(self._flags[0])
+        self._clipped[:] = False
+        if (cells := self._cells) is not None:
+            if flags & TERMINATED:
+                cells[1] = np.nan
+            missing += int(np.count_nonzero(np.isnan(cells if flags == TRUNCATED else cells[0])))
+            if self._kept:
+                kept = self._kept.write(cells, self._rewards, self._lane[0], self._columns)
+        self._counts = int(self._model.state.counters["clipped"][0]), missing, kept
+
+    def _after_encoding(self) -> None:
+        (clipped, self._model.coder.missing, kept), count = self._counts, self._outcome[0]
+        if self._cells is None:
+            count = self._clipped[0] or (self._clipped[1] and not self._flags[0] & TERMINATED)
+        if count:
+            self._model.state.counters["clipped"] = clipped + 1
+        if self._kept:
+            self._kept.count = kept
+
+    def _keep_within_limits(self) -> None:
+        if (limits := self._limits) is not None:
+            for side, values in enumerate((self.value, self.next_value)):
+                np.minimum(np.maximum(values, limits[:, side, :, 0]), limits[:, side, :, 1], values)
+
+    @functools.cached_property
+    def _columns(self) -> dict[str, Any]:
+        return {"flags": self._flags, "discounts": self._discount, "ratios": self._ratio}

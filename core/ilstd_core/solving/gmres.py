@@ -1,0 +1,86 @@
+"""Restarted GMRES (Saad and Schultz, "GMRES: A Generalized Minimal Residual Algorithm").
+
+SciPy's takes one right-hand side at a time and orthogonalises in a Python loop, which makes it
+several times slower here, and it can neither pause nor bound its memory.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ilstd_core.kernels.state import Array
+from ilstd_core.pausing import borrowing, pause
+
+LEAST_ROOM = 2**24
+"""Bytes that a basis may always take. More make restarts rarer."""
+# A basis has this many vectors. Fewer make no headway, and more cost more than they gain.
+_LEAST_DEPTH, _MOST_DEPTH = 20, 300
+# Restarts end once one leaves this share of the residual: the matrix is then all but singular.
+_STALLED = 0.9
+
+Product = Callable[[slice, Array], Array]
+"""Multiplies a vector for each of some right-hand sides by that one's matrix."""
+
+
+def gmres(
+    product: Product, b: Array, x: Array, iterations: int, tolerance: float, room: int
+) -> Array:
+    """Improve each row of `x` until it leaves `tolerance` of that of `b`, within `room` bytes."""
+    count, n = b.shape
+    depth = min(iterations, n, _MOST_DEPTH, max(_LEAST_DEPTH, room // (8 * n)))
+    each = 8 * (depth + 1) * (n + depth)
+    together = min(count, max(1, room // each))
+    with borrowing(together * each):
+        for rows in (slice(at, at + together) for at in range(0, count, together)):
+            goal, before = tolerance * np.linalg.norm(b[rows], axis=1), np.inf
+            for done in range(0, iterations, depth):
+                residual = b[rows] - product(rows, x[rows]) if x[rows].any() else b[rows]
+                left = np.linalg.norm(residual, axis=1)
+                wanted = (left > goal * 1.01) & (left < _STALLED * before) & np.isfinite(left)
+                if not wanted.any():
+                    break
+                length, before = min(depth, iterations - done), left
+                x[rows] += _cycle(product, rows, residual, np.where(wanted, goal, np.inf), length)
+    return x
+
+
+def _cycle(product: Product, rows: slice, residual: Array, goal: Array, depth: int) -> Array:
+    """The correction in each residual's Krylov space that leaves the least of it."""
+    count, n = residual.shape
+    basis, hessenberg = np.empty((count, depth + 1, n)), np.zeros((count, depth, depth + 1))
+    norm, depths = np.linalg.norm(residual, axis=1), np.zeros(count, int)
+    busy = norm > goal
+    basis[:, 0] = np.where(busy[:, None], residual, 0.0) / np.where(busy, norm, 1.0)[:, None]
+    # With H the Hessenberg matrix, and q₀ = 1 and qᵀH = 0, the residual has shrunk by 1/‖q‖.
+    null, square = np.ones((count, depth + 1)), np.ones(count)
+    for k in range(depth):
+        known, newest = basis[:, : k + 1], product(rows, basis[:, k])
+        along = hessenberg[:, k, : k + 1] = (known @ newest[:, :, None])[:, :, 0]
+        newest -= (along[:, None] @ known)[:, 0]
+        length = hessenberg[:, k, k + 1] = np.sqrt((newest * newest).sum(axis=1))
+        depths += busy
+        busy &= length > 1e-14  # Otherwise the space holds all that it ever will.
+        inverse = busy / np.maximum(length, 1e-14)
+        basis[:, k + 1] = newest * inverse[:, None]
+        null[:, k + 1] = -(null[:, : k + 1] * along).sum(axis=1) * inverse
+        square += null[:, k + 1] ** 2
+        busy &= norm > goal * np.sqrt(square)
+        if not busy.any():
+            break
+        pause()
+    correction = np.zeros(residual.shape)
+    for row, k in enumerate(depths.tolist()):
+        if k:
+            first = norm[row] * np.eye(k + 1, 1)
+            correction[row] = (
+                least_squares(hessenberg[row, :k, : k + 1].T, first).T @ basis[row, :k]
+            )
+    return correction
+
+
+def least_squares(a: Array, b: Array) -> Array:
+    """The smallest x that minimises ‖ax − b‖. It overwrites `a`."""
+    import scipy.linalg  # noqa: PLC0415 - slow to load.
+
+    options = {"overwrite_a": True, "check_finite": False}
+    return np.asarray(scipy.linalg.lstsq(a, b, 1e-12, lapack_driver="gelsy", **options)[0])  # type: ignore[call-overload]
