@@ -6,17 +6,17 @@ import numpy as np
 
 from ilstd_core import estimates
 from ilstd_core.estimates import Estimate, Over
-from ilstd_core.inference import diagnosis, folding
+from ilstd_core.inference import diagnosis, folding, support
+from ilstd_core.inference.batch_means import variance
 from ilstd_core.inference.off_policy import OffPolicy
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.kernels.tallies import FOLDS
 from ilstd_core.settings import Settings
 from ilstd_core.solving.system import System
 
-# Support is poor if under this share of the data bears on the value; if the ratios average clearly
-# under this, as they do when the policy takes actions that never appear; or if it does what was
-# never done this often per return. Stricter bounds would warn of logs that are merely wasteful.
-_MIN_SHARE, _MIN_MEAN_RATIO, _MAX_UNTRIED = 0.1, 0.7, 0.25
+# Support is also poor if the policy does what was never done this often per return. Less would warn
+# of logs that are merely thin.
+_MAX_UNTRIED = 0.25
 # Rounding limits the precision to about this share of the value.
 _ROUNDING = 1e-9
 
@@ -46,22 +46,18 @@ def off_policy_estimate(
 
 
 def effective_share(kept: OffPolicy) -> float:
-    """Kish's effective share of the transitions' influences."""
-    means = kept.summary
-    if not (means["influence"] > 0 and means["influence_square"] > 0):
-        return 0.0
-    return float(min(means["influence"] ** 2 / means["influence_square"], 1.0))
+    """That of the transitions' influences."""
+    return support.effective_share(kept.summary["influence"], kept.summary["influence_square"])
 
 
 def _has_poor_support(kept: OffPolicy) -> bool:
     means = kept.summary
     # Late steps of long episodes bear on no policy's value, so the share is of what γ leaves.
-    if effective_share(kept) * means["reach_square"] < _MIN_SHARE * means["reach"] ** 2:
-        return True
-    noise = np.sqrt(max(means["ratio_square"] - means["ratio"] ** 2, 0.0) * 3 / means["steps"])
-    return bool(
-        means["ratio"] + 3 * noise < _MIN_MEAN_RATIO or kept.influence.untried[0] > _MAX_UNTRIED
-    )
+    reached = support.effective_share(means["reach"], means["reach_square"])
+    share = effective_share(kept) / reached if reached else 1.0
+    count = means["steps"] / 3  # What the running means are worth in equal samples.
+    is_poor = support.is_poor(share, means["ratio"], means["ratio_square"], count)
+    return bool(is_poor or kept.influence.untried[0] > _MAX_UNTRIED)
 
 
 def _possible(kept: OffPolicy) -> Array:
@@ -81,8 +77,8 @@ def _value_and_error(state: State, settings: Settings, kept: OffPolicy) -> tuple
         return value, np.full(value.size, np.inf)
     value += (_unexplained(state, settings)[:, : y.size] * y).sum(axis=1)
     sums = (state.folds.errors[..., : y.size] * y).sum(axis=2)
-    noise = _variance(sums * folding.error_scale(state, settings), totals["ramp"])
-    error = np.sqrt(noise + _variance(parts, starts.shares) + kept.influence.spread**2)
+    noise = variance(sums * folding.error_scale(state, settings), totals["ramp"])
+    error = np.sqrt(noise + variance(parts, starts.shares) + kept.influence.spread**2)
     known = np.isfinite(error) & kept.rewards.any(axis=0)  # Or a reward may just be rare.
     return value, np.where(known, np.maximum(error, _ROUNDING * np.abs(value)), np.inf)
 
@@ -94,10 +90,3 @@ def _unexplained(state: State, settings: Settings) -> Array:
         system = System(state)
         return system.residual(weights.theta[:, : system.size], none, none)
     return np.asarray(weights.mu - weights.prior_rhs + weights.ridge * weights.theta)
-
-
-def _variance(parts: Array, weights: Array) -> Array:
-    """Of the sums of the rows of `parts`, whose columns are folds with these weights."""
-    shares = weights / max(weights.sum(), 1e-300)
-    deviations = parts - shares * parts.sum(axis=1, keepdims=True)
-    return np.asarray((deviations**2).sum(axis=1) / max(1 - (shares**2).sum(), 1e-9))
