@@ -9,7 +9,7 @@ from ilstd.host import WRITER, Host
 from ilstd.interface import Answers, Feeds
 from ilstd.single_rows import Row
 from ilstd_core.data.batch import Batch, Prediction
-from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows, Sparse
+from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows, Sparse, views
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.base import Encoder
 from ilstd_core.estimates import Estimate, Over
@@ -97,6 +97,13 @@ class Evaluator(Feeds, Answers, Estimates):
             settings.method.keeps_inverse and settings.weight_count > self._limits.lstd_features
         )
         self._host = Host(learner, self._limits if may_outgrow else None)
+
+    def _batch(self, arguments: dict[str, Any], *, single: bool) -> Batch:
+        width = self.settings.width  # No batch outlives its call here, so it need not be a copy.
+        if not (single or self.settings.actions) and 0 < width <= self._limits.active_features:
+            phi, next_phi = views(arguments["phi"], arguments["next_phi"], width)
+            arguments = arguments | {"phi": phi, "next_phi": next_phi}
+        return super()._batch(arguments, single=single)
 
     def _hold(self, row: Row) -> None:
         host = self._host

@@ -26,13 +26,17 @@ def warm_up() -> None:
 
 def _run(settings: Settings, **choices: int) -> None:
     learner, points = Learner(settings), np.linspace(0, 1, 65)[:, None]
-    given = (points, 1.0, points, False, False, 0, None, 1.0)
+    given = (points, 1.0, points, points[:, 0] > 0.9, False, 0, None, 1.0)
     batch = make_batch(settings, Limits(), *given, single=False, schema=None, **choices)
     learner.learn(batch, "warm")
     learner.adopt(learner.solution(1.0))
-    System(learner.state).extent  # noqa: B018
+    system = System(learner.state)
+    _ = system.extent, system.product(system.b)
     learner.value_function().values(batch.phi)
     learner.value_function().coverage(batch.phi)
     learner.intervals().estimates(batch.phi, 0.95)
-    learner.policy_value(0.95)
+    for over in ("starts", "visits"):
+        learner.policy_value(0.95, over)
+    if not settings.actions:
+        learner.forecaster().forecasts(batch.phi, 0.95)
     snapshot.restore(snapshot.capture(learner), "a fresh snapshot").stats()

@@ -124,3 +124,12 @@ def test_dense_vectors_change_nothing_but_rounding(method):
         weights.append(evaluator.weights())
         assert bool(evaluator._learner.state.matrix.held.size) == (unused == 1)
     np.testing.assert_allclose(*weights, rtol=1e-3, atol=1e-3)
+
+
+def test_a_large_table_is_read_in_place_with_the_bits_of_a_copy():
+    x = np.maximum(np.random.default_rng(0).normal(size=(601, FEATURES)), 0)
+    viewed, copied = (ilstd.Evaluator(features=FEATURES, gamma=0.9, lam=0.5) for _ in range(2))
+    copied.add_batch(np.asfortranarray(x[:-1]), x[1:, 0], x[1:])
+    viewed.add_batch(x[:-1], x[1:, 0], x[1:])
+    x[:] = np.nan
+    assert learnt_bits(viewed) == learnt_bits(copied)

@@ -8,7 +8,6 @@ import numba
 import numpy as np
 
 from ilstd_core.data.features import Floats
-from ilstd_core.kernel_cache import cached
 from ilstd_lab.bench.workloads import Workload
 
 _CUTOFF = 1e-4
@@ -38,7 +37,6 @@ def _error(theta: Any, phi: Any, reward: Any, next_phi: Any, discount: float, t:
     return reward[t] + discount * following - value
 
 
-@cached
 @_njit  # type: ignore[untyped-decorator]
 def _td_zero(
     theta: Any, phi: Any, reward: Any, next_phi: Any, ended: Any, gamma: float, alpha: float
@@ -49,7 +47,6 @@ def _td_zero(
             theta[phi[t, i]] += change
 
 
-@cached
 @_njit  # type: ignore[untyped-decorator]
 def _td_lambda(
     theta: Any,

@@ -21,6 +21,7 @@ Features: TypeAlias = Any
 
 NO_FLOATS: Floats = np.empty(0)
 NO_INDICES: Indices = np.empty(0, np.uint32)
+_SAMPLE = 2**14  # The cells by which a table's fill is judged.
 
 
 class Rows(NamedTuple):
@@ -251,6 +252,18 @@ def from_dense(dense: NDArray[Any]) -> Rows:
         return Rows(even_offsets(*dense.shape), columns.flatten(), values)
     values = dense[active].astype(np.float64, copy=False)
     return Rows(offsets_of(active.sum(axis=1)), columns[active], values)
+
+
+def views(phi: Features, next_phi: Features, width: int) -> tuple[Features, Features]:
+    """Two large, well-filled tables as `Rows` that share their memory. Others stay as they are."""
+    for table in (phi, next_phi):
+        plain = type(table) is np.ndarray and table.dtype == float and table.flags.c_contiguous
+        if not (plain and table.shape[1:] == (width,) and table.size > _SAMPLE):
+            return phi, next_phi
+    if phi.shape != next_phi.shape or 4 * np.count_nonzero(phi.ravel()[-_SAMPLE:]) < _SAMPLE:
+        return phi, next_phi
+    places = even_offsets(*phi.shape), np.tile(np.arange(width, dtype=np.uint32), len(phi))
+    return Rows(*places, phi.ravel()), Rows(*places, next_phi.ravel())
 
 
 def stack(vectors: Sequence[Sparse]) -> Rows:

@@ -10,6 +10,7 @@ from typing import Any
 from ilstd_core.kernels import ranking
 from ilstd_core.kernels.jit import primitive, subroutine
 from ilstd_core.kernels.matrix import add_outer, column_of
+from ilstd_core.kernels.native import add_four
 from ilstd_core.kernels.selection import select
 from ilstd_core.kernels.state import Array, Params, State, Step, Vector
 from ilstd_core.kernels.step_sizes import step_size
@@ -133,18 +134,15 @@ def update_moments(state: State, phi: Vector, scale: float) -> None:
         inverse_mass[phi.slots[i]] = 1 / mass if mass > MIN_MASS else 0.0
     if phi.dense:  # The divisions are apart, so that they vectorise.
         for i in range(phi.values.size):
-            inverse_mass[i] = _add_moments(moments[i], phi.values[i], phi.values[i] != 0, scale)
+            count = 1.0 if phi.values[i] else 0.0
+            inverse_mass[i] = _add_moments(moments[i], phi.values[i], count, scale)
         for i in range(phi.values.size):
             inverse_mass[i] = 1 / inverse_mass[i] if inverse_mass[i] > MIN_MASS else 0.0
 
 
 @primitive
 def _add_moments(moments: Any, value: float, count: float, scale: float) -> float:
-    moments.count += count
-    moments.total += value
-    moments.square += value * value
-    moments.mass += scale * value * value
-    return float(moments.mass)
+    return add_four(moments, count, value, value * value, scale * value * value)
 
 
 @primitive

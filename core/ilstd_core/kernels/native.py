@@ -75,6 +75,27 @@ def prefetch(array: Any, index: int) -> None:
     """Start loading `array[index]` into the cache."""
 
 
+def _add_four(_context: Any, builder: Any, _kinds: Any, given: Any) -> Any:
+    vector = ir.VectorType(ir.DoubleType(), 4)
+    address, terms = builder.bitcast(given[0], vector.as_pointer()), vector(ir.Undefined)
+    for at, term in enumerate(given[1:]):
+        terms = builder.insert_element(terms, term, _FLAG(at))
+    sums = builder.fadd(builder.load(address, align=8), terms)
+    builder.store(sums, address, align=8)
+    return builder.extract_element(sums, _FLAG(3))
+
+
+@compiled_as(types.float64, _add_four)
+def add_four(record: Any, a: float, b: float, c: float, d: float) -> float:
+    """Add to a record's first four fields as one vector, and return the last of those.
+
+    Left to itself, LLVM would vectorise across records, with scatters that are ten times slower.
+    """
+    for at, term in enumerate((a, b, c, d)):
+        record[at] += term
+    return float(record[3])
+
+
 def _release(_context: Any, builder: Any, _kinds: Any, _given: Any) -> Any:
     if _numba.config.BOUNDSCHECK:  # A failed check would leave the kernel without the GIL.
         return _WORD(0)

@@ -40,7 +40,7 @@ def is_current(moments: Any) -> bool:
 def direction(state: State, slot: int) -> float:
     """uⱼ: 1/φⱼ for an indicator, and near 0 for a feature of either sign."""
     moments = state.seen.moments[slot]
-    return moments.total / moments.square if state.seen.inverse_mass[slot] else 0.0  # type: ignore[no-any-return]
+    return moments.total / moments.square if state.seen.inverse_mass[slot] else 0.0
 
 
 @primitive

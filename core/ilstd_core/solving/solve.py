@@ -16,7 +16,7 @@ from ilstd_core.kernels.refining import equilibrate, extent
 from ilstd_core.kernels.state import Array
 from ilstd_core.pausing import borrowing, pause
 from ilstd_core.solving import gmres, storage
-from ilstd_core.solving.system import DENSE_ADVANTAGE, System
+from ilstd_core.solving.system import System
 
 # Up to this many unknowns, a dense factorisation is over before any other could be planned.
 SMALL = 128
@@ -162,18 +162,14 @@ def _iterated(
     iterations: int,
     tolerance: float,
 ) -> Array:
-    n, entries, scale = system.size, system.extent[0], np.zeros(rhs.shape)
+    scale = np.zeros(rhs.shape)
     scale[:, order] = 1 / np.sqrt(system.moments["mass"][order] + diagonal[:, order])
-    dense = entries * DENSE_ADVANTAGE > n * n
-    with borrowing(
-        storage.EXPORTED_BYTES * entries * (1 + system.is_transposed) + 8 * n * n * dense
-    ):
-        a = system.dense() if dense else system.sparse()
+    with system.operator() as a:
 
         def product(rows: slice, v: Array) -> Array:
             x = scale[rows] * v
             return np.asarray(scale[rows] * ((a @ x.T).T + diagonal[rows] * x))
 
         first = np.zeros(rhs.shape) if start is None else start / np.where(scale, scale, np.inf)
-        room = max(gmres.LEAST_ROOM, storage.EXPORTED_BYTES * entries)
+        room = max(gmres.LEAST_ROOM, storage.EXPORTED_BYTES * system.extent[0])
         return scale * gmres.gmres(product, scale * rhs, first, iterations, tolerance, room)

@@ -1,15 +1,20 @@
 """The linear system that a learner has accumulated."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from ilstd_core import blas
 from ilstd_core.kernels import prior, refining
 from ilstd_core.kernels.guard import relative_residuals
 from ilstd_core.kernels.methods import MAX_WEIGHT
 from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.state import Array, State
+from ilstd_core.kernels.vectors import padded
+from ilstd_core.pausing import borrowing
 from ilstd_core.solving import storage
 
 # A dense product does about this many multiplications in the time that a sparse one does one.
@@ -71,7 +76,8 @@ class System:
     def product(self, vectors: Array) -> Array:
         """A times each row of `vectors`."""
         if self.is_transposed:
-            return np.ascontiguousarray((self.sparse() @ vectors.T).T)
+            with self.operator() as a, blas.one_thread():
+                return np.ascontiguousarray((a @ vectors.T).T)
         result = np.zeros(vectors.shape)
         refining.subtract_product(reference(self.state), np.negative(vectors, order="C"), result)
         return result
@@ -94,17 +100,32 @@ class System:
         return sizes
 
     def sparse(self) -> Any:
-        """A copy of A as SciPy's compressed columns. A product with it sums in column order."""
+        """A copy of A for SciPy. No product with it depends on how A is stored."""
         import scipy.sparse  # noqa: PLC0415 - slow to load, and seldom needed.
 
         offsets, rows, values = storage.to_columns(self.state.matrix, self.size)
         parts = values, rows.view(np.int32), offsets.astype(np.int32 if rows.size < 2**31 else int)
         a = scipy.sparse.csc_array(parts, shape=(self.size, self.size))
-        return a.T.tocsc() if self.is_transposed else a
+        if self.is_transposed:  # Its products sum along each column, in the order of storage.
+            a.sort_indices()
+        return a.T if self.is_transposed else a
 
     def dense(self) -> Array:
-        """A as a plain array."""
-        return np.asarray(self.sparse().toarray())
+        """A as a plain array: a view, unless A is hashed."""
+        matrix, n = self.state.matrix, self.size
+        block = (matrix if matrix.is_dense else storage.as_block(matrix, n, padded(n))).block
+        return block[:n, :n] if self.is_transposed else block[:n, :n].T
+
+    @contextlib.contextmanager
+    def operator(self) -> Iterator[Any]:
+        """A in whichever form is quicker to multiply with. A copy is borrowed for the block."""
+        entries, n = self.extent[0], self.size
+        if entries * DENSE_ADVANTAGE > n * n:
+            with borrowing(0 if self.state.matrix.is_dense else 20 * n * n):
+                yield self.dense()
+        else:
+            with borrowing(storage.EXPORTED_BYTES * entries):
+                yield self.sparse()
 
 
 def zero_if_diverged(theta: Array) -> Array:
