@@ -48,13 +48,14 @@ def pause() -> None:
         supervisor.pause()
 
 
-@contextlib.contextmanager
-def borrowing(size: int) -> Iterator[None]:
+def borrowing(size: int) -> contextlib.AbstractContextManager[None]:
     """Declare that the block allocates about `size` bytes, and frees them by its end."""
-    supervisor = _current.supervisor
-    if supervisor is None or size < _SMALLEST_LOAN:
-        yield
-        return
+    supervisor = size >= _SMALLEST_LOAN and _current.supervisor
+    return _loan(supervisor, size) if supervisor else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _loan(supervisor: Supervisor, size: int) -> Iterator[None]:
     supervisor.borrow(size)
     try:
         yield

@@ -10,6 +10,7 @@ from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
+from ilstd_core.solving.gmres import gmres
 from ilstd_core.solving.system import System
 from ilstd_core.stored import snapshot
 
@@ -19,6 +20,7 @@ def warm_up() -> None:
     """Run tiny sessions through everything that is compiled, once per process."""
     for encoder in (Tiles([0], [1]), Auto(size=16)):
         _run(Settings.of({"gamma": 0.5, "encoder": encoder}))
+    gmres(lambda _, v: v.copy(), np.ones((1, 1)), np.zeros((1, 1)), 1, 0.5, 0)
     _run(
         Settings.of({"gamma": 0.5, "features": 1, "actions": 2}), action=0, policy=0, next_policy=0
     )

@@ -14,7 +14,7 @@ from ilstd_core.kernels.jit import kernel, primitive, subroutine
 from ilstd_core.kernels.matrix import gather_column, stored_column
 from ilstd_core.kernels.methods import MAX_WEIGHT
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.kernels.vectors import add_scaled, dense_dot
+from ilstd_core.kernels.vectors import add_dense, add_scaled, dense_dot
 
 # Steps have done harm when they leave this many times the residual that no steps would have. Lower
 # pauses steps that were only unlucky; higher lets a divergence spoil more predictions.
@@ -24,6 +24,7 @@ _HARM = 2.0
 _MIN_STIFFNESS, _NO_WORSE = 1e-9, 1.05
 # Damping is at least this share of C, which outweighs rounding errors where A is singular.
 MIN_DAMPING = 1e-11
+_BREAKDOWN = 1e-14  # What rounding leaves of a unit vector.
 
 VERDICT = np.dtype(
     [
@@ -176,14 +177,34 @@ def extent(state: State, place: Array) -> tuple[int, int, int]:
     """
     seen, entries, lower, upper = state.counters[0].seen, 0, 0, 0
     for j in range(seen):
-        rows = gather_column(state.matrix, j, seen, state.scratch.column).slots
-        entries += rows.size
-        for i in range(rows.size):
-            lower, upper = (
-                max(lower, place[rows[i]] - place[j]),
-                max(upper, place[j] - place[rows[i]]),
-            )
+        column = stored_column(state.matrix, j, seen, state.scratch.column)
+        own = first = last = place[j]
+        for i in range(column.values.size if column.dense else 0):  # Selects, so it vectorises.
+            at, present = place[i], column.values[i] != 0
+            at = at if present else own
+            entries, first, last = entries + present, min(first, at), max(last, at)
+        for slot in column.slots:
+            entries, first, last = entries + 1, min(first, place[slot]), max(last, place[slot])
+        lower, upper = max(lower, last - own), max(upper, own - first)
     return entries, lower, upper
+
+
+@kernel
+def arnoldi(newest: Array, k: int, basis: Array, hessenberg: Array, null: Array) -> None:
+    """Orthogonalise `newest` against the first k + 1 vectors of `basis`, to make the next.
+
+    `hessenberg` gets column k of H, and `null` entry k + 1 of the q with qᵀH = 0. That is infinite
+    if the basis already holds all that it ever will.
+    """
+    total = 0.0
+    for i in range(k + 1):
+        along = hessenberg[k, i] = dense_dot(newest, basis[i])
+        add_dense(newest, basis[i], -along, newest.size)
+        total += null[i] * along
+    length = hessenberg[k, k + 1] = math.sqrt(dense_dot(newest, newest))
+    null[k + 1] = -total / length if length > _BREAKDOWN else math.inf
+    for i in range(newest.size if length > _BREAKDOWN else 0):
+        basis[k + 1, i] = newest[i] / length
 
 
 @kernel

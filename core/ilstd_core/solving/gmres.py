@@ -4,10 +4,12 @@ SciPy's takes one right-hand side at a time and orthogonalises in a Python loop,
 several times slower here, and it can neither pause nor bound its memory.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from ilstd_core.kernels.refining import arnoldi
 from ilstd_core.kernels.state import Array
 from ilstd_core.pausing import borrowing, pause
 
@@ -47,29 +49,22 @@ def gmres(
 def _cycle(product: Product, rows: slice, residual: Array, goal: Array, depth: int) -> Array:
     """The correction in each residual's Krylov space that leaves the least of it."""
     count, n = residual.shape
-    basis, hessenberg = np.empty((count, depth + 1, n)), np.zeros((count, depth, depth + 1))
-    norm, depths = np.linalg.norm(residual, axis=1), np.zeros(count, int)
-    busy = norm > goal
-    basis[:, 0] = np.where(busy[:, None], residual, 0.0) / np.where(busy, norm, 1.0)[:, None]
+    basis, hessenberg = np.zeros((count, depth + 1, n)), np.zeros((count, depth, depth + 1))
+    norm, depths = np.linalg.norm(residual, axis=1), [0] * count
+    busy = np.flatnonzero(norm > goal).tolist()
+    basis[busy, 0] = residual[busy] / norm[busy, None]
     # With H the Hessenberg matrix, and q₀ = 1 and qᵀH = 0, the residual has shrunk by 1/‖q‖.
-    null, square = np.ones((count, depth + 1)), np.ones(count)
+    null = np.eye(1, depth + 1).repeat(count, axis=0)
     for k in range(depth):
-        known, newest = basis[:, : k + 1], product(rows, basis[:, k])
-        along = hessenberg[:, k, : k + 1] = (known @ newest[:, :, None])[:, :, 0]
-        newest -= (along[:, None] @ known)[:, 0]
-        length = hessenberg[:, k, k + 1] = np.sqrt((newest * newest).sum(axis=1))
-        depths += busy
-        busy &= length > 1e-14  # Otherwise the space holds all that it ever will.
-        inverse = busy / np.maximum(length, 1e-14)
-        basis[:, k + 1] = newest * inverse[:, None]
-        null[:, k + 1] = -(null[:, : k + 1] * along).sum(axis=1) * inverse
-        square += null[:, k + 1] ** 2
-        busy &= norm > goal * np.sqrt(square)
-        if not busy.any():
+        newest = np.ascontiguousarray(product(rows, basis[:, k]))
+        for row in busy:
+            arnoldi(newest[row], k, basis[row], hessenberg[row], null[row])
+            depths[row] += 1
+        if not (busy := [r for r in busy if norm[r] > goal[r] * math.sqrt(null[r] @ null[r])]):
             break
         pause()
     correction = np.zeros(residual.shape)
-    for row, k in enumerate(depths.tolist()):
+    for row, k in enumerate(depths):
         if k:
             first = norm[row] * np.eye(k + 1, 1)
             correction[row] = (

@@ -236,7 +236,7 @@ def in_use(state: State, settings: Settings, stack: Stack | None) -> Stack | Non
     steps, seen = int(counters["steps"]), int(counters["seen"])
     if steps >= counters["refine_at"]:
         counters["peak_active"] = max(counters["peak_active"], counters["mean_active"], recent)
-    if settings.encoder or not settings.method.stacks:
+    if settings.encoder or seen < LEAST_STACKED or not settings.method.stacks:
         return stack
     moments, active = state.seen.moments[:seen], max(counters["peak_active"], recent)
     if stack:  # One that was stored without these counts has them in its moments.
