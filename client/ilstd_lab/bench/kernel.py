@@ -36,8 +36,10 @@ def measure(scope: Scope) -> Iterator[Figure]:
     yield _signals(scope)
     for episodes in (10, 100, 1000):
         yield _short_run(episodes, repeats)
-    for features, target in ((256, 3), (1024, 2))[: 1 if scope.quick else None]:
-        yield _dense(scope, features, target)
+    for features in (256, 1024)[: 1 if scope.quick else None]:
+        yield _dense(scope, features)
+    yield _lanes(scope)
+    yield _keepaway(scope)
 
 
 def _against_baselines(
@@ -108,10 +110,10 @@ def _short_run(episodes: int, repeats: int) -> Figure:
     exact = partial(chain.learn, method=ilstd.LSTD())
     cost = _costs({"default": (chain, chain.learn), "LSTD": (chain, exact)}, 4 * repeats)
     name = f"{episodes:,} episodes of 4 features, against our LSTD"
-    return _ratio(name, cost["default"], cost["LSTD"], 1.5)
+    return _ratio(name, cost["default"], cost["LSTD"], 2)
 
 
-def _dense(scope: Scope, features: int, target: float) -> Figure:
+def _dense(scope: Scope, features: int) -> Figure:
     """CPU time counts all of BLAS's threads, so NumPy does best with OPENBLAS_NUM_THREADS=1."""
     x, reward, _ = workloads.wander(scope.size(60_000), 4, 0.9, 0.9, 0)
     random = np.random.default_rng(0)
@@ -124,7 +126,32 @@ def _dense(scope: Scope, features: int, target: float) -> Figure:
 
     cost = _costs({"default": (dense, dense.learn), "NumPy": (dense, numpy)}, 2)
     name = f"{features:,} dense features, against one NumPy product and solve"
-    return _ratio(name, cost["default"], cost["NumPy"], target)
+    return _ratio(name, cost["default"], cost["NumPy"], 2)
+
+
+def _lanes(scope: Scope) -> Figure:
+    x = np.random.default_rng(0).normal(size=(scope.size(10_000) + 1, 4))
+    rows = np.arange(len(x) - 1)
+
+    def learn(lanes: int) -> None:
+        evaluator = ilstd.Evaluator(gamma=0.9)
+        evaluator.add_batch(x[:-1], x[1:, 0], x[1:], truncated=True, lane=rows % lanes)
+        evaluator.stats()
+
+    many, few = rows.size, rows.size // 10
+    best = best_seconds({"many": partial(learn, many), "few": partial(learn, few)}, 2)
+    name = f"Auto on {many:,} lanes against {few:,}"
+    return _ratio(name, best["many"] / rows.size, best["few"] / rows.size, 2)
+
+
+def _keepaway(scope: Scope) -> Figure:
+    """The size of the thesis's keepaway task: 13 columns, each under 32 tilings. A fills up."""
+    x, reward, _ = workloads.wander(scope.size(20_000), 13, 0.98, 0.95, 0)
+    tiles = ilstd.Tiles([-3] * 13, [3] * 13, tilings=32, bins=2 if scope.quick else 24)
+    task = Workload({"encoder": tiles, "gamma": 0.95}, x[:-1], reward, x[1:], x, reward)
+    cost = _costs({"default": (task, task.learn)}, 1)["default"]
+    detail = f"{tiles.active} active features of {tiles.size:,}"
+    return Figure("A step at keepaway's size", 1e3 * cost, "ms", detail)
 
 
 def _costs(

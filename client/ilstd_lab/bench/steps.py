@@ -3,6 +3,7 @@
 Each run ends only once everything that it added is learnt.
 """
 
+import copy
 import tempfile
 import time
 import uuid
@@ -49,6 +50,7 @@ def measure(scope: Scope) -> Iterator[Figure]:
         yield _adding(scope, served, cars)
     for lam in (0.0, 0.9):
         yield from _stepping(scope, cars, lam)
+    yield _auto_step(scope)
 
 
 def _attached(scope: Scope, served: Callable[..., ilstd.Session]) -> Iterator[Figure]:
@@ -124,6 +126,25 @@ def _stepping(scope: Scope, cars: Workload, lam: float) -> Iterator[Figure]:
             yield _ratio(f"{name}, against SwiftTD's step", costs[method], costs["swift"], 3)
         else:
             yield Figure(name, costs[method].wall, "µs")
+
+
+def _auto_step(scope: Scope) -> Figure:
+    """Both go on from one session that has fitted its features."""
+    rows, first = scope.size(5000), scope.size(20_000)
+    x, reward, _ = workloads.wander(first + rows, 4, 0.9, 0.9, 0)
+    fitted = ilstd.Evaluator(gamma=0.9, encoder=ilstd.Auto(history=True))
+    fitted.add_batch(x[:first], reward[:first], x[1 : first + 1])
+    later = x[first:-1], reward[first:], x[first + 1 :]
+    copies = [copy.copy(fitted) for _ in range(6)]
+
+    def step() -> None:
+        evaluator = copies.pop()
+        for row in zip(*later, strict=True):
+            evaluator.step(*row)
+
+    costs = _costs(scope, {"step": step, "batch": lambda: copies.pop().replay(*later)}, rows)
+    name = "Evaluator.step with Auto, against a row of a batch"
+    return _ratio(name, costs["step"], costs["batch"], 4)
 
 
 def _rows(cars: Workload) -> list[tuple[Any, float, Any, bool]]:
