@@ -109,7 +109,7 @@ class _Intake(Intake):
         done = _Signal()
         request = self._ask_for_values(batch, prediction, done.set)
         await done.future
-        return self._shaped(self._values_of(request), single=single)
+        return self._answer(self._values_of(request), batch.level, single=single)
 
 
 class Writer:

@@ -15,7 +15,7 @@ from ilstd_core.estimates import (
     checked_over,
     difference,
 )
-from ilstd_core.forecasts import Forecast, check_forecasts
+from ilstd_core.forecasts import Forecast, checked_forecast_level
 
 
 class Estimates(Converts):
@@ -67,16 +67,16 @@ class Estimates(Converts):
             level: The share of the returns that such ranges should hold, between 0 and 1.
             history: As for `value`.
         """
-        check_forecasts(self.settings)
-        forecast = self._forecasts(self._row(phi, history), checked_level(level))
+        level = checked_forecast_level(self.settings, level)
+        forecast = self._forecasts(self._row(phi, history), level)
         return forecast[0] if self.settings.signals > 1 else forecast[0, 0]
 
     def forecasts(
         self, phis: Features, level: float = DEFAULT_LEVEL, history: Features = None
     ) -> Forecast:
         """Like `forecast` for a batch of states, with `history` as for `values`."""
-        check_forecasts(self.settings)
-        forecast = self._forecasts(self._rows_after(phis, history), checked_level(level))
+        level = checked_forecast_level(self.settings, level)
+        forecast = self._forecasts(self._rows_after(phis, history), level)
         return forecast if self.settings.signals > 1 else forecast[:, 0]
 
     def policy_value(self, level: float = DEFAULT_LEVEL, *, over: Over | None = None) -> Estimate:

@@ -12,7 +12,7 @@ from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows, Sparse, views
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.base import Encoder
-from ilstd_core.estimates import Estimate, Over
+from ilstd_core.estimates import Caveat, Estimate, Over
 from ilstd_core.forecasts import Forecast
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
@@ -118,9 +118,14 @@ class Evaluator(Feeds, Answers, Estimates):
         else:
             super()._hold(row)
 
-    def _step(self, row: Row) -> Any:
-        values = self._host.step(row, asks=True)
-        return super()._step(row) if values is None else self._shaped(values, single=True)
+    def _step(self, row: Row, level: float) -> Any:
+        found = self._host.step(row, asks=True, level=level)
+        return (
+            super()._step(row, level) if found is None else self._answer(found, level, single=True)
+        )
+
+    def _warnings(self) -> tuple[Caveat, ...]:
+        return self._host.read(Learner.recent_warnings)
 
     def _quick_value(self, phi: Features) -> Any:
         state = self._quick_state(phi) if self._vector_bounds[0] else None

@@ -62,8 +62,8 @@ class Host:
         """How many more rows of `add` to offer to `step`, since a question is likely to follow."""
         _hosts.add(self)
 
-    def step(self, row: Row, *, asks: bool) -> Floats | None:
-        """Learn a row through the learner's buffer, and return V(φ′). None if it was not learnt."""
+    def step(self, row: Row, *, asks: bool, level: float = 0.0) -> Floats | None:
+        """Learn a row through the buffer, and return V(φ′) or its forecast. None if it was not."""
         learner = self.learner
         with self._turn:
             if not self._settled or self.pending.fields or self._limits or self._inherited:
@@ -80,6 +80,10 @@ class Host:
                 self.change(Learner.check if asks else lambda _: None)
             if not asks:
                 return NO_FLOATS
+            if level:
+                return learner.forecast_row(
+                    buffer, level, terminated=bool(row[TRUNCATED_FIELD - 1])
+                )
             return (
                 np.zeros_like(buffer.next_value)
                 if row[TRUNCATED_FIELD - 1]

@@ -2,6 +2,7 @@
 
 import functools
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from ilstd_core.data.features import (
 from ilstd_core.data.observations import Cells
 from ilstd_core.data.states import is_one_state
 from ilstd_core.errors import LimitExceeded
+from ilstd_core.estimates import Caveat
+from ilstd_core.forecasts import PARTS, Forecast, checked_forecast_level
 from ilstd_core.limits import MAX_INDEX, size_text
 
 _MAX_DENSE_BYTES = 2**31
@@ -109,8 +112,13 @@ class Feeds(Converts):
         action: ArrayLike | None = None,
         policy: ArrayLike | None = None,
         next_policy: ArrayLike | None = None,
+        level: float | None = None,
     ) -> Any:
-        """Add a transition or a batch, then return V(next_phi), which is 0 where terminated."""
+        """Add a transition or a batch, then return V(next_phi), which is 0 where terminated.
+
+        Given a `level` such as 0.95, it returns a `Forecast`, which also has the step's `surprise`.
+        """
+        level = 0.0 if level is None else checked_forecast_level(self.settings, level)
         single = type(phi) is Sparse or self._is_one_transition(phi, reward)
         if (
             single
@@ -121,7 +129,7 @@ class Feeds(Converts):
                 )
             )
         ):
-            return self._step(row)
+            return self._step(row, level)
         return self._predict(self._batch(locals(), single=single), Prediction.NEXT, single=single)
 
     def replay(
@@ -138,8 +146,13 @@ class Feeds(Converts):
         action: ArrayLike | None = None,
         policy: ArrayLike | None = None,
         next_policy: ArrayLike | None = None,
+        level: float | None = None,
     ) -> Any:
-        """Add a batch, and return V(phi) of each row as predicted just before learning from it."""
+        """Add a batch, and return V(phi) of each row as predicted just before learning from it.
+
+        Given a `level`, it returns a `Forecast`, as `step` does.
+        """
+        level = 0.0 if level is None else checked_forecast_level(self.settings, level)
         batch = self._batch(locals(), single=False)
         return self._predict(batch, Prediction.BEFORE_EACH, single=False)
 
@@ -210,9 +223,10 @@ class Feeds(Converts):
         """Take one checked row."""
         self._learn(gather(list(row), self.settings), Prediction.NONE)
 
-    def _step(self, row: Row) -> Any:
-        """Take one checked row, and return the value of its next state."""
-        return self._predict(gather(list(row), self.settings), Prediction.NEXT, single=True)
+    def _step(self, row: Row, level: float) -> Any:
+        """Take one checked row, and return the value or the forecast of its next state."""
+        batch = replace(gather(list(row), self.settings), level=level)
+        return self._predict(batch, Prediction.NEXT, single=True)
 
     def _batch(self, arguments: dict[str, Any], *, single: bool) -> Batch:
         """The checked batch for the `locals()` of one of the methods above."""
@@ -221,7 +235,8 @@ class Feeds(Converts):
         batch = make_batch(self.settings, self._limits, single=single, schema=schema, **given)
         if (extended := schema.after(batch)) is not schema:
             self._extend_schema(batch)
-        return extended.aligned(batch)
+        batch = extended.aligned(batch)
+        return replace(batch, level=level) if (level := arguments.get("level")) else batch
 
     def _extend_schema(self, batch: Batch) -> None:
         """Remember what a batch adds, so that `add` refuses what the server would.
@@ -232,7 +247,21 @@ class Feeds(Converts):
         self._known_schema = self._schema.after(batch)
 
     def _predict(self, batch: Batch, prediction: Prediction, *, single: bool) -> Any:
-        return self._shaped(self._learn(batch, prediction), single=single)
+        return self._answer(self._learn(batch, prediction), batch.level, single=single)
+
+    def _answer(self, rows: Floats, level: float, *, single: bool) -> Any:
+        """What the learner gave for some transitions, in the form that the caller asked for."""
+        if not level:
+            return self._shaped(rows, single=single)
+        if single and rows.size == PARTS:
+            return Forecast.of(rows.ravel().tolist(), level, self._warnings())
+        table = rows.reshape(-1, PARTS, self.settings.signals)
+        parts = [self._shaped(table[:, at], single=single) for at in range(PARTS)]
+        return Forecast.of(parts, level, self._warnings())
+
+    def _warnings(self) -> tuple[Caveat, ...]:
+        """The session's, as of its latest forecast."""
+        return ()
 
     @abstractmethod
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats: ...

@@ -1,11 +1,23 @@
-"""A prediction with a range for what will really happen."""
+"""A prediction with a range for what will really happen.
 
+Forecasts travel as rows of four parts, each with one number for each signal: the values, how far
+the ranges reach below them, how far above, and the surprises.
+"""
+
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
+from ilstd_core import estimates
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, Caveat, Ranged, plain
 from ilstd_core.settings import Settings
+
+PARTS = 4
+_LITTLE_DATA = estimates.caveats(estimates.LITTLE_DATA)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +37,15 @@ class Forecast(Ranged):
     surprise: Any = None
     """From `step` and `replay`: the step's TD error, in units of its usual size."""
 
+    @classmethod
+    def of(cls, parts: Sequence[Any], level: float, warnings: tuple[Caveat, ...]) -> Self:
+        """The forecast with these parts, of which the last may be left out."""
+        value, below, above, *surprise = parts
+        is_unbounded = below == math.inf if type(below) is float else np.isinf(below).any()
+        if is_unbounded and all(each.code != estimates.NO_EPISODE_ENDED for each in warnings):
+            warnings = estimates.in_order((*warnings, *_LITTLE_DATA))
+        return cls(value, value - below, value + above, level, warnings, *surprise)
+
     def __getitem__(self, index: Any) -> Self:
         """The forecast for some of the rows or signals. It keeps all the warnings."""
         value, low, high = (plain(part[index]) for part in (self.value, self.low, self.high))
@@ -32,10 +53,11 @@ class Forecast(Ranged):
         return replace(self, value=value, low=low, high=high, surprise=surprise)
 
 
-def check_forecasts(settings: Settings) -> None:
-    """Raise unless a session with these settings sees the returns that it predicts."""
+def checked_forecast_level(settings: Settings, level: object) -> float:
+    """The level of a forecast that a session with these settings is asked for."""
     if settings.actions:
         raise InvalidInput(
             "a session with actions gives no forecasts, as it never sees the evaluated policy's "
             "returns: use estimate for the error of its values"
         )
+    return estimates.checked_level(level)

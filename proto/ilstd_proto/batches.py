@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ilstd_core.data.features import NO_INDICES, Indices, Offsets, Rows
 from ilstd_core.data.observations import Observations, join_states
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
+from ilstd_core.forecasts import PARTS, checked_forecast_level
 from ilstd_core.limits import Limits, exceeded
 from ilstd_core.settings import Settings
 from ilstd_proto.queries import plain_policies
@@ -74,6 +76,8 @@ def encode_batch(batch: Batch, sequence: int, prediction: Prediction) -> bytes:
     request = evaluator_pb2.IngestRequest()
     request.batch.sequence = sequence
     request.batch.prediction = int(prediction)  # type: ignore[assignment]
+    if batch.level:
+        request.batch.level = batch.level
     packed = request.batch.packed
     pack_vectors(batch.phi, packed.phi)
     breaks = _breaks(batch.phi, batch.next_phi)
@@ -89,7 +93,9 @@ def decode_batch(message: evaluator_pb2.Batch, settings: Settings, limits: Limit
     """The checked transitions of `message`, in either form."""
     if message.prediction not in evaluator_pb2.Prediction.values():
         raise InvalidInput(f"prediction {message.prediction} is unknown")
-    check_rows(message.packed.phi.rows + len(message.plain.transitions), settings, limits)
+    level = checked_forecast_level(settings, message.level) if message.HasField("level") else 0.0
+    rows = message.packed.phi.rows + len(message.plain.transitions)
+    check_rows(rows, settings, limits, PARTS if level else 1)
     if message.HasField("packed"):
         batch = _unpack(message.packed, settings)
     else:
@@ -97,7 +103,7 @@ def decode_batch(message: evaluator_pb2.Batch, settings: Settings, limits: Limit
     if any(isinstance(side, Observations) and side.history for side in (batch.phi, batch.next_phi)):
         raise InvalidInput("history is for queries: a session keeps that of its transitions")
     batch.check(settings, limits)
-    return batch
+    return replace(batch, level=level) if level and message.prediction else batch
 
 
 def _breaks(phi: Rows, next_phi: Rows) -> Indices:

@@ -50,7 +50,7 @@ def encode_estimate(estimate: Estimate, *, packed: bool) -> pb.Estimates:
 def decode_estimate(messages: Sequence[pb.Estimates], shape: tuple[int, ...]) -> Estimate:
     """The estimate in the messages for consecutive states, with arrays of this shape."""
     first = messages[0]
-    about = {n: getattr(first, n) for n in ("effective_share", "gamma") if first.HasField(n)}  # type: ignore[arg-type]
+    about = {n: getattr(first, n) for n in ("effective_share", "gamma") if first.HasField(n)}
     return Estimate(
         **_decode(messages, NUMBERS, shape), **about, over=checked_over(first.over or None)
     )

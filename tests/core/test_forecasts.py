@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.signal
 
 import ilstd
 from tests.support.streams import random_stream
@@ -61,3 +62,72 @@ def test_a_bad_level_and_a_session_with_actions_are_refused():
         ilstd.Evaluator(features=1, gamma=0.9).forecast([1], 95)
     with pytest.raises(ilstd.InvalidInput, match="actions gives no forecasts"):
         ilstd.Evaluator(features=1, gamma=0.9, actions=2).forecast([1])
+
+
+def wandering(rows, gamma=0.9, louder=1.0):
+    """A reading's features and rewards, and the returns. Its noise is `louder` from half way on."""
+    noise = np.random.default_rng(0).normal(size=rows + 1)
+    noise[rows // 2 :] *= louder
+    x = scipy.signal.lfilter([1], [1, -0.9], noise)
+    phi, rewards = np.column_stack([np.ones(rows + 1), x]), (1 - gamma) * x[1:]
+    return (phi[:-1], rewards, phi[1:]), returns_of(rewards, gamma)
+
+
+def returns_of(rewards, gamma):
+    return scipy.signal.lfilter([1], [1, -gamma], rewards[::-1])[::-1]
+
+
+def held(found, returns):
+    later = slice(len(returns) // 2, -100)
+    return np.mean(((found.low <= returns) & (returns <= found.high))[later])
+
+
+@pytest.mark.parametrize("louder", [1, 10, 0.1])
+def test_ranges_hold_their_share_of_the_returns_even_after_a_change(louder):
+    columns, returns = wandering(20_000, louder=louder)
+    found = ilstd.Evaluator(features=2, gamma=0.9).replay(*columns, level=0.95)
+    assert 0.93 < held(found, returns) < 0.975
+    assert (found.value == ilstd.Evaluator(features=2, gamma=0.9).replay(*columns)).all()
+    assert found.high[0] == np.inf and "little_data" in codes(found)
+
+
+def test_ranges_hold_the_long_waits_between_rare_rewards():
+    rewards, ones = 1.0 * (np.random.default_rng(0).random(20_000) < 0.003), np.ones((20_000, 1))
+    found = ilstd.Evaluator(features=1, gamma=0.9).replay(ones, rewards, ones, level=0.95)
+    assert held(found, returns_of(rewards, 0.9)) > 0.92
+
+
+def test_surprise_is_the_td_error_in_its_usual_size_and_a_glitch_does_not_hide_the_next():
+    (phi, rewards, next_phi), _ = wandering(6000)
+    rewards[[4000, 4050]] += 100, -3
+    evaluator = ilstd.Evaluator(features=2, gamma=0.9)
+    evaluator.add_batch(phi[:2000], rewards[:2000], next_phi[:2000])
+    calm = evaluator.replay(phi[2000:4000], rewards[2000:4000], next_phi[2000:4000], level=0.9)
+    assert calm.surprise.std() == pytest.approx(1, abs=0.05)
+    assert evaluator.stats().surprise == pytest.approx(1, abs=0.25)
+    loud = evaluator.step(phi[4000:4051], rewards[4000:4051], next_phi[4000:4051], level=0.9)
+    assert loud.surprise[0] > 100 and loud.surprise[-1] < -3 and evaluator.stats().surprise > 5
+
+
+@pytest.mark.parametrize("settings", [{"features": 2}, {"encoder": ilstd.Auto(size=16)}])
+def test_a_step_gives_its_next_state_s_forecast_and_the_surprise_that_a_replay_would(settings):
+    (phi, rewards, next_phi), _ = wandering(300, gamma=0.5)
+    rewards, ends = np.column_stack([rewards, -2 * rewards]), np.arange(300) % 50 == 49
+    stepped, replayed = (ilstd.Evaluator(gamma=0.5, signals=2, **settings) for _ in "ab")
+    whole = replayed.replay(phi, rewards, next_phi, terminated=ends, level=0.8)
+    for t in range(299):
+        found = stepped.step(phi[t], rewards[t], next_phi[t], terminated=ends[t], level=0.8)
+        assert (found.surprise == whole.surprise[t]).all()
+        assert not (ends[t] and np.any([found.value, found.low, found.high]))
+    asked = stepped.forecast(next_phi[298], 0.8)
+    np.testing.assert_allclose([found.low, found.high], [asked.low, asked.high])
+    np.testing.assert_allclose([found.low, found.high], [whole.low[299], whole.high[299]])
+
+
+@pytest.mark.parametrize("level", [0, 1, 95, -0.5, np.nan, "0.95", True, [0.9]])
+def test_nothing_is_learnt_with_a_bad_level(level):
+    evaluator = ilstd.Evaluator(features=1, gamma=0.9)
+    for feed, phi in ((evaluator.step, [1]), (evaluator.replay, [[1]])):
+        with pytest.raises(ilstd.InvalidInput, match="level must be"):
+            feed(phi, 1.0, phi, level=level)
+    assert evaluator.stats().steps == 0

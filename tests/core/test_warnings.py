@@ -111,7 +111,7 @@ def test_a_drift_ends_after_a_few_half_lives_and_advises_none_to_a_session_that_
 
 
 @pytest.mark.filterwarnings("ignore:a phi is not")
-@pytest.mark.parametrize("lam", [0.5])
+@pytest.mark.parametrize("lam", [0.0, 0.5])
 def test_shuffled_rows_are_broken_episodes_and_a_few_gaps_are_not(lam):
     states = np.random.default_rng(0).integers(0, 20, 6001)
     phi, rows = np.eye(20)[states], np.arange(6000)
@@ -122,3 +122,18 @@ def test_shuffled_rows_are_broken_episodes_and_a_few_gaps_are_not(lam):
         assert codes(evaluator.policy_value()) == expected
     evaluator.add_batch(phi[:-1], states[:-1], phi[1:])
     assert codes(evaluator.stats()) == []
+
+
+@pytest.mark.filterwarnings("ignore:a phi is not")
+@pytest.mark.parametrize("acting", [{}, {"action": 0, "policy": 0, "next_policy": 0}])
+def test_a_break_cuts_the_trace_as_a_truncation_would(acting):
+    phi, rows = np.eye(6)[np.arange(601) % 6], np.arange(600)
+    rows, weights = rows[rows % 7 != 3], []
+    for truncated in (rows % 7 == 2, False):
+        settings = {"actions": 2} if acting else {}
+        evaluator = ilstd.Evaluator(features=6, gamma=0.9, lam=0.9, **settings)
+        evaluator.add_batch(phi[rows], rows % 5, phi[rows + 1], truncated=truncated, **acting)
+        assert ("broken_episodes" in codes(evaluator.stats())) == (truncated is False)
+        evaluator.solve(1e-6)
+        weights.append(evaluator.weights())
+    np.testing.assert_allclose(*weights, atol=1e-6)

@@ -59,6 +59,8 @@ class Batch:
     next_policies: Annotated[Floats, NEXT_POLICY]
     names: tuple[str, ...] = ()
     """The columns' names, if dense vectors were given with any. `Observations` hold their own."""
+    level: float = 0.0
+    """If its values are wanted as forecasts, the share of the returns that they should hold."""
 
     def __len__(self) -> int:
         return len(self.flags)
@@ -71,9 +73,8 @@ class Batch:
     def part(self, start: int, stop: int) -> "Batch":
         """The rows from `start` up to `stop`, sharing memory with these."""
         columns = {name: getattr(self, name)[start:stop] for name in COLUMNS}
-        return Batch(
-            self.phi.part(start, stop), self.next_phi.part(start, stop), **columns, names=self.names
-        )
+        phi, next_phi = self.phi.part(start, stop), self.next_phi.part(start, stop)
+        return Batch(phi, next_phi, **columns, names=self.names, level=self.level)
 
     def missing_cells(self) -> int:
         """How many cells are missing. A φ′ counts only if it will not be the next φ."""
@@ -113,7 +114,8 @@ def concatenate(batches: Sequence[Batch], settings: Settings) -> Batch:
     phi, next_phi = (
         join_states([getattr(b, side) for b in batches]) for side in ("phi", "next_phi")
     )
-    return Batch(phi, next_phi, **columns, names=max(batch.names for batch in batches))
+    names = max(batch.names for batch in batches)
+    return Batch(phi, next_phi, **columns, names=names, level=batches[0].level)
 
 
 def make_batch(

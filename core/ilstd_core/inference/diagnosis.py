@@ -43,6 +43,11 @@ def codes(state: State, settings: Settings) -> tuple[str, ...]:
     return tuple(code for code, holds in found.items() if holds)
 
 
+def warnings(state: State, settings: Settings) -> tuple[estimates.Caveat, ...]:
+    """The same with their messages."""
+    return estimates.caveats(*codes(state, settings), forgets=bool(settings.half_life))
+
+
 def has_enough_data(state: State) -> bool:
     """Whether the data has enough independent parts to show its own noise."""
     totals, counters = state.folds.totals, state.counters[0]
@@ -53,7 +58,8 @@ def has_enough_data(state: State) -> bool:
 
 def has_enough_blocks(state: State) -> bool:
     """Whether that holds of the TD errors too, of which a divergence drops the earlier ones."""
-    return has_enough_data(state) and np.count_nonzero(state.folds.totals["ramp"]) >= MIN_SAMPLES
+    filled = int(np.count_nonzero(state.folds.totals["ramp"]))
+    return has_enough_data(state) and filled >= MIN_SAMPLES
 
 
 def is_undefined(state: State, settings: Settings) -> bool:

@@ -7,10 +7,10 @@ import numpy as np
 
 from ilstd_core import estimates
 from ilstd_core.data.features import Rows
-from ilstd_core.forecasts import Forecast, check_forecasts
+from ilstd_core.forecasts import Forecast
 from ilstd_core.inference import diagnosis
 from ilstd_core.inference.visits import Visits
-from ilstd_core.kernels.forecasting import reaches
+from ilstd_core.kernels.forecasting import fill_reaches
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.learning.value_function import ValueFunction, without_history
 from ilstd_core.settings import Settings
@@ -24,39 +24,22 @@ class Forecaster:
     ranges: Array
     cost_of_no_history: Array | float
     """By signal, how many times larger the errors are of states that come without a history."""
-    codes: tuple[str, ...]
-    forgets: bool
+    warnings: tuple[estimates.Caveat, ...]
 
     @classmethod
     def of(
         cls, state: State, settings: Settings, function: ValueFunction, cost: Array | float
     ) -> Self:
         """`function` must be a lasting one."""
-        check_forecasts(settings)
         function.check()
-        visits, codes = Visits.of(state, function), diagnosis.codes(state, settings)
-        return cls(visits, state.folds.ranges.copy(), cost, codes, bool(settings.half_life))
+        visits, warnings = Visits.of(state, function), diagnosis.warnings(state, settings)
+        return cls(visits, state.folds.ranges.copy(), cost, warnings)
 
     def forecasts(self, inputs: Rows, level: float) -> Forecast:
         """The forecast of each input, in arrays of shape (rows, signals)."""
         values, _, visits, _ = self.visits.read(inputs)
-        reach = reach_of(self.ranges, values, level)
-        reach[:, : without_history(inputs)] *= self.cost_of_no_history
-        codes = self.codes + (estimates.UNSEEN_STATE,) * (not visits.all())
-        warnings = warnings_of(codes, reach, forgets=self.forgets)
-        return Forecast(values, values - reach[0], values + reach[1], level, warnings)
-
-
-def reach_of(ranges: Array, values: Array, level: float) -> Array:
-    """How far the ranges go below these values, and then how far above."""
-    reach = np.empty((2, *values.shape))
-    reaches(ranges, np.ascontiguousarray(values), level, reach)
-    return reach
-
-
-def warnings_of(
-    codes: tuple[str, ...], ends: Array, *, forgets: bool
-) -> tuple[estimates.Caveat, ...]:
-    """The session's warnings, and one that explains any infinite ends."""
-    is_unexplained = estimates.NO_EPISODE_ENDED not in codes and bool(np.isinf(ends).any())
-    return estimates.caveats(*codes, *(estimates.LITTLE_DATA,) * is_unexplained, forgets=forgets)
+        fill_reaches(self.ranges, rows := np.tile(values, 3), level)
+        parts = np.array(np.hsplit(rows, 3))
+        parts[1:, : without_history(inputs)] *= self.cost_of_no_history
+        unseen = () if visits.all() else estimates.caveats(estimates.UNSEEN_STATE)
+        return Forecast.of(list(parts), level, estimates.in_order(self.warnings + unseen))

@@ -105,9 +105,10 @@ def prepare(
             ratio = _relative_likeness(acting, acts, t, rate)
         begins[t] = not lane.running
         sketches = _sketch(acts.states, t), _sketch(acts.next_states, t)
-        discontinuities += params.lam > 0 and not stepping.follows_last(lane, *sketches)
-        decay = lane.discount * params.lam * lane.running
-        cuts[t] = _capped(lane, ratio, decay)
+        follows = stepping.follows_last(lane, *sketches)
+        discontinuities += not follows
+        decay = lane.discount * params.lam * lane.running * follows
+        cuts[t] = _capped(lane, ratio, decay) * follows
         lane.influence *= decay * cuts[t]
         lane.influence += _dot(table, influence, batch.phi, t)
         lane.reach = lane.reach * lane.discount if lane.running else 1.0

@@ -26,7 +26,7 @@ _FIRST_STEPS = 8
 _GAP, _MIN_STRIDE, _MANY = 0.5, 8.0, 512.0
 # A return is taken once this share of it is left, or this share where its episode is cut. V stands
 # in for that. More hides a part of V's bias, and less gives the residuals later, or never.
-_REMAINDER, _CUT_REMAINDER = 0.05, 0.3
+_REMAINDER, _CUT_REMAINDER = 0.035, 0.3
 # The scale is a mean of |δ| over half a horizon, with this share, and one over so many horizons.
 # A larger share follows a burst sooner, and is noisier on a calm stream.
 _FAST_SHARE, _SLOW_HORIZONS, _MAX_RATE = 0.35, 30.0, 0.15
@@ -46,34 +46,51 @@ _MEMORY = 4096
 # over this many. A δ² counts for at most this many times the usual, or twice the last that counted,
 # so that one outlier does not hide the next event, and yet a lasting change is followed.
 _USUAL_STEPS, _RECENT_STEPS, _MAX_SQUARE = 1024.0, 100.0, 100.0
+# One step adds at most this to the recent surprise. More keeps it high for longer after a glitch.
+_MAX_SURPRISE = 100.0
 # Rounding limits the precision to about this share of the value.
 _ROUNDING = 1e-9
 
 
 @primitive
-def surprise(ranges: Any, value: float, delta: float) -> float:
-    """δ over its usual size, or 0 while that is not known."""
-    usual = max(math.sqrt(ranges.usual_square), _ROUNDING * (abs(value) + abs(delta)), 1e-300)
-    return float(delta / usual) if ranges.steps >= _FIRST_STEPS else 0.0
+def report(state: State, out: Array) -> None:
+    """Fill in a row of `ilstd_core.forecasts` for this step, before `track` has seen it.
 
-
-@primitive
-def reach(ranges: Any, value: float, level: float) -> tuple[float, float]:
-    """How far the range goes below and above `value`. It is infinite until a miss could be seen."""
-    tail = (1 - level) / 2
-    if min(ranges.residuals, _MEMORY) * tail < 1 - _ROUNDING:
-        return math.inf, math.inf
-    scale, least = _scale(ranges) * _factor(ranges, _place(ranges, value)), _ROUNDING * abs(value)
-    below, above = _quantile(ranges, _BELOW, tail), _quantile(ranges, _ABOVE, tail)
-    return max(scale * below, least), max(scale * above, least)
+    The row comes with its values, and with the level in place of each reach. At level 0 those stay.
+    """
+    signals = state.signals.size
+    if out[signals] > 0:
+        _fill_reaches(state.folds.ranges, out, out[signals])
+    for k in range(signals):
+        ranges, delta = state.folds.ranges[k], state.scratch.delta[k]
+        out[3 * signals + k] = _surprise(ranges, out[k], delta)
 
 
 @kernel
-def reaches(ranges: Array, values: Array, level: float, out: Array) -> None:
-    """Put the `reach` of each row's and signal's value in out[0] and out[1]."""
-    for t in range(len(values)):
-        for k in range(ranges.size):
-            out[0, t, k], out[1, t, k] = reach(ranges[k], values[t, k], level)
+def fill_reaches(ranges: Array, rows: Array, level: float) -> None:
+    """Fill in how far the ranges go, in rows of `ilstd_core.forecasts` that have their values."""
+    for t in range(len(rows)):
+        _fill_reaches(ranges, rows[t], level)
+
+
+@primitive
+def _fill_reaches(by_signal: Array, out: Array, level: float) -> None:
+    """A reach is infinite until there are enough residuals for a miss to have been seen."""
+    tail, signals = (1 - level) / 2, by_signal.size
+    for k in range(signals):
+        ranges, value = by_signal[k], out[k]
+        is_known = min(ranges.residuals, _MEMORY) * tail >= 1 - _ROUNDING
+        scale = _scale(ranges) * _factor(ranges, _place(ranges, value))
+        for side in range(2):
+            reach = scale * _quantile(ranges, side, tail) if is_known else math.inf
+            out[(1 + side) * signals + k] = max(reach, _ROUNDING * abs(value))
+
+
+@primitive
+def _surprise(ranges: Any, value: float, delta: float) -> float:
+    """δ over its usual size, or 0 while that is not known."""
+    usual = max(math.sqrt(ranges.usual_square), _ROUNDING * (abs(value) + abs(delta)), 1e-150)
+    return float(delta / usual) if ranges.steps >= _FIRST_STEPS else 0.0
 
 
 @primitive
@@ -107,15 +124,15 @@ def track(state: State, row: Scalars, k: int, goes_on: bool, own: bool) -> None:
 @primitive
 def _add_td_error(ranges: Any, value: float, delta: float) -> None:
     square = delta * delta
+    surprise = min(abs(_surprise(ranges, value, delta)), _MAX_SURPRISE)
+    ranges.surprise_square += (surprise * surprise - ranges.surprise_square) * (1 / _RECENT_STEPS)
     if ranges.steps > _FIRST_STEPS:
         least = _ROUNDING**2 * (value * value + square) + 1e-300
-        relative = square / max(ranges.usual_square, least)
-        ranges.surprise_square += (relative - ranges.surprise_square) * (1 / _RECENT_STEPS)
         square = min(square, max(_MAX_SQUARE * ranges.usual_square, 2 * ranges.last_square, least))
     ranges.last_square = square
     ranges.usual_square += ranges.usual_rate * (square - ranges.usual_square)
     ranges.fast += ranges.fast_rate * (abs(delta) - ranges.fast)
-    ranges.slow += ranges.slow_rate * (abs(delta) - ranges.slow)
+    ranges.slow += ranges.slow_rate * (math.sqrt(square) - ranges.slow)
 
 
 @primitive
@@ -149,8 +166,8 @@ def _resolve(ranges: Any, waiting: Any, row: Scalars, rest: float) -> None:
     at, weight = waiting.oldest, waiting.weights[waiting.oldest]
     waiting.oldest, waiting.count = (at + 1) % WAITING_SLOTS, waiting.count - 1
     error = waiting.errors[at] + weight * rest
-    # The TD errors that were not waited for would have added this share of the variance.
-    size = abs(error) / (waiting.scales[at] * math.sqrt(1 - (weight * row.discount) ** 2))
+    # The part that was not waited for is taken to err alike, as it does between rare rewards.
+    size = abs(error) / (waiting.scales[at] * (1 - weight * row.discount))
     _add_to_histogram(ranges, _ABOVE if error > 0 else _BELOW, size / waiting.factors[at])
     place, size = _within(waiting.places[at], KNOTS - 1), min(size, _MAX_RESIDUAL * _usual(ranges))
     knot = int(place)

@@ -78,7 +78,7 @@ def evaluate(table: Array, theta: Array, phi: Vectors, first: int, out: Array) -
     work = (phi.offsets[first + len(out)] - phi.offsets[first]) * len(theta)
     thread = release_gil() if work > _BRIEF_WORK else 0
     for row in range(len(out)):
-        out[row, :] = 0.0
+        out[row, : len(theta)] = 0.0
         for at in range(phi.offsets[first + row], phi.offsets[first + row + 1]):
             slot = probe(table, phi.indices[at])[1]
             if 0 <= slot < theta.shape[1]:

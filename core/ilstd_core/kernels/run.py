@@ -70,11 +70,11 @@ def run(
         cut = stepping.cut_of(params, batch, t) if follows else 0.0
         trace.discount *= cut
         stable = _predict(params, state, step)
-        stepping.report(state, predictions, t - first)
         if candidates.number:
             stacking.score(params, state, candidates, step, follows and trace.running != 0, cut)
         alpha = rate / counters.steps if params.step_rule == StepRule.PER_STEP else rate
         stable &= _learn(params, state, step, row, follows, alpha)
+        stepping.report(state, predictions, t - first)
         stable = stepping.finish(params, state, row, follows, stable)
         if row.ends:
             rate = episode_rate(params, counters)

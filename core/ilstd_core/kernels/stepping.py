@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ilstd_core.kernels import guard
+from ilstd_core.kernels import forecasting, guard
 from ilstd_core.kernels.index import direction_of
 from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.native import nanoseconds
@@ -104,9 +104,11 @@ def finish(params: Params, state: State, row: Scalars, follows: bool, stable: bo
 
 @primitive
 def report(state: State, predictions: Array, t: int) -> None:
-    """Put V(φ) from before the step in row `t` of `predictions`, unless that is empty."""
-    for k in range(predictions.shape[1]):
+    """Put V(φ) from before the step in row `t` of `predictions`, and a forecast if that fits."""
+    for k in range(min(predictions.shape[1], state.signals.size)):
         predictions[t, k] = state.scratch.value[k]
+    if predictions.shape[1] > state.signals.size:
+        forecasting.report(state, predictions[t])
 
 
 @primitive

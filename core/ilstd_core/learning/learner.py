@@ -12,10 +12,12 @@ from ilstd_core.data.batch import TERMINATED, Batch, Prediction
 from ilstd_core.data.features import NO_FLOATS, NO_INDICES, Floats, Indices, Rows
 from ilstd_core.encoders.pairs import PairCoder
 from ilstd_core.errors import InvalidInput
-from ilstd_core.estimates import MESSAGES, NO_EPISODE_ENDED, Estimate, Over
+from ilstd_core.estimates import MESSAGES, NO_EPISODE_ENDED, Caveat, Estimate, Over
+from ilstd_core.forecasts import PARTS
 from ilstd_core.inference import diagnosis
 from ilstd_core.inference.forecaster import Forecaster
 from ilstd_core.inference.intervals import Intervals, intervals_of
+from ilstd_core.kernels.forecasting import fill_reaches
 from ilstd_core.kernels.index import evaluate
 from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.run import run
@@ -35,6 +37,8 @@ from ilstd_core.solving.stacking import Stack
 _REFIT_COPIES = 6
 # From this many rows, encoding them together is quicker than one at a time.
 _MANY_ROWS = 16
+# A step's warnings are this old at most. Finding them afresh costs as much as thirty steps.
+_STALE_STEPS = 64
 
 
 class Learner(Model):
@@ -46,6 +50,7 @@ class Learner(Model):
         self.first_rows = FirstRows(settings) if self.coder.last_refit else None
         self.lanes = lanes.Lanes()
         self._intervals: tuple[int, Intervals] | None = None
+        self._warned: tuple[int, tuple[Caveat, ...]] = -1, ()
         self._buffer: RowBuffer | None = None
         self._is_plain = not (settings.encoder or actions)
         self._is_small = self._is_plain and settings.features * settings.signals <= SMALL
@@ -75,19 +80,21 @@ class Learner(Model):
     def learn(self, batch: Batch, writer: str, prediction: Prediction = Prediction.NONE) -> Floats:
         """Encode and learn each row in turn, and return the values that `prediction` asks for.
 
-        Raises `Diverged`, once the batch is learnt, if values are asked for and mean nothing.
+        If the batch has a level, they are the rows of `ilstd_core.forecasts`. Raises `Diverged`,
+        once the batch is learnt, if values are asked for and mean nothing.
         """
-        batch = self.coder.take(batch)
+        level, batch = batch.level, self.coder.take(batch)
         self._intervals, self._buffer = None, self._buffer if self.settings.width else None
-        values = np.zeros(batch.rewards.shape) if prediction else NO_FLOATS
+        values = self._blank(len(batch), prediction, level) if prediction else NO_FLOATS
         numbers = self._lane_numbers(batch.lanes, writer) if len(batch) else NO_INDICES
         next_phis = self._learn_batch(batch, numbers, prediction, values) if len(batch) else []
         if prediction:
             function = self.value_function()
             function.check()
             if next_phis:
-                values = np.concatenate([function.of_features(each) for each in next_phis])
-                values[batch.terminated] = 0.0
+                found = np.concatenate([function.of_features(each) for each in next_phis])
+                values[:, : found.shape[1]] = found
+                self._complete_next(values, level, np.flatnonzero(batch.terminated))
         return values
 
     def attempt(
@@ -103,7 +110,8 @@ class Learner(Model):
         If a long solve, a refit or growth is due, this returns a function that does the rest.
         Until that has been called, the learner may be read but not changed.
         """
-        values = np.empty((last - first, self.settings.signals)) if prediction else NO_PREDICTIONS
+        level = frame.batch.level
+        values = self._blank(last - first, prediction, level) if prediction else NO_PREDICTIONS
         attempt = self._attempt_plain if self._is_plain else self._attempt_encoded
         t, unfinished = attempt(frame, first, last, writer, prediction, values)
         if t == last and not (unfinished or prediction):
@@ -121,9 +129,9 @@ class Learner(Model):
             if prediction is Prediction.NEXT and self._is_plain:
                 weights, next_phi = self.state.weights.theta, reference(frame.transitions.next_phi)
                 evaluate(self.state.seen.table, weights, next_phi, first, values)
-            for at in range(first, t) if prediction is Prediction.NEXT else ():
-                if frame.flags[at] & TERMINATED:
-                    values[at - first] = 0.0
+            if prediction is Prediction.NEXT:
+                flags = enumerate(frame.flags[first:last])
+                self._complete_next(values, level, [at for at, f in flags if f & TERMINATED])
             return values
 
         return rest if unfinished or t < last else rest()
@@ -140,7 +148,7 @@ class Learner(Model):
                     break
                 self.coder.take(frame.batch)
                 lane = int(self._lane_numbers(np.array([label], np.uint32), writer)[0])
-            before = values[t - first :] if wanted is Prediction.BEFORE_EACH else NO_PREDICTIONS
+            before = values[t - first :] if wanted else NO_PREDICTIONS
             given = reference(self.params), reference(self.state), reference(self.candidates)
             t, stop, cells = run(*given, reference(rows), lane, t, end, before, True)
             if stop and (self.stack or not self._is_small):
@@ -157,13 +165,15 @@ class Learner(Model):
         """The same, a row at a time. Next values of several rows need all of their features."""
         batch, most = frame.batch, 1 if wanted is Prediction.NEXT else _MANY_ROWS
         fits = last - first <= most and self.coder.schema.fits(batch)
+        fits &= not (batch.level and wanted is Prediction.BEFORE_EACH)
         if not (fits and (buffer := self.row_buffer(brief=True))):
             return first, None
 
         def finish(at: int) -> None:
             buffer.finish()
             if wanted:
-                values[at] = (buffer.next_value if wanted is Prediction.NEXT else buffer.value)[0]
+                found = buffer.next_value if wanted is Prediction.NEXT else buffer.value
+                values[at] = (buffer.forecast() if batch.level else found)[0]
 
         for t in range(first, last):
             lane = self.lanes.number(writer, frame.lanes[t] if frame.lanes else 0)
@@ -179,6 +189,12 @@ class Learner(Model):
         if not self._buffer and self.steps and self.settings.width and not self.settings.actions:
             self._buffer = RowBuffer(self, self.first_rows, brief=brief)
         return self._buffer
+
+    def forecast_row(self, buffer: RowBuffer, level: float, *, terminated: bool) -> Floats:
+        """What `learn` would give for NEXT at this level, of the row that `buffer` has learnt."""
+        row = buffer.forecast()
+        self._complete_next(row, level, [0] * terminated)
+        return row
 
     def finish_row(self) -> None:
         """Do what the `row_buffer` has left undone, if anything."""
@@ -255,8 +271,15 @@ class Learner(Model):
 
     def forecaster(self) -> Forecaster:
         """The value function with its ranges."""
-        cost = self.stack.cost_of_no_history() if self.stack and self.stack.layout else 1.0
-        return Forecaster.of(self.state, self.settings, self.value_function(lasting=True), cost)
+        function, stack = self.value_function(lasting=True), self.stack
+        cost = stack.cost_of_no_history() if stack and function.memoryless is not None else 1.0
+        return Forecaster.of(self.state, self.settings, function, cost)
+
+    def recent_warnings(self) -> tuple[Caveat, ...]:
+        """Those that hold for every state, as they stood at most `_STALE_STEPS` steps ago."""
+        if not 0 <= self.steps - self._warned[0] <= min(_STALE_STEPS, self.steps // 8):
+            self._warned = self.steps, diagnosis.warnings(self.state, self.settings)
+        return self._warned[1]
 
     def policy_value(self, level: float, over: Over | None = None) -> Estimate:
         """The policy's value, in arrays with one entry per signal."""
@@ -271,6 +294,22 @@ class Learner(Model):
         """The counters and quality figures."""
         figures = reporting.stats_of(self.state, self.settings, self.memory, self.off_policy)
         return replace(figures, missing=self.coder.missing) if self.coder.missing else figures
+
+    def _blank(self, rows: int, prediction: Prediction, level: float) -> Floats:
+        """Where the step is to report its rows, as `kernels.forecasting.report` takes them."""
+        shape = rows, self.settings.signals * (PARTS if level else 1)
+        return (
+            np.full(shape, level)
+            if level and prediction is Prediction.BEFORE_EACH
+            else np.zeros(shape)
+        )
+
+    def _complete_next(self, values: Floats, level: float, terminated: Array | list[int]) -> None:
+        """Give next values any ranges that are asked for. After a termination, all is 0."""
+        if level:
+            fill_reaches(self.state.folds.ranges, values, level)
+        if len(terminated):
+            values[terminated, : (PARTS - 1) * self.settings.signals] = 0.0
 
     def _lane_numbers(self, labels: Indices, writer: str) -> Indices:
         numbers = self.lanes.numbers(writer, labels)

@@ -76,7 +76,7 @@ class Model:
         for piece in self.coder.pieces(batch, numbers) if len(batch) else ():
             rows = slice(start, start := start + len(piece.batch))
             self.state.counters["clipped"] += piece.clipped
-            before = values[rows] if prediction is Prediction.BEFORE_EACH else NO_PREDICTIONS
+            before = values[rows] if values.size else NO_PREDICTIONS
             if self.off_policy:
                 self._learn_pairs(self.off_policy, piece, of_rows(numbers, rows), before)
             else:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ilstd_core.data.batch import TERMINATED, TRUNCATED, Batch
 from ilstd_core.data.features import Floats, Rows
+from ilstd_core.forecasts import PARTS
 from ilstd_core.kernels.arrays import read_only_rows
 from ilstd_core.kernels.index import evaluate
 from ilstd_core.kernels.jit import prepared
@@ -46,7 +47,8 @@ class RowBuffer:
             self._offsets, *(np.zeros(2 * self._most, t) for t in (np.uint32, float))
         )
         self._index_bytes, self._value_bytes = (each.data.cast("B") for each in self._inputs[1:])
-        self.value, self.next_value = np.zeros((2, 1, settings.signals))
+        self._report = np.zeros((1, PARTS * settings.signals))
+        self.value, self.next_value = self._report[:, : settings.signals], self._rewards.copy()
         """V(φ) from before the row was learnt, and V(φ′) from after, each of shape (1, signals)."""
         self._clipped, self._limits = np.zeros(2, np.bool_), None
         self._cells = None if settings.width else self._inputs.values.reshape(2, width)
@@ -135,10 +137,16 @@ class RowBuffer:
             self._after_encoding()
         (learnt, stop, cells), self._outcome = self._outcome[-2], []
         self._model.attend(self._row, 0, learnt, stop, cells)
-        self._model.advance(self._row, 0, learnt, 1, self.value)
+        self._model.advance(self._row, 0, learnt, 1, self._report)
         self._prepare()
         self._calls[-1]()
         self._keep_within_limits()
+
+    def forecast(self) -> Floats:
+        """A new row of `ilstd_core.forecasts`, with the last step's V(φ′) and surprise."""
+        row = self._report.copy()
+        row[:, : self.next_value.size] = self.next_value
+        return row
 
     def value_of(self, indices: bytes, values: bytes) -> Floats | None:
         """V of a checked `Sparse`, or None if it is too long. Nothing is learnt."""
@@ -152,7 +160,7 @@ class RowBuffer:
 
     def _prepare(self) -> None:
         model, row = self._model, self._row
-        given = model.params, model.state, model.candidates, row, 0, 0, 1, self.value, self._brief
+        given = model.params, model.state, model.candidates, row, 0, 0, 1, self._report, self._brief
         weights = model.state.seen.table, model.state.weights.theta
         ask = prepared(evaluate, *weights, row.next_phi, 0, self.next_value)
         self._calls = *self._encode, prepared(run, *given), ask

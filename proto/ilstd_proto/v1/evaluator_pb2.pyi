@@ -154,16 +154,18 @@ class OpenWriter(_message.Message):
     def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., writer_id: _Optional[str] = ..., resume: bool = ..., ticket: _Optional[str] = ..., lasting: bool = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ["sequence", "plain", "packed", "prediction"]
+    __slots__ = ["sequence", "plain", "packed", "prediction", "level"]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     PLAIN_FIELD_NUMBER: _ClassVar[int]
     PACKED_FIELD_NUMBER: _ClassVar[int]
     PREDICTION_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     plain: _data_pb2.Transitions
     packed: _data_pb2.PackedTransitions
     prediction: Prediction
-    def __init__(self, sequence: _Optional[int] = ..., plain: _Optional[_Union[_data_pb2.Transitions, _Mapping]] = ..., packed: _Optional[_Union[_data_pb2.PackedTransitions, _Mapping]] = ..., prediction: _Optional[_Union[Prediction, str]] = ...) -> None: ...
+    level: float
+    def __init__(self, sequence: _Optional[int] = ..., plain: _Optional[_Union[_data_pb2.Transitions, _Mapping]] = ..., packed: _Optional[_Union[_data_pb2.PackedTransitions, _Mapping]] = ..., prediction: _Optional[_Union[Prediction, str]] = ..., level: _Optional[float] = ...) -> None: ...
 
 class CloseWriter(_message.Message):
     __slots__ = ["keep"]
@@ -172,9 +174,10 @@ class CloseWriter(_message.Message):
     def __init__(self, keep: bool = ...) -> None: ...
 
 class IngestResponse(_message.Message):
-    __slots__ = ["sequence", "values", "divergence", "discontinuities", "ticket", "rows", "schema", "refusal"]
+    __slots__ = ["sequence", "values", "warnings", "divergence", "discontinuities", "ticket", "rows", "schema", "refusal"]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
     DISCONTINUITIES_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
@@ -183,13 +186,14 @@ class IngestResponse(_message.Message):
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     values: _containers.RepeatedScalarFieldContainer[float]
+    warnings: _containers.RepeatedCompositeFieldContainer[_session_pb2.Caveat]
     divergence: str
     discontinuities: int
     ticket: str
     rows: int
     schema: _data_pb2.Schema
     refusal: Refusal
-    def __init__(self, sequence: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ..., divergence: _Optional[str] = ..., discontinuities: _Optional[int] = ..., ticket: _Optional[str] = ..., rows: _Optional[int] = ..., schema: _Optional[_Union[_data_pb2.Schema, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ..., warnings: _Optional[_Iterable[_Union[_session_pb2.Caveat, _Mapping]]] = ..., divergence: _Optional[str] = ..., discontinuities: _Optional[int] = ..., ticket: _Optional[str] = ..., rows: _Optional[int] = ..., schema: _Optional[_Union[_data_pb2.Schema, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ["reason", "message"]

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ilstd_core.data.features import Rows
 from ilstd_core.estimates import checked_over
+from ilstd_core.forecasts import checked_forecast_level
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_proto.batches import check_rows
 from ilstd_proto.estimates import ENDS, NUMBERS, encode_estimate, encode_forecast, level_of
@@ -77,8 +78,8 @@ class Queries:
         self, request: pb.BatchGetForecastsRequest, context: Any
     ) -> pb.Forecasts:
         """Serve `BatchGetForecasts`."""
-        level = level_of(request)
         session, rows, small = await self._question(request, context, len(ENDS))
+        level = checked_forecast_level(await session.recovered(), level_of(request))
         await in_time(session, session.readable(), context)
         forecaster = await session.inspect(lambda machine: machine.learner.forecaster())
 
