@@ -41,6 +41,7 @@ def command(
 
     store, index = Store(url), None if shard is None else _index(shard)
     if listing:
+        store.check()
         return _list(store, shards_in(store) if index is None else [index])
     if if_needed and not is_vacant(data_dir):
         return typer.echo(f"{data_dir} has data, so nothing is restored.")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import time
 import uuid
 
@@ -236,6 +237,47 @@ def test_wrong_keys_are_not_taken_for_an_empty_store(minio, url, tmp_path):
     assert "no backups" in ilstd_command(*command).stdout
 
 
+@pytest.mark.parametrize("bucket", ["mistyped", f"me:{SECRET}/+@backups"])
+def test_a_store_that_does_not_exist_is_neither_empty_nor_made(
+    start_server, minio, bucket, tmp_path
+):
+    command = "restore", f"s3://{bucket}/x", "--data-dir", tmp_path / "data", "--if-needed"
+    said = ilstd_command(*command, status=1).stderr
+    server = start_server(f"--backup-to=s3://{bucket}/x", OFTEN)
+    with ilstd.connect(server.address) as client:
+        client.create_session("a", **SETTINGS)
+    eventually(lambda: server.metric("backup_age_seconds") > 1, pause=0.1)
+    assert server.metric("backup_failures_total") and minio.files().ls("") == ["backups"]
+    assert SECRET not in said + server.log
+
+
+def test_a_directory_that_has_lost_all_but_its_small_files_is_restored(start_server, tmp_path):
+    server = start_server(f"--backup-to={(store := tmp_path / 'store')}")
+    with ilstd.connect(server.address) as client:
+        client.create_session("a", **SETTINGS)
+    assert server.stop() == 0
+    shutil.rmtree(server.data_dir / "sessions")
+    (server.data_dir / "journal.db").unlink()
+    shutil.copytree(server.data_dir, spare := tmp_path / "spare")
+    assert "Restored" in ilstd_command("restore", store, "--data-dir", spare, "--if-needed").stdout
+    server.start()
+    backed_up_before = sorted(store.rglob("*"))
+    eventually(lambda: "another data directory" in server.log)
+    assert server.stop() == 0 and sorted(store.rglob("*")) == backed_up_before
+
+
+def test_a_session_that_arrives_during_a_move_is_backed_up_at_once(start_server, tmp_path):
+    donor, store = start_server(), tmp_path / "store"
+    with ilstd.connect(donor.address) as client:
+        client.create_session("a", **SETTINGS)
+    assert donor.stop() == 0
+    donor.options = "--shard=0/2", "--moving-from=1"
+    donor.start()
+    receiver = start_server("--shard=1/2", "--moving-from=1", f"--backup-to={store}")
+    ilstd_command("reshard", donor.address, receiver.address)
+    eventually(lambda: list(store.rglob("*.json")))
+
+
 def test_a_shard_of_the_chart_backs_up_as_it_stops_and_heals_an_empty_volume(start_server, url):
     pod = chart.render(chart.OPEN | {"shards": 2, "backup": {"url": url}})["StatefulSet/ilstd"]
     (restore,), (serve,) = map(
@@ -263,3 +305,38 @@ def test_backups_that_would_be_lost_with_the_data_are_refused(tmp_path):
     where = "--listen=127.0.0.1:0", "--metrics=127.0.0.1:0", f"--data-dir={tmp_path}"
     done = ilstd_command("serve", *where, f"--backup-to={tmp_path}/backups", status=1)
     assert "inside --data-dir" in done.stderr
+
+
+def test_nothing_is_trimmed_or_backed_up_on_a_checkpoint_that_would_not_open(
+    start_server, tmp_path
+):
+    """The server's Python has a fault put in: it refuses any checkpoint past step 100."""
+    (tmp_path / "faulty.py").write_text(
+        "from ilstd_core.stored import schema\n"
+        "fields = [f._replace(high=100) if f.name == 'steps' else f for f in schema.COUNTERS]\n"
+        "schema.MEMBERS['counters'] = schema.MEMBERS['counters']._replace(dtype=tuple(fields))\n"
+        "import sys, ilstd_cli.__main__ as command\n"
+        "del sys.argv[1:4]\n"
+        "command.run()\n"
+    )
+    options = f"--backup-to={tmp_path / 'store'}", OFTEN, "--backup-keep=1"
+    server, stream = start_server(*options), random_stream(6, 200, 30)
+    server.kill()
+    server.wrapper = sys.executable, tmp_path / "faulty.py"
+    server.start()
+    with ilstd.connect(server.address) as client:
+        session = client.create_session("a", **SETTINGS)
+        with session.writer() as writer:
+            stream.feed(writer, 0, 100)
+            writer.flush()
+            backed_up(server)
+            stream.feed(writer, 100)
+        for _ in range(2):
+            with pytest.raises(ilstd.StorageFailed, match="would not open"):
+                session.checkpoint()
+        eventually(lambda: server.metric("backup_age_seconds") > 1, pause=0.1)
+        assert server.metric("backup_failures_total") and server.metric("checkpoint_failures_total")
+        server.restart()
+        assert session.stats().steps == 200
+    (copy,) = (tmp_path / "store").rglob("*.npz")
+    assert ilstd.Evaluator.load(copy).stats().steps == 100

@@ -1,6 +1,8 @@
 """What is copied, kept and chosen. The sessions are stand-ins, and the store is a real folder."""
 
+import dataclasses
 import io
+import json
 import shutil
 import time
 import uuid
@@ -9,6 +11,8 @@ import numpy as np
 import pytest
 
 import ilstd
+from ilstd_core.learning.learner import Learner
+from ilstd_core.settings import Settings
 from ilstd_core.stored import checkpoint
 from ilstd_server.backup.choice import choose, read_shard
 from ilstd_server.backup.copier import Copier
@@ -17,6 +21,7 @@ from ilstd_server.backup.source import Held
 from ilstd_server.backup.store import Store
 from ilstd_server.backup.verified import verify
 from ilstd_server.config import Config
+from ilstd_server.engine.machine import Machine
 from ilstd_server.storage.directory import DataDirectory
 
 
@@ -30,13 +35,18 @@ class Server:
         self.back_up, self.stuck_at = self.copier.back_up, {}
         for path in data_dir.glob("sessions/*/*.npz"):
             session = header(path)
-            self.held[session["name"]] = Held(**session)
+            self.held[session["name"]] = Held(*map(session.get, Held._fields))
+        self.journal = self.copier.progress.journal or uuid.uuid4().hex
+        self.spoil = lambda contents: None
 
     def change(self, *names):
         for name in names:
             held = self.held.get(name, Held(name, uuid.uuid4().hex, 0))
             self.held[name] = held._replace(revision=held.revision + 1)
         self.back_up()
+
+    def identity(self):
+        return self.journal
 
     def sessions(self):
         return list(self.held.values())
@@ -51,7 +61,8 @@ class Server:
         if held.revision <= stored:
             return None
         self.exported.append(held.name)
-        contents = checkpoint.Checkpoint({"session": held._asdict()}, {"theta": np.ones(99)})
+        machine = Machine(Learner(Settings(features=2, gamma=0.9)), held.revision)
+        self.spoil(contents := machine.capture(held.name, held.uid))
         checkpoint.write(contents, file := io.BytesIO())
         return verify(file, held.name)
 
@@ -253,7 +264,84 @@ def test_a_new_empty_server_never_touches_old_backups(store, server, restored, t
         restored()
     assert restored(series) == {"a": 1}
     Server(store, restored.data_dir).change("a")
-    assert restored() == {"a": 2}  # The choice is not asked for twice.
+    shutil.rmtree(store.folder / "shard-0" / fresh.copier.progress.series)
+    assert restored() == {"a": 2}
+
+
+@pytest.mark.parametrize("by_release_1_1", [False, True])
+def test_a_directory_that_has_lost_its_journal_leaves_its_series(store, server, by_release_1_1):
+    server.change("a")
+    if by_release_1_1:
+        dataclasses.replace(server.copier.progress, journal="").save(server.data_dir)
+    before, emptied = stored(store), Server(store, server.data_dir, keep=1)
+    emptied.journal = "another"
+    for _ in range(3):
+        emptied.change("a")
+    assert before.items() <= stored(store).items()
+
+
+def test_a_directory_of_release_1_1_goes_on_with_its_series(store, server):
+    server.change("a")
+    old = {name: getattr(server.copier.progress, name) for name in ("series", "number")}
+    (server.data_dir / "backup.json").write_text(json.dumps(old))
+    upgraded = Server(store, server.data_dir)
+    upgraded.held = server.held
+    upgraded.change("b")
+    assert upgraded.exported == ["b"] and len(read_shard(store, 0)) == 1
+
+
+@pytest.mark.parametrize("by_release_1_1", [False, True])
+def test_a_restored_server_never_stands_in_for_another(
+    store, server, restored, tmp_path, by_release_1_1
+):
+    server.change("mine")
+    (other := Server(store, tmp_path / "other")).change("theirs")
+    restored(server.copier.progress.series)
+    successor = Server(store, restored.data_dir)
+    if by_release_1_1:
+        successor.copier.progress.replaces[other.copier.progress.series] = 1
+    successor.change("mine")
+    with pytest.raises(ilstd.InvalidInput, match=other.copier.progress.series):
+        restored()
+
+
+def test_a_rehearsal_does_not_take_over_from_a_server_that_is_idle(store, server, restored):
+    server.change("a")
+    restored()
+    Server(store, restored.data_dir).change("a")
+    for _ in range(3):
+        server.back_up()
+    assert server.copier.progress.number == 2
+    with pytest.raises(ilstd.InvalidInput, match="several data directories"):
+        restored()
+
+
+def test_a_copy_that_would_not_open_is_not_restored(server, restored):
+    server.change("a")
+    server.spoil = lambda contents: contents.arrays.update(a_offsets=np.ones(1, np.int64))
+    server.change("a", "b")
+    assert restored() == {"a": 1, "b": None}
+
+
+def test_no_more_than_the_last_part_of_a_path_is_made(tmp_path):
+    store = Store(str(tmp_path / "mount" / "backups"))
+    server = Server(store, tmp_path / "data")
+    for act in (lambda: server.change("a"), lambda: read_shard(store, 0)):
+        with pytest.raises(ilstd.StorageFailed, match="no store"):
+            act()
+    (tmp_path / "mount").mkdir()
+    assert server.back_up() and not store.folder.stat().st_mode & 0o007
+
+
+def test_the_empty_folder_under_a_mount_is_not_the_store(store, server, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(type(store.folder), "is_mount", lambda path: path == store.folder)
+        server.change("a")
+    shutil.rmtree(store.folder / "shard-0")
+    with pytest.raises(ilstd.StorageFailed, match="not mounted"):
+        server.change("a")
+    (store.folder / "shard-0").mkdir()
+    assert server.back_up()
 
 
 def test_a_restored_server_takes_over_unless_the_first_goes_on(store, server, restored):
@@ -296,6 +384,7 @@ def test_a_restart_goes_on_with_its_series(store, server):
 def test_a_restore_overwrites_nothing(store, server, tmp_path):
     server.change("a")
     every = read_shard(store, 0)
+    (server.data_dir / "journal.db").write_text("sessions")
     with pytest.raises(ilstd.InvalidInput, match="not empty"):
         restore(every, choose(every, None), server.data_dir, print)
 
@@ -325,3 +414,12 @@ def test_credentials_in_a_url_are_in_no_message():
     with pytest.raises(ilstd.InvalidInput, match="cannot use nonsense://host") as caught:
         Store("nonsense://me:secret@host/x")
     assert "secret" not in str(caught.value)
+    with pytest.raises(ilstd.InvalidInput, match="s3:/bucket/x is no URL"):
+        Store("s3:/me:secret@bucket/x")
+
+
+def test_credentials_that_a_driver_repeats_are_hidden():
+    store = Store("memory://me:top/secret@place/x")
+    with pytest.raises(ilstd.NotFound) as caught:
+        store.get("absent", io.BytesIO())
+    assert "secret" not in str(caught.value) and "top" not in str(caught.value)

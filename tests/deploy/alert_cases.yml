@@ -160,6 +160,36 @@ tests:
               summary: "a has refused a new token or certificate file, and uses the old one."
               action: The log gives the cause. Put sound files in place before the old certificate expires or the server restarts.
 
+  - name: a certificate is renewed, and the proxy b reloads
+    interval: 1m
+    input_series:
+      - {series: 'ilstd_certificate_issued_time_seconds{release="r"}', values: 0 60x19}
+      - {series: 'haproxy_process_start_time_seconds{job="ilstd-proxy", release="r", instance="a"}', values: 10x20}
+      - {series: 'haproxy_process_start_time_seconds{job="ilstd-proxy", release="r", instance="b"}', values: 10 10 100x18}
+    alert_rule_test:
+      - {alertname: IlstdProxyCertificateStale, eval_time: 10m}
+      - alertname: IlstdProxyCertificateStale
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: ilstd-proxy, release: r, instance: a, severity: warning}
+            exp_annotations:
+              summary: The proxy a has not taken up the shards' new certificate.
+              action: Its log says which file it refuses. Put sound files in place before the old certificate expires.
+
+  - name: a proxy stops trusting a shard
+    interval: 1m
+    input_series:
+      - {series: 'haproxy_backend_active_servers{job="ilstd-proxy", instance="a", proxy="shard-0"}', values: 1 0x9}
+    alert_rule_test:
+      - {alertname: IlstdProxyLostShard, eval_time: 5m}
+      - alertname: IlstdProxyLostShard
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: ilstd-proxy, instance: a, proxy: shard-0, severity: critical}
+            exp_annotations:
+              summary: The proxy a cannot use shard-0.
+              action: If the shard is running, read the proxy's log. The certificate may have expired, or may not match ca.crt.
+
   - name: the journal fails once
     interval: 1m
     input_series:

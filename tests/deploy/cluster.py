@@ -3,10 +3,12 @@
 All run on what the chart renders. Only ports, the name server and the secrets' directory differ.
 """
 
+import base64
 import contextlib
 import itertools
 import os
 import re
+import signal
 import socket
 import threading
 import time
@@ -60,6 +62,8 @@ class Cluster(contextlib.ExitStack):
         With `only`, the rollout stops once it has replaced the "proxy", or each "shard".
         """
         self.manifests = chart.render(self.values | values)
+        if secret := self.manifests.get("Secret/ilstd-scrape"):
+            (self.directory / "token").write_bytes(base64.b64decode(secret["data"]["token"]))
         pods = self.manifests["StatefulSet/ilstd"]
         count = pods["spec"]["replicas"]
         while len(self.shards) > count:
@@ -104,9 +108,13 @@ class Cluster(contextlib.ExitStack):
         inherited = [self._listener.fileno(), self._probes.fileno()]
         checked = chart.run("haproxy", "-c", "-f", config, pass_fds=inherited)
         assert "WARNING" not in checked.stderr, checked.stderr
-        self._proxy.enter_context(
-            running("haproxy", "-db", "-f", config, log=log, pass_fds=inherited)
+        script = self.manifests["ConfigMap/ilstd-proxy"]["data"]["proxy.sh"]
+        (self.directory / "proxy.sh").write_text(script)
+        command = map(
+            self._local, chart.container(self.manifests["Deployment/ilstd-proxy"])["command"]
         )
+        started = running(*command, log=log, pass_fds=inherited, process_group=0)
+        self._proxy.callback(os.killpg, self._proxy.enter_context(started).pid, signal.SIGKILL)
 
     def job(self):
         """The arguments of the chart's Job."""
@@ -135,6 +143,7 @@ class Cluster(contextlib.ExitStack):
 
     def _local(self, text):
         text = text.replace("/etc/ilstd/tokens", str(self.token_dir))
+        text = re.sub("/etc/ilstd/(proxy|scrape)", str(self.directory), text)
         return text.replace("/etc/ilstd/tls", str(self.tls))
 
 

@@ -30,6 +30,12 @@ def test_ports_are_published_on_loopback_only(services):
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
 
 
+def test_temporary_keys_reach_the_server_and_the_restore(services):
+    assert all(
+        "AWS_SESSION_TOKEN" in services[name]["environment"] for name in ("ilstd", "restore")
+    )
+
+
 def test_prometheus_and_grafana_find_their_files(services, tmp_path):
     for target, source in mounts(services["prometheus"]).items():
         shutil.copy(source, tmp_path / Path(target).name)

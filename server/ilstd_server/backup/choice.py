@@ -7,6 +7,7 @@ from ilstd_server.backup.store import Store
 
 def read_shard(store: Store, shard: int | None) -> list[Series]:
     """Every series of a shard, which need not be named if the store holds only one."""
+    store.check()
     if shard is None:
         if len(shards := shards_in(store)) > 1:
             raise InvalidInput(
@@ -17,6 +18,20 @@ def read_shard(store: Store, shard: int | None) -> list[Series]:
     return [Series(store, shard, name) for name in series_names(store, shard)]
 
 
+def ancestors(backup: Backup, every: list[Series]) -> dict[str, int]:
+    """The series that a backup descends from, each with the number that it had reached.
+
+    A restore by release 1.1.0 claimed every series in the store, other servers' too. So where the
+    claims are not one line of descent, only those that share a session with the claimant hold.
+    """
+    claimed = [series for series in every if series.name in backup.replaces and series.backups]
+    inherited = {name for series in claimed for name in series.backups[0].replaces}
+    parents = [series for series in claimed if series.name not in inherited]
+    uids = next(series.uids for series in every if series.name == backup.series)
+    strangers = {each.name for each in parents if len(parents) > 1 and not each.uids & uids}
+    return {name: number for name, number in backup.replaces.items() if name not in strangers}
+
+
 def choose(every: list[Series], wanted: str | None) -> Backup:
     """The backup or series that is `wanted`, or else the newest of the one current series."""
     if wanted:
@@ -25,15 +40,16 @@ def choose(every: list[Series], wanted: str | None) -> Backup:
                 return backup
         raise NotFound(f"there is no sound backup {wanted!r}: --list shows those that there are")
     newest = [series.backups[0] for series in every if series.backups]
+    claims = [ancestors(backup, every) for backup in newest]
     current = [
         backup
         for backup in newest
-        if not any(other.replaces.get(backup.series, 0) >= backup.number for other in newest)
+        if not any(each.get(backup.series, 0) >= backup.number for each in claims)
     ]
     if len(current) > 1:
         raise InvalidInput(
-            "several data directories have backups here, as when a server was started empty after "
-            f"a loss. Choose one with --backup: {' or '.join(map(str, current))}"
+            "several data directories have backups here, as when servers share the URL or one was "
+            f"started empty. Choose one with --backup: {' or '.join(map(str, current))}"
         )
     if not current:
         faults = [fault for series in every for fault in series.damaged.values()]

@@ -3,10 +3,11 @@
 import contextlib
 import logging
 import time
+from dataclasses import replace
 
 from ilstd_core.errors import Damaged, Error, NotFound, StorageFailed
 from ilstd_server.backup.progress import Progress
-from ilstd_server.backup.series import Backup, Copy, Series, series_names
+from ilstd_server.backup.series import Backup, Copy, Series, series_names, shards_in
 from ilstd_server.backup.source import Held, Source
 from ilstd_server.backup.store import Store
 from ilstd_server.config import Config
@@ -25,7 +26,9 @@ class Copier:
         self._shard, self._keep = config.shard, config.backup_keep
         self._patience = config.backup_interval / 2
         self.progress = Progress.load(config.data_dir)
-        self._introduced = False
+        self._introduced, self._seen = False, set[str]()
+        self._superseded = 0
+        """The number up to which another series claims to have taken over from this one."""
         self._failed: dict[str, int] = {}  # The number of the last backup that failed on each.
         self._owed: tuple[float, dict[str, int]] | None = None
 
@@ -36,7 +39,9 @@ class Copier:
         """
         began = time.time()
         try:
+            self._check_store()
             series = self._own_series()
+            self._notice_others()
             series.prune(self._keep)  # What an unfinished backup left may be filling the store.
             behind = self._add_backup(series, began)
             self._note_age(series, began, behind)
@@ -57,21 +62,58 @@ class Copier:
             self.progress.complete_at = then
         self._owed = began, behind
 
+    def _check_store(self) -> None:
+        """A mount that has gone leaves an empty folder, which is no place for backups."""
+        store = self._store
+        store.check()
+        mount = store.mount()
+        before = self.progress.mounts.get(store.name, mount)
+        if len(before) > len(mount) and not shards_in(store):
+            raise StorageFailed(
+                f"{store.name} was on {before}, which is not mounted: mount it or, to back up "
+                f"without it, make the folder {store.name}/shard-{self._shard}"
+            )
+        self.progress.mounts = {store.name: mount}
+
+    def _introduce(self) -> None:
+        """Go on with a series only for the journal that it describes, or it would be pruned."""
+        identity, known = self._source.identity(), self.progress
+        if known.journal:
+            is_own = known.journal == identity
+        else:
+            names = known.series, *known.replaces
+            stored = {uid for name in names for uid in Series(self._store, self._shard, name).uids}
+            is_own = not stored or any(held.uid in stored for held in self._source.sessions())
+        self.progress = replace(
+            known if is_own else Progress(mounts=known.mounts), journal=identity
+        )
+        self._introduced = True
+
+    def _notice_others(self) -> None:
+        """Look at each other series once. One may come from a rehearsal of a restore."""
+        own = self.progress
+        for name in set(series_names(self._store, self._shard)) - {own.series, *own.replaces}:
+            if name in self._seen or not (theirs := Series(self._store, self._shard, name).backups):
+                continue
+            self._seen.add(name)
+            self._superseded = max(self._superseded, theirs[0].replaces.get(own.series, 0))
+            _log.warning(
+                "%s holds backups of another data directory (%s), which are left as they are; "
+                "if that was this server's, see `ilstd restore`",
+                *(self._store.name, name),
+            )
+
     def _own_series(self) -> Series:
         if not self._introduced:
-            known = {self.progress.series, *self.progress.replaces}
-            if others := set(series_names(self._store, self._shard)) - known:
-                _log.warning(
-                    "%s holds backups of another data directory (%s), which are left as they are; "
-                    "if that was this server's, see `ilstd restore`",
-                    *(self._store.name, ", ".join(sorted(others))),
-                )
-            self._introduced = True
+            self._introduce()
         series = Series(self._store, self._shard, self.progress.series)
         if series.reached <= self.progress.number:
             return series
         replaces = {**self.progress.replaces, series.name: series.reached}
-        self.progress = Progress(replaces=replaces, complete_at=self.progress.complete_at)
+        self.progress = replace(
+            self.progress, series=Progress().series, replaces=replaces, number=0
+        )
+        self._superseded = 0
         _log.warning(
             "the backups in %s are ahead of this data directory, which must be a copy or a "
             "snapshot; they are left as they are, and %s begins",
@@ -87,12 +129,14 @@ class Copier:
         copies = {uid: Copy.missing(held.name, uid) for uid, held in sessions.items()}
         copies |= {copy.file.uid: copy for copy in last if copy.file.uid in sessions}
         due = [each for each in sessions.values() if each.revision != series.has(copies[each.uid])]
-        if not (due or len(copies) < len(last) or series.damaged):
+        # A newer list shows a restore that this server lives on, whatever another claims.
+        must_list = series.damaged or (last and series.backups[0].number <= self._superseded)
+        if not (due or len(copies) < len(last) or must_list):
             return {}
         self.progress.number += 1
         self._save_progress()
         behind, failures = self._copy_each(due, copies, series)
-        if (listed := sorted(copies.values())) != last or series.damaged:
+        if (listed := sorted(copies.values())) != last or must_list:
             number, replaces = self.progress.number, self.progress.replaces
             series.add(backup := Backup(series.name, number, began, replaces, listed))
             series.prune(self._keep)

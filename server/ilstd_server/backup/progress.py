@@ -11,6 +11,8 @@ from ilstd_core.stored import checkpoint
 
 _log = logging.getLogger(__name__)
 FILE_NAME = "backup.json"
+IDENTITY = "identity"
+"""The journal's fact that tells it from any other journal."""
 
 
 def _new_series() -> str:
@@ -27,6 +29,10 @@ class Progress:
     """Raised before a backup is begun, so a higher one in the store is someone else's."""
     complete_at: float = field(default_factory=time.time)
     """When the last good backup was begun or, before the first, when this series was."""
+    journal: str = ""
+    """The identity of the journal whose sessions the series holds. Release 1.1.0 stored none."""
+    mounts: dict[str, str] = field(default_factory=dict)
+    """The mount point that the store, by its name, was last found on."""
 
     @classmethod
     def load(cls, data_dir: Path) -> "Progress":

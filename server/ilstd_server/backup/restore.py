@@ -5,19 +5,25 @@ import contextlib
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
-from ilstd_core.errors import Damaged, InvalidInput, NotFound
+from ilstd_core.errors import Damaged, InvalidInput, NewerFormat, NotFound
 from ilstd_core.stored import checkpoint
 from ilstd_server.backup import progress
+from ilstd_server.backup.choice import ancestors
 from ilstd_server.backup.series import Backup, Copy, File, Series
+from ilstd_server.engine.machine import Machine
 from ilstd_server.monitoring.instruments import Instruments
 from ilstd_server.storage.directory import UNFINISHED_RESTORE, DataDirectory, make_directory
 from ilstd_server.storage.journal import Journal
 from ilstd_server.storage.records import Kind, Record
 from ilstd_server.storage.rollback import Rollback
 
-# What a new volume, or a server that failed to start, may hold.
-_HARMLESS = {"lost+found", "lock"}
+# What a new volume may hold, and what a server that has lost its journal and sessions may leave.
+_HARMLESS = {
+    *("lost+found", "lock", "reserve", progress.FILE_NAME),
+    *("journalled", "journal.db-wal", "journal.db-shm"),
+}
 
 
 def is_vacant(data_dir: Path) -> bool:
@@ -25,6 +31,8 @@ def is_vacant(data_dir: Path) -> bool:
     names = {path.name for path in data_dir.iterdir()} if data_dir.exists() else set()
     if "sessions" in names and not any((data_dir / "sessions").iterdir()):
         names.remove("sessions")
+    if "journal.db" in names and not (data_dir / "journal.db").stat().st_size:
+        names.remove("journal.db")
     return UNFINISHED_RESTORE in names or names <= _HARMLESS
 
 
@@ -45,7 +53,9 @@ def restore(
             for copy in backup.copies
         }
         # The series restored from may still have a live server, so this one gets its own.
-        successor = progress.Progress(replaces={each.name: each.reached for each in every})
+        reached = {each.name: each.reached for each in every if each.name == backup.series}
+        successor = progress.Progress(replaces=ancestors(backup, every) | reached)
+        successor.journal = successor.series
         successor.save(data_dir)
         asyncio.run(_write_journal(directory, found, successor.series))
     return [copy.name for copy, revision in found.items() if revision is None]
@@ -85,11 +95,14 @@ def _fetch(
     directory: DataDirectory,
     report: Callable[[str], None],
 ) -> int | None:
-    """Put the first sound candidate in place, and return its revision."""
+    """Put the first candidate that opens in place, and return its revision."""
     for series, file in candidates:
         with directory.scratch_file() as scratch:
             try:
-                revision = series.get_file(file, scratch).revision
+                series.get_file(file, scratch)
+                revision = _opened(scratch, f"{series.name}/sessions/{file}", file.uid).revision
+            except NewerFormat:
+                raise
             except (Damaged, NotFound) as error:
                 report(f"session {copy.name}: passed over: {error}")
                 continue
@@ -102,6 +115,14 @@ def _fetch(
             report(f"session {copy.name} is as of the earlier backup {series.name}/{file.number}")
         return revision
     return None
+
+
+def _opened(file: IO[bytes], name: str, uid: str) -> Machine:
+    """Open a copy as a server would, since right checksums do not show that it can."""
+    machine = Machine.restored(contents := checkpoint.read(file, name), name)
+    if contents.header["session"].get("uid") != uid:
+        raise Damaged(f"{name} is a checkpoint of another session")
+    return machine
 
 
 async def _write_journal(
@@ -118,6 +139,7 @@ async def _write_journal(
         }
         await asyncio.gather(
             Rollback(history, revisions).save(journal),
+            journal.set_fact(progress.IDENTITY, history),
             *(journal.list_session(m.uid, name, live=True, first=m) for name, m in marks.items()),
         )
     finally:

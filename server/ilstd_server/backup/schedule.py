@@ -19,6 +19,8 @@ from ilstd_server.config import Config
 _log = logging.getLogger(__name__)
 # After a failure. Sooner would close the gap earlier, and press harder on a store in trouble.
 _RETRY_SECONDS = 30.0
+# While sessions move between shards, how often to look for one that has arrived.
+_ARRIVAL_SECONDS = 2.0
 
 
 class Backups(Collector):
@@ -27,6 +29,7 @@ class Backups(Collector):
     def __init__(self, config: Config, source: Source) -> None:
         self._copier: Copier | None = None
         self._interval, self._failures = 0.0, 0
+        self._source, self._moving = source, bool(config.moving_from)
         self._stopping, self._abandoned = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name="backup", daemon=True)
         if config.backup_to:
@@ -64,13 +67,24 @@ class Backups(Collector):
     def _run(self) -> None:
         while not self._abandoned:
             last, began = self._stopping.is_set(), time.monotonic()
+            known = self._uids()
             if self._back_up():
                 pause = began + self._interval - time.monotonic()
             else:
                 pause = min(self._interval, _RETRY_SECONDS)
             if last:
                 return
-            self._stopping.wait(pause)
+            self._wait(time.monotonic() + pause, known)
+
+    def _wait(self, until: float, known: set[str]) -> None:
+        """A session that has moved here is leaving its old shard's backups, so it cannot wait."""
+        look_every = _ARRIVAL_SECONDS if self._moving else self._interval
+        while (left := until - time.monotonic()) > 0:
+            if self._stopping.wait(min(left, look_every)) or self._uids() - known:
+                return
+
+    def _uids(self) -> set[str]:
+        return {held.uid for held in self._source.sessions()} if self._moving else set()
 
     def _back_up(self) -> bool:
         assert self._copier

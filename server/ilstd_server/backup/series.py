@@ -97,6 +97,11 @@ class Series:
         finished = (backup.number for backup in self.backups)
         return max([0, *finished, *self.damaged, *(file.number for file in self.files)])
 
+    @property
+    def uids(self) -> set[str]:
+        """The sessions that it has a copy of."""
+        return {file.uid for file in self.files}
+
     def has(self, copy: Copy) -> int:
         """The revision of a copy, or 0 if its file is missing or has the wrong size."""
         return copy.revision if self.files.get(copy.file) == copy.size else 0

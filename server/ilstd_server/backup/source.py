@@ -7,6 +7,7 @@ for it, and while the store is awaited nothing is held but an open file.
 import asyncio
 import contextlib
 import functools
+import secrets
 import tempfile
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import Future, wait
@@ -15,6 +16,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 from ilstd_core.errors import Damaged, NotFound, StorageFailed, Unavailable
 from ilstd_core.stored import checkpoint
+from ilstd_server.backup.progress import IDENTITY
 from ilstd_server.backup.verified import Verified, verify
 from ilstd_server.engine.registry import Registry
 from ilstd_server.engine.session import Session
@@ -23,7 +25,7 @@ Result = TypeVar("Result")
 # A session whose checkpoint takes longer goes to the back of the queue. Sooner would have more
 # checkpoints written at once, and later would let slow sessions hold up the others' copies.
 _PATIENCE_SECONDS = 0.5
-# A copy that is taken from memory stays there up to this size, and beyond it goes to the data disk.
+# A copy that is taken from memory stays there up to this size, and beyond it goes to a file.
 _IN_MEMORY_BYTES = 8 * 2**20
 
 
@@ -43,6 +45,15 @@ class Source:
         self._registry, self._shared = registry, registry.shared
         self._loop = asyncio.get_running_loop()
         self._saving: dict[str, Future[Held]] = {}
+
+    def identity(self) -> str:
+        """The journal's, which it is given now if it has none."""
+        journal = self._shared.journal
+        if not (identity := journal.facts.get(IDENTITY)):
+            identity = secrets.token_hex(16)
+            with contextlib.suppress(StorageFailed):  # A restart then begins a new series.
+                self._on_loop(journal.set_fact(IDENTITY, identity)).result()
+        return identity
 
     def sessions(self) -> list[Held]:
         """Every session, even those that are unopened or belong to another shard."""
@@ -106,7 +117,7 @@ class Source:
             with contextlib.suppress(Damaged, OSError):
                 return await session.work(_open_file, path)
         # A disk that is full or failing is when a backup is needed most.
-        root = str(self._shared.directory.root)
+        root = None if unwritten else str(self._shared.directory.root)
         with contextlib.ExitStack() as opened:
             file = opened.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=root))
             await session.copy_out(functools.partial(checkpoint.write, file=file))

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import quote, unquote
 
 from ilstd_core.errors import Error, InvalidInput, NotFound, StorageFailed
 from ilstd_core.stored import checkpoint
@@ -15,6 +16,10 @@ from ilstd_server.storage.directory import make_directory
 
 # The part size of uploads. Larger parts take fewer requests and more memory. S3 allows 10,000.
 _BLOCK_BYTES = 8 * 2**20
+# These have buckets and no folders. They take their keys from the environment.
+_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "az", "abfs"}
+# A user and password, even one with a slash or a question mark in it, and a query.
+_KEYS = re.compile(r"(?<=:/)(?P<slash>/?+)(?P<user>[^/@]*:.*|[^/]*)@|\?(?P<query>.*)", re.DOTALL)
 
 
 class Store:
@@ -27,9 +32,13 @@ class Store:
         import fsspec  # noqa: PLC0415 - it is an optional dependency.
 
         self._url, self._fsspec = url, fsspec
-        self.name = re.sub(r"(?<=://)[^/]*@|\?.*", "", url) if "://" in url else url
+        scheme = re.match(r"[A-Za-z][\w+.-]*:+/*", url)
+        self.name = _KEYS.sub(r"\g<slash>", url) if scheme else url
         """The URL without any credentials, for messages."""
+        if scheme and scheme[0].endswith("/") and "://" not in scheme[0]:
+            raise InvalidInput(f"{self.name} is no URL: write two slashes, as in s3://bucket/path")
         protocol, path = fsspec.core.split_protocol(url)
+        self._has_buckets = protocol in _OBJECT_STORES
         # Links are not resolved, since a network mount that hangs must not hold up a start.
         folder = os.path.normpath(Path(path).expanduser().absolute())
         self.folder = Path(folder) if protocol in (None, "file") else None
@@ -38,6 +47,32 @@ class Store:
             fsspec.get_filesystem_class(protocol)
         except (ImportError, ValueError) as error:
             raise InvalidInput(f"cannot use {self.name}: {error}") from None
+
+    def check(self) -> None:
+        """Raise unless the store is there, or lacks only the last part of its path.
+
+        Otherwise a mistyped bucket or an absent mount would pass for a store with no backups.
+        """
+        if self.sizes(""):
+            return
+        try:
+            with self._using("") as (system, path):
+                root = path.rstrip("/")
+                outer = root.partition("/")[0] if self._has_buckets else root.rpartition("/")[0]
+                system.ls(outer or "/")
+        except NotFound:
+            what = "its bucket" if self._has_buckets else "the folder that it is in"
+            raise StorageFailed(
+                f"there is no store at {self.name}, as {what} does not exist: "
+                "correct the name, or make or mount it"
+            ) from None
+        except StorageFailed:
+            pass  # Keys for one path may not look outside it.
+
+    def mount(self) -> str:
+        """The mount point of a store that is on this machine."""
+        places = (real := self.folder.resolve(), *real.parents) if self.folder else ()
+        return next((str(place) for place in places if place.is_mount()), "")
 
     def sizes(self, folder: str) -> dict[str, int]:
         """The size of everything in a folder, by name. A missing folder is empty."""
@@ -57,11 +92,11 @@ class Store:
         source.seek(0)
         with self._using(name, missing=StorageFailed) as (system, path):
             if self.folder:  # fsspec would not sync it.
+                self.folder.parent.stat()  # Only the last part of the store's own path is made.
                 make_directory(Path(path).parent)
                 writing = checkpoint.replacing(path)
             else:
-                # Keys for one path of a bucket may not look at the bucket itself.
-                with contextlib.suppress(PermissionError):
+                if not self._has_buckets:  # It would create one.
                     system.makedirs(path.rpartition("/")[0], exist_ok=True)
                 writing = system.open(path, "wb", block_size=_BLOCK_BYTES)
             with writing as target:
@@ -76,6 +111,8 @@ class Store:
     def _connected(self) -> tuple[Any, str]:
         if self.folder:
             return self._fsspec.filesystem("file"), str(self.folder)
+        if self._has_buckets and re.search(r"://[^/]*:.*@|\?", self._url):
+            raise ValueError("it takes its keys from the environment, and none in the URL")
         system, root = self._fsspec.core.url_to_fs(self._url)
         return system, root.rstrip("/")
 
@@ -87,4 +124,13 @@ class Store:
         except Exception as error:  # Each store's library has errors of its own.
             kind = missing if isinstance(error, FileNotFoundError) else StorageFailed
             cause = f"{type(error).__name__}: {error}"
+            for secret in sorted(self._secrets(), key=len, reverse=True):
+                cause = cause.replace(secret, "***")
             raise kind(f"cannot use {self.name.rstrip('/')}/{name}: {cause}") from None
+
+    def _secrets(self) -> set[str]:
+        """Each part of the URL's credentials, as written and as a driver may repeat it."""
+        found = _KEYS.finditer(self._url) if self.name != self._url else ()
+        whole = [each["user"] or each["query"] or "" for each in found]
+        parts = [*whole, *re.findall("[^:/@&=?]{3,}", "&".join(whole))]
+        return {form for part in parts if part for form in (part, unquote(part), quote(part))}

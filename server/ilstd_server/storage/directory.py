@@ -15,10 +15,13 @@ UNFINISHED_RESTORE = "unfinished-restore"
 
 
 def make_directory(path: Path) -> None:
-    """Make a directory and any missing parents, so that they survive a power loss."""
+    """Make a directory and any missing parents, so that they survive a power loss.
+
+    They are closed to other users, as sessions hold raw observations.
+    """
     if not path.is_dir():
         make_directory(path.parent)
-        path.mkdir(exist_ok=True)
+        path.mkdir(0o770, exist_ok=True)
         checkpoint.sync_directory(path.parent)
 
 

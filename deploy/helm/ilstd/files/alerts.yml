@@ -92,6 +92,24 @@ groups:
           summary: "{{ $labels.instance }} has refused a new token or certificate file, and uses the old one."
           action: The log gives the cause. Put sound files in place before the old certificate expires or the server restarts.
 
+      - alert: IlstdProxyCertificateStale
+        expr: >-
+          haproxy_process_start_time_seconds{job="ilstd-proxy"} < on (namespace, release) group_left ()
+          max by (namespace, release) (ilstd_certificate_issued_time_seconds)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The proxy {{ $labels.instance }} has not taken up the shards' new certificate.
+          action: Its log says which file it refuses. Put sound files in place before the old certificate expires.
+
+      - alert: IlstdProxyLostShard
+        expr: haproxy_backend_active_servers{job="ilstd-proxy"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The proxy {{ $labels.instance }} cannot use {{ $labels.proxy }}.
+          action: If the shard is running, read the proxy's log. The certificate may have expired, or may not match ca.crt.
+
       - alert: IlstdJournalFailing
         expr: increase(ilstd_journal_failures_total[5m]) > 0
         labels: {severity: critical}

@@ -42,6 +42,7 @@ frontend health
     bind {{ printf $anywhere 8404 }}
     maxconn 64
     monitor-uri /healthz
+    http-request use-service prometheus-exporter if { path /metrics }
 
 frontend grpc
     bind {{ printf $anywhere 50051 }} {{ if $tls }}ssl crt /etc/ilstd/tls/tls.crt alpn h2{{ else }}proto h2{{ end }}
@@ -70,7 +71,8 @@ frontend grpc
 {{- $host := include "ilstd.shardHost" (list $ .) }}
 backend shard-{{ . }}
     option httpchk
-    http-check connect port 9464 proto h1
+    # Over TLS, a shard whose certificate the proxy would refuse counts as down.
+    http-check connect port 9464 {{ if $tls }}ssl alpn http/1.1 {{ end }}proto h1
     http-check send meth GET uri /healthz
     http-request return status 200 hdr grpc-status 14 hdr grpc-message "shard {{ . }} is down" if { nbsrv(shard-{{ . }}) eq 0 }
     # The proxy answers clients' pings itself, so it must cut the streams of a shard that hangs.

@@ -42,6 +42,11 @@ app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
 {{ div (sub $pod 512) 2 }}
 {{- end }}
 
+{{/* Not empty if Prometheus gets a token, which never travels without TLS. */}}
+{{- define "ilstd.scrapesWithToken" -}}
+{{ if and .Values.monitoring.podMonitor .Values.tokens.secretName .Values.tls.secretName }}yes{{ end }}
+{{- end }}
+
 {{- define "ilstd.image" -}}
 image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -100,6 +105,9 @@ volumeMounts:
   {{- end }}
   {{- if .Values.tokens.secretName }}
   - {name: tokens, mountPath: /etc/ilstd/tokens, readOnly: true}
+  {{- end }}
+  {{- if include "ilstd.scrapesWithToken" . }}
+  - {name: scrape, mountPath: /etc/ilstd/scrape, readOnly: true}
   {{- end }}
   {{- if $backup.claimName }}
   - {name: backups, mountPath: /var/backups/ilstd}

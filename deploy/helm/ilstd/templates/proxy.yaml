@@ -9,6 +9,8 @@ metadata:
 data:
   haproxy.cfg: |
     {{- $config | nindent 4 }}
+  proxy.sh: |
+    {{- .Files.Get "files/proxy.sh" | nindent 4 }}
 ---
 apiVersion: v1
 kind: Service
@@ -47,7 +49,11 @@ spec:
         - name: haproxy
           image: {{ quote $proxy.image }}
           {{- include "ilstd.containerSecurity" . | nindent 10 }}
+          {{- if .Values.tls.secretName }}
+          command: [sh, /etc/ilstd/proxy/proxy.sh, /etc/ilstd/proxy/haproxy.cfg, /etc/ilstd/tls]
+          {{- else }}
           command: [haproxy, -W, -db, -f, /etc/ilstd/proxy/haproxy.cfg]
+          {{- end }}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: health, containerPort: 8404}

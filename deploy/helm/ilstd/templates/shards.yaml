@@ -69,6 +69,9 @@ spec:
             {{- if .Values.tokens.secretName }}
             - --token-dir=/etc/ilstd/tokens
             {{- end }}
+            {{- if include "ilstd.scrapesWithToken" . }}
+            - --query-token-file=/etc/ilstd/scrape/token
+            {{- end }}
             {{- with $backup.url }}
             - {{ printf "--backup-to=%s" . | quote }}
             - --backup-interval={{ $backup.intervalSeconds | default 300 }}
@@ -105,6 +108,9 @@ spec:
         {{- end }}
         {{- with .Values.tokens.secretName }}
         - {name: tokens, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- if include "ilstd.scrapesWithToken" . }}
+        - {name: scrape, secret: {secretName: {{ $name }}-scrape}}
         {{- end }}
         {{- with $backup.claimName }}
         - {name: backups, persistentVolumeClaim: {claimName: {{ quote . }}}}
