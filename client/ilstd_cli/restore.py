@@ -10,6 +10,7 @@ import typer
 from ilstd.extras import require
 from ilstd_core.errors import Damaged, InvalidInput, NotFound
 from ilstd_server.backup.choice import choose, read_shard
+from ilstd_server.backup.progress import Progress
 from ilstd_server.backup.series import shards_in
 from ilstd_server.backup.store import Store
 from ilstd_server.config import Config
@@ -45,12 +46,18 @@ def command(
         return _list(store, shards_in(store) if index is None else [index])
     if if_needed and not is_vacant(data_dir):
         return typer.echo(f"{data_dir} has data, so nothing is restored.")
-    every = read_shard(store, index)
-    if not any(series.backups or series.damaged for series in every):
+    every, own = read_shard(store, index), Progress.load(data_dir)
+    present = {series.name for series in every if series.backups or series.damaged}
+    if if_needed and not backup and (own.number or own.replaces) and not present & own.lineage:
+        raise NotFound(
+            f"{store.name} lacks the series {own.series}, to which {data_dir} was backed up: "
+            "correct the name or mount the store, or else empty the directory"
+        )
+    if not present:
         if if_needed:
             return typer.echo(f"{store.name} has no backups, so nothing is restored.")
         raise NotFound(f"{store.name} has no backups" + (f" of shard {index}" if shard else ""))
-    chosen = choose(every, backup)
+    chosen = choose(every, backup, own.lineage)
     lost = restore(every, chosen, data_dir, functools.partial(typer.echo, err=True))
     if lost:
         raise Damaged(

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import sys
 import time
 import uuid
@@ -264,6 +265,24 @@ def test_a_directory_that_has_lost_all_but_its_small_files_is_restored(start_ser
     backed_up_before = sorted(store.rglob("*"))
     eventually(lambda: "another data directory" in server.log)
     assert server.stop() == 0 and sorted(store.rglob("*")) == backed_up_before
+
+
+def test_keys_in_the_endpoints_url_are_not_shown(minio, url, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        endpoint = f"http://me:{SECRET}@127.0.0.1:{closed.getsockname()[1]}"
+        environment = os.environ | {"AWS_ENDPOINT_URL_S3": endpoint, "AWS_MAX_ATTEMPTS": "1"}
+        said = ilstd_command("restore", url, "--list", status=1, env=environment).stderr
+    assert "127.0.0.1" in said and SECRET not in said
+
+
+def test_other_users_can_read_nothing_that_a_server_stores(start_server, tmp_path):
+    server = start_server(f"--backup-to={(store := tmp_path / 'store')}")
+    with ilstd.connect(server.address) as client:
+        client.create_session("a", **SETTINGS)
+    assert server.stop() == 0
+    paths = [*store.rglob("*"), *server.data_dir.rglob("*")]
+    assert len(paths) > 10 and not any(path.stat().st_mode & 0o007 for path in paths)
 
 
 def test_a_session_that_arrives_during_a_move_is_backed_up_at_once(start_server, tmp_path):

@@ -1,6 +1,5 @@
 """What is copied, kept and chosen. The sessions are stand-ins, and the store is a real folder."""
 
-import dataclasses
 import io
 import json
 import shutil
@@ -23,6 +22,7 @@ from ilstd_server.backup.verified import verify
 from ilstd_server.config import Config
 from ilstd_server.engine.machine import Machine
 from ilstd_server.storage.directory import DataDirectory
+from tests.support.programs import ilstd_command
 
 
 class Server:
@@ -36,8 +36,7 @@ class Server:
         for path in data_dir.glob("sessions/*/*.npz"):
             session = header(path)
             self.held[session["name"]] = Held(*map(session.get, Held._fields))
-        self.journal = self.copier.progress.journal or uuid.uuid4().hex
-        self.spoil = lambda contents: None
+        self.journal, self.spoil = data_dir / "place", lambda contents: None
 
     def change(self, *names):
         for name in names:
@@ -45,8 +44,11 @@ class Server:
             self.held[name] = held._replace(revision=held.revision + 1)
         self.back_up()
 
-    def identity(self):
-        return self.journal
+    def place(self):
+        return self.journal.read_text() if self.journal.exists() else ""
+
+    def record(self, place):
+        self.journal.write_text(place)
 
     def sessions(self):
         return list(self.held.values())
@@ -268,22 +270,52 @@ def test_a_new_empty_server_never_touches_old_backups(store, server, restored, t
     assert restored() == {"a": 2}
 
 
-@pytest.mark.parametrize("by_release_1_1", [False, True])
-def test_a_directory_that_has_lost_its_journal_leaves_its_series(store, server, by_release_1_1):
+@pytest.mark.parametrize("lost", ["all of it", "its last changes"])
+def test_a_directory_that_has_lost_its_journal_leaves_its_series(store, server, lost):
+    server.change("first")
+    earlier = server.place()
     server.change("a")
-    if by_release_1_1:
-        dataclasses.replace(server.copier.progress, journal="").save(server.data_dir)
+    server.record("" if lost == "all of it" else earlier)
     before, emptied = stored(store), Server(store, server.data_dir, keep=1)
-    emptied.journal = "another"
     for _ in range(3):
         emptied.change("a")
     assert before.items() <= stored(store).items()
+
+
+def test_the_journal_alone_carries_a_series_on(store, server):
+    server.change("a")
+    (server.data_dir / "backup.json").unlink()
+    restarted = Server(store, server.data_dir)
+    restarted.held = server.held
+    restarted.change("b")
+    assert restarted.exported == ["b"] and len(read_shard(store, 0)) == 1
+
+
+def test_what_is_left_of_a_directory_picks_its_own_series(store, server, tmp_path):
+    server.change("mine")
+    Server(store, tmp_path / "other").change("theirs")
+    server.journal.unlink()
+    command = "restore", "--if-needed", "--data-dir", server.data_dir
+    assert "lacks the series" in ilstd_command(*command, tmp_path / "typo", status=1).stderr
+    ilstd_command(*command, store.folder)
+    assert list(Server(store, server.data_dir).held) == ["mine"]
+
+
+def test_a_copy_that_rots_in_the_store_is_replaced(store, server, restored):
+    server.change(*map(str, range(20)))
+    for path, data in stored(store, "*.npz").items():
+        path.write_bytes(data[::-1])
+    for _ in range(4):
+        server.copier.scrub()
+        server.back_up()
+    assert len(server.exported) == 40 and restored() == dict.fromkeys(server.held, 1)
 
 
 def test_a_directory_of_release_1_1_goes_on_with_its_series(store, server):
     server.change("a")
     old = {name: getattr(server.copier.progress, name) for name in ("series", "number")}
     (server.data_dir / "backup.json").write_text(json.dumps(old))
+    server.journal.unlink()
     upgraded = Server(store, server.data_dir)
     upgraded.held = server.held
     upgraded.change("b")
@@ -330,7 +362,10 @@ def test_no_more_than_the_last_part_of_a_path_is_made(tmp_path):
         with pytest.raises(ilstd.StorageFailed, match="no store"):
             act()
     (tmp_path / "mount").mkdir()
-    assert server.back_up() and not store.folder.stat().st_mode & 0o007
+    assert server.back_up()
+    (tmp_path / "link").symlink_to(tmp_path / "mount" / "absent")
+    with pytest.raises(ilstd.StorageFailed, match="no store"):
+        read_shard(Store(str(tmp_path / "link")), 0)
 
 
 def test_the_empty_folder_under_a_mount_is_not_the_store(store, server, monkeypatch):
@@ -414,8 +449,13 @@ def test_credentials_in_a_url_are_in_no_message():
     with pytest.raises(ilstd.InvalidInput, match="cannot use nonsense://host") as caught:
         Store("nonsense://me:secret@host/x")
     assert "secret" not in str(caught.value)
-    with pytest.raises(ilstd.InvalidInput, match="s3:/bucket/x is no URL"):
-        Store("s3:/me:secret@bucket/x")
+
+
+@pytest.mark.parametrize("start", ["s3:", "s3:/", "s3:///", " s3://", "S3://", "s3::/"])
+def test_a_mistyped_url_is_no_folder_and_shows_no_keys(start):
+    with pytest.raises(ilstd.InvalidInput, match="bucket/x") as caught:
+        Store(f"{start}me:secret@bucket/x")
+    assert "secret" not in str(caught.value)
 
 
 def test_credentials_that_a_driver_repeats_are_hidden():

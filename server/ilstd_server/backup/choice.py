@@ -1,5 +1,7 @@
 """Which backup to restore. Where that would be a guess, the user is asked."""
 
+from collections.abc import Collection
+
 from ilstd_core.errors import InvalidInput, NotFound
 from ilstd_server.backup.series import Backup, Series, series_names, shards_in
 from ilstd_server.backup.store import Store
@@ -32,8 +34,11 @@ def ancestors(backup: Backup, every: list[Series]) -> dict[str, int]:
     return {name: number for name, number in backup.replaces.items() if name not in strangers}
 
 
-def choose(every: list[Series], wanted: str | None) -> Backup:
-    """The backup or series that is `wanted`, or else the newest of the one current series."""
+def choose(every: list[Series], wanted: str | None, own: Collection[str] = ()) -> Backup:
+    """The backup or series that is `wanted`, or else the newest of the one current series.
+
+    If what is left of the data directory still names its `own` series, no other's is a candidate.
+    """
     if wanted:
         for backup in (backup for series in every for backup in series.backups):
             if wanted in (backup.series, backup.id):
@@ -46,6 +51,12 @@ def choose(every: list[Series], wanted: str | None) -> Backup:
         for backup in newest
         if not any(each.get(backup.series, 0) >= backup.number for each in claims)
     ]
+    if any(series.name in own and (series.backups or series.damaged) for series in every):
+        current = [
+            backup
+            for backup in current
+            if any(name in own for name in (backup.series, *ancestors(backup, every)))
+        ]
     if len(current) > 1:
         raise InvalidInput(
             "several data directories have backups here, as when servers share the URL or one was "

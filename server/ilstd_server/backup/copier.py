@@ -1,13 +1,14 @@
 """Taking one backup: copy the sessions that have changed, list them all, and prune."""
 
 import contextlib
+import json
 import logging
 import time
 from dataclasses import replace
 
 from ilstd_core.errors import Damaged, Error, NotFound, StorageFailed
 from ilstd_server.backup.progress import Progress
-from ilstd_server.backup.series import Backup, Copy, Series, series_names, shards_in
+from ilstd_server.backup.series import Backup, Copy, File, Series, series_names, shards_in
 from ilstd_server.backup.source import Held, Source
 from ilstd_server.backup.store import Store
 from ilstd_server.config import Config
@@ -16,6 +17,9 @@ _log = logging.getLogger(__name__)
 # A session that does not fit must not keep the rest out of the store. A store that has gone away
 # must not be waited for once per session.
 _FAILURES_BEFORE_GIVING_UP = 3
+# Each interval reads back this much of the store, with a file counting as at least the second
+# figure. More would find a rotten copy sooner, and cost more traffic and requests.
+_SCRUB_BYTES, _LEAST_FILE_BYTES = 16 * 2**20, 2**20
 
 
 class Copier:
@@ -31,6 +35,9 @@ class Copier:
         """The number up to which another series claims to have taken over from this one."""
         self._failed: dict[str, int] = {}  # The number of the last backup that failed on each.
         self._owed: tuple[float, dict[str, int]] | None = None
+        self._series: Series | None = None
+        self._unread: list[Copy] = []
+        self._rotten, self._allowance = set[File](), 0
 
     def back_up(self) -> bool:
         """Bring the store as near to the present as can be. Returns whether it got there.
@@ -40,7 +47,7 @@ class Copier:
         began = time.time()
         try:
             self._check_store()
-            series = self._own_series()
+            series = self._series = self._own_series()
             self._notice_others()
             series.prune(self._keep)  # What an unfinished backup left may be filling the store.
             behind = self._add_backup(series, began)
@@ -48,6 +55,22 @@ class Copier:
         finally:
             self._save_progress()
         return not behind
+
+    def scrub(self) -> None:
+        """Read back the next few current copies, so that the next backup replaces a rotten one."""
+        if not (series := self._series) or not series.backups:
+            return
+        current = set(series.backups[0].copies)
+        self._unread = [each for each in self._unread if each in current] or list(current)
+        self._allowance += _SCRUB_BYTES
+        while self._unread and self._allowance >= self._unread[-1].size:
+            copy = self._unread.pop()
+            self._allowance -= max(copy.size, _LEAST_FILE_BYTES)
+            if series.has(copy) and not series.is_intact(copy.file):
+                _log.warning("the store has damaged its copy of session %s", copy.name)
+                self._rotten.add(copy.file)
+        if not self._unread:
+            self._allowance = 0
 
     def _note_age(self, series: Series, began: float, behind: dict[str, int]) -> None:
         """A backup that had to leave a session behind counts once a later one has caught up."""
@@ -77,22 +100,20 @@ class Copier:
 
     def _introduce(self) -> None:
         """Go on with a series only for the journal that it describes, or it would be pruned."""
-        identity, known = self._source.identity(), self.progress
-        if known.journal:
-            is_own = known.journal == identity
-        else:
-            names = known.series, *known.replaces
-            stored = {uid for name in names for uid in Series(self._store, self._shard, name).uids}
-            is_own = not stored or any(held.uid in stored for held in self._source.sessions())
-        self.progress = replace(
-            known if is_own else Progress(mounts=known.mounts), journal=identity
-        )
+        known = self.progress
+        if place := self._source.place():
+            self.progress = replace(known, **json.loads(place))
+        else:  # The journal is new, or is of release 1.1.0, which recorded nothing in it.
+            every = (Series(self._store, self._shard, name) for name in known.lineage)
+            stored = {uid for series in every for uid in series.uids}
+            if stored and not any(held.uid in stored for held in self._source.sessions()):
+                self.progress = Progress(mounts=known.mounts)
         self._introduced = True
 
     def _notice_others(self) -> None:
         """Look at each other series once. One may come from a rehearsal of a restore."""
         own = self.progress
-        for name in set(series_names(self._store, self._shard)) - {own.series, *own.replaces}:
+        for name in set(series_names(self._store, self._shard)) - own.lineage:
             if name in self._seen or not (theirs := Series(self._store, self._shard, name).backups):
                 continue
             self._seen.add(name)
@@ -128,12 +149,16 @@ class Copier:
         # A session that cannot be copied now stays listed, so its older copies are never pruned.
         copies = {uid: Copy.missing(held.name, uid) for uid, held in sessions.items()}
         copies |= {copy.file.uid: copy for copy in last if copy.file.uid in sessions}
+        for copy in copies.values():
+            if copy.file in self._rotten and sessions[copy.file.uid].revision:
+                series.files.pop(copy.file, None)
         due = [each for each in sessions.values() if each.revision != series.has(copies[each.uid])]
         # A newer list shows a restore that this server lives on, whatever another claims.
         must_list = series.damaged or (last and series.backups[0].number <= self._superseded)
         if not (due or len(copies) < len(last) or must_list):
             return {}
         self.progress.number += 1
+        self._source.record(self.progress.place)
         self._save_progress()
         behind, failures = self._copy_each(due, copies, series)
         if (listed := sorted(copies.values())) != last or must_list:
@@ -177,6 +202,5 @@ class Copier:
         return behind, failures
 
     def _save_progress(self) -> None:
-        # Backups go on when the disk is full. A restart then begins a new series, which is safe.
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # Backups go on when the disk is full.
             self.progress.save(self._data_dir)

@@ -11,8 +11,8 @@ from ilstd_core.stored import checkpoint
 
 _log = logging.getLogger(__name__)
 FILE_NAME = "backup.json"
-IDENTITY = "identity"
-"""The journal's fact that tells it from any other journal."""
+FACT = "backups"
+"""The journal's fact that holds `Progress.place`."""
 
 
 def _new_series() -> str:
@@ -21,7 +21,7 @@ def _new_series() -> str:
 
 @dataclass
 class Progress:
-    """A new one begins a new series, so losing the file costs a full copy and harms nothing."""
+    """A new one begins a new series, which costs a full copy and harms nothing."""
 
     series: str = field(default_factory=_new_series)
     replaces: dict[str, int] = field(default_factory=dict)
@@ -29,10 +29,18 @@ class Progress:
     """Raised before a backup is begun, so a higher one in the store is someone else's."""
     complete_at: float = field(default_factory=time.time)
     """When the last good backup was begun or, before the first, when this series was."""
-    journal: str = ""
-    """The identity of the journal whose sessions the series holds. Release 1.1.0 stored none."""
     mounts: dict[str, str] = field(default_factory=dict)
     """The mount point that the store, by its name, was last found on."""
+
+    @property
+    def place(self) -> str:
+        """Where the series has got to. The journal keeps this, so the two are lost together."""
+        return json.dumps({"series": self.series, "replaces": self.replaces, "number": self.number})
+
+    @property
+    def lineage(self) -> set[str]:
+        """Its series, and those that it has taken over from."""
+        return {self.series, *self.replaces}
 
     @classmethod
     def load(cls, data_dir: Path) -> "Progress":
@@ -42,7 +50,7 @@ class Progress:
         except FileNotFoundError:
             pass
         except (OSError, TypeError, ValueError) as error:
-            _log.warning("cannot read %s, so a new series of backups begins: %r", FILE_NAME, error)
+            _log.warning("cannot read %s, so it is made anew: %r", FILE_NAME, error)
         return cls()
 
     def save(self, data_dir: Path) -> None:

@@ -55,9 +55,8 @@ def restore(
         # The series restored from may still have a live server, so this one gets its own.
         reached = {each.name: each.reached for each in every if each.name == backup.series}
         successor = progress.Progress(replaces=ancestors(backup, every) | reached)
-        successor.journal = successor.series
         successor.save(data_dir)
-        asyncio.run(_write_journal(directory, found, successor.series))
+        asyncio.run(_write_journal(directory, found, successor))
     return [copy.name for copy, revision in found.items() if revision is None]
 
 
@@ -126,7 +125,7 @@ def _opened(file: IO[bytes], name: str, uid: str) -> Machine:
 
 
 async def _write_journal(
-    directory: DataDirectory, found: dict[Copy, int | None], history: str
+    directory: DataDirectory, found: dict[Copy, int | None], successor: progress.Progress
 ) -> None:
     journal = Journal(directory.journal, Instruments())
     try:
@@ -138,8 +137,8 @@ async def _write_journal(
             if at is not None
         }
         await asyncio.gather(
-            Rollback(history, revisions).save(journal),
-            journal.set_fact(progress.IDENTITY, history),
+            Rollback(successor.series, revisions).save(journal),
+            journal.set_fact(progress.FACT, successor.place),
             *(journal.list_session(m.uid, name, live=True, first=m) for name, m in marks.items()),
         )
     finally:

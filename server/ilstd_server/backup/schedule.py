@@ -1,6 +1,7 @@
 """When backups are taken, and what Prometheus is told of them."""
 
 import asyncio
+import contextlib
 import logging
 import threading
 import time
@@ -65,16 +66,20 @@ class Backups(Collector):
         yield CounterMetricFamily("ilstd_backup_failures_total", text, self._failures)
 
     def _run(self) -> None:
+        copier = self._copier
+        assert copier
         while not self._abandoned:
             last, began = self._stopping.is_set(), time.monotonic()
             known = self._uids()
-            if self._back_up():
-                pause = began + self._interval - time.monotonic()
-            else:
-                pause = min(self._interval, _RETRY_SECONDS)
+            complete = self._back_up(copier)
             if last:
                 return
-            self._wait(time.monotonic() + pause, known)
+            if not complete:
+                self._wait(time.monotonic() + min(self._interval, _RETRY_SECONDS), known)
+                continue
+            with contextlib.suppress(Error):  # The next backup reports a store that fails.
+                copier.scrub()
+            self._wait(began + self._interval, known)
 
     def _wait(self, until: float, known: set[str]) -> None:
         """A session that has moved here is leaving its old shard's backups, so it cannot wait."""
@@ -86,10 +91,9 @@ class Backups(Collector):
     def _uids(self) -> set[str]:
         return {held.uid for held in self._source.sessions()} if self._moving else set()
 
-    def _back_up(self) -> bool:
-        assert self._copier
+    def _back_up(self, copier: Copier) -> bool:
         try:
-            return self._copier.back_up()
+            return copier.back_up()
         except Exception as error:
             self._failures += 1
             if not self._abandoned:

@@ -120,6 +120,10 @@ class Series:
             raise Damaged(f"{path} is damaged: its checksum is wrong")
         return found
 
+    def is_intact(self, file: File) -> bool:
+        """Whether a stored checkpoint still has the hash in its name."""
+        return self._store.sha256(self._path_of(file)).startswith(file.digest)
+
     def add(self, backup: Backup) -> None:
         """Finish a backup whose checkpoints are stored."""
         body = {"format": FORMAT, **vars(backup)}

@@ -7,16 +7,15 @@ for it, and while the store is awaited nothing is held but an open file.
 import asyncio
 import contextlib
 import functools
-import secrets
 import tempfile
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ilstd_core.errors import Damaged, NotFound, StorageFailed, Unavailable
 from ilstd_core.stored import checkpoint
-from ilstd_server.backup.progress import IDENTITY
+from ilstd_server.backup.progress import FACT
 from ilstd_server.backup.verified import Verified, verify
 from ilstd_server.engine.registry import Registry
 from ilstd_server.engine.session import Session
@@ -46,14 +45,14 @@ class Source:
         self._loop = asyncio.get_running_loop()
         self._saving: dict[str, Future[Held]] = {}
 
-    def identity(self) -> str:
-        """The journal's, which it is given now if it has none."""
-        journal = self._shared.journal
-        if not (identity := journal.facts.get(IDENTITY)):
-            identity = secrets.token_hex(16)
-            with contextlib.suppress(StorageFailed):  # A restart then begins a new series.
-                self._on_loop(journal.set_fact(IDENTITY, identity)).result()
-        return identity
+    def place(self) -> str:
+        """What the journal has recorded of its backups, if anything."""
+        return self._shared.journal.facts.get(FACT, "")
+
+    def record(self, place: str) -> None:
+        """Set that. If the disk is full, the next start begins a new series, which is safe."""
+        with contextlib.suppress(StorageFailed):
+            self._on_loop(self._shared.journal.set_fact(FACT, place)).result()
 
     def sessions(self) -> list[Held]:
         """Every session, even those that are unopened or belong to another shard."""
@@ -121,7 +120,9 @@ class Source:
         with contextlib.ExitStack() as opened:
             file = opened.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=root))
             await session.copy_out(functools.partial(checkpoint.write, file=file))
-            return _keep(await session.work(verify, file, f"the copy of {held.name}"), opened)
+            found = await session.work(verify, file, f"the copy of {held.name}")
+            opened.pop_all()
+            return found
 
     def _session(self, held: Held) -> Session:
         session = self._registry.sessions.get(held.name)
@@ -132,10 +133,6 @@ class Source:
 
 def _open_file(path: Path) -> Verified:
     with contextlib.ExitStack() as opened:
-        file: IO[bytes] = opened.enter_context(path.open("rb"))
-        return _keep(verify(file, str(path)), opened)
-
-
-def _keep(found: Verified, opened: contextlib.ExitStack) -> Verified:
-    opened.pop_all()
-    return found
+        found = verify(opened.enter_context(path.open("rb")), str(path))
+        opened.pop_all()
+        return found

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import re
 import shutil
@@ -19,7 +20,7 @@ _BLOCK_BYTES = 8 * 2**20
 # These have buckets and no folders. They take their keys from the environment.
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "az", "abfs"}
 # A user and password, even one with a slash or a question mark in it, and a query.
-_KEYS = re.compile(r"(?<=:/)(?P<slash>/?+)(?P<user>[^/@]*:.*|[^/]*)@|\?(?P<query>.*)", re.DOTALL)
+_KEYS = re.compile(r"(?<=:)(?P<slash>/*+)(?P<user>[^/@]*:.*|[^/]*)@|\?(?P<query>.*)", re.DOTALL)
 
 
 class Store:
@@ -32,13 +33,18 @@ class Store:
         import fsspec  # noqa: PLC0415 - it is an optional dependency.
 
         self._url, self._fsspec = url, fsspec
-        scheme = re.match(r"[A-Za-z][\w+.-]*:+/*", url)
+        scheme = re.match(r"\s*[A-Za-z][\w+.-]*:+/*", url)
         self.name = _KEYS.sub(r"\g<slash>", url) if scheme else url
         """The URL without any credentials, for messages."""
-        if scheme and scheme[0].endswith("/") and "://" not in scheme[0]:
-            raise InvalidInput(f"{self.name} is no URL: write two slashes, as in s3://bucket/path")
+        if scheme and not scheme[0].endswith("://") and not scheme[0].endswith(":///"):
+            raise InvalidInput(
+                f"{self.name} is no URL: write two slashes, as in s3://bucket/path, "
+                "or begin a folder's name with ./"
+            )
         protocol, path = fsspec.core.split_protocol(url)
         self._has_buckets = protocol in _OBJECT_STORES
+        if self._has_buckets and not path.partition("/")[0]:
+            raise InvalidInput(f"{self.name} names no bucket: write it as in s3://bucket/path")
         # Links are not resolved, since a network mount that hangs must not hold up a start.
         folder = os.path.normpath(Path(path).expanduser().absolute())
         self.folder = Path(folder) if protocol in (None, "file") else None
@@ -59,7 +65,8 @@ class Store:
             with self._using("") as (system, path):
                 root = path.rstrip("/")
                 outer = root.partition("/")[0] if self._has_buckets else root.rpartition("/")[0]
-                system.ls(outer or "/")
+                # A link that leads nowhere stands for a mount that is absent.
+                system.ls(path if self.folder and self.folder.is_symlink() else outer or "/")
         except NotFound:
             what = "its bucket" if self._has_buckets else "the folder that it is in"
             raise StorageFailed(
@@ -86,6 +93,11 @@ class Store:
         """Copy a stored file into `target`."""
         with self._using(name) as (system, path), system.open(path, "rb") as source:
             shutil.copyfileobj(source, target, _BLOCK_BYTES)
+
+    def sha256(self, name: str) -> str:
+        """The hash of a stored file."""
+        with self._using(name) as (system, path), system.open(path, "rb") as source:
+            return hashlib.file_digest(source, "sha256").hexdigest()
 
     def put(self, name: str, source: IO[bytes]) -> None:
         """Store all of `source`, durably."""
@@ -123,7 +135,8 @@ class Store:
             yield system, f"{root}/{name}"
         except Exception as error:  # Each store's library has errors of its own.
             kind = missing if isinstance(error, FileNotFoundError) else StorageFailed
-            cause = f"{type(error).__name__}: {error}"
+            # The endpoint's URL, which is in the environment, may hold keys too.
+            cause = re.sub(r"(?<=://)\S*@", "", f"{type(error).__name__}: {error}")
             for secret in sorted(self._secrets(), key=len, reverse=True):
                 cause = cause.replace(secret, "***")
             raise kind(f"cannot use {self.name.rstrip('/')}/{name}: {cause}") from None

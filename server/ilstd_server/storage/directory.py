@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -15,21 +16,22 @@ UNFINISHED_RESTORE = "unfinished-restore"
 
 
 def make_directory(path: Path) -> None:
-    """Make a directory and any missing parents, so that they survive a power loss.
-
-    They are closed to other users, as sessions hold raw observations.
-    """
+    """Make a directory and any missing parents, so that they survive a power loss."""
     if not path.is_dir():
         make_directory(path.parent)
-        path.mkdir(0o770, exist_ok=True)
+        path.mkdir(exist_ok=True)
         checkpoint.sync_directory(path.parent)
 
 
 class DataDirectory:
-    """Locked for as long as this process lives."""
+    """Locked for as long as this process lives.
+
+    Sessions hold raw observations, so all that the process makes from now is closed to other users.
+    """
 
     def __init__(self, root: Path, *, restoring: bool = False) -> None:
         self.root, self.journal, self._sessions = root, root / "journal.db", root / "sessions"
+        os.umask(os.umask(0o077) | 0o007)
         make_directory(self._sessions)
         self._lock = (root / "lock").open("a")
         try:
