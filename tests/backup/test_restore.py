@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import sys
 import time
 import uuid
@@ -247,8 +246,8 @@ def test_a_store_that_does_not_exist_is_neither_empty_nor_made(
     server = start_server(f"--backup-to=s3://{bucket}/x", OFTEN)
     with ilstd.connect(server.address) as client:
         client.create_session("a", **SETTINGS)
-    eventually(lambda: server.metric("backup_age_seconds") > 1, pause=0.1)
-    assert server.metric("backup_failures_total") and minio.files().ls("") == ["backups"]
+    eventually(lambda: server.metric("backup_failures_total") > 5, pause=0.1)
+    assert server.metric("backup_age_seconds") > 1 and minio.files().ls("") == ["backups"]
     assert SECRET not in said + server.log
 
 
@@ -267,12 +266,9 @@ def test_a_directory_that_has_lost_all_but_its_small_files_is_restored(start_ser
     assert server.stop() == 0 and sorted(store.rglob("*")) == backed_up_before
 
 
-def test_keys_in_the_endpoints_url_are_not_shown(minio, url, tmp_path):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        endpoint = f"http://me:{SECRET}@127.0.0.1:{closed.getsockname()[1]}"
-        environment = os.environ | {"AWS_ENDPOINT_URL_S3": endpoint, "AWS_MAX_ATTEMPTS": "1"}
-        said = ilstd_command("restore", url, "--list", status=1, env=environment).stderr
+def test_keys_in_the_endpoints_url_are_not_shown(minio, url):
+    mistyped = {"AWS_ENDPOINT_URL_S3": f"http://me:{SECRET}@127.0.0.1;{minio.port}"}
+    said = ilstd_command("restore", url, "--list", status=1, env=os.environ | mistyped).stderr
     assert "127.0.0.1" in said and SECRET not in said
 
 
