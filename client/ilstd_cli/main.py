@@ -40,11 +40,12 @@ def _application(first_word: str) -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(invoke_without_command=True)(_root)
     for name in [first_word] if first_word in COMMANDS else COMMANDS:
-        command = importlib.import_module(f"ilstd_cli.{name}").command
+        module = importlib.import_module(f"ilstd_cli.{name}")
+        command = module.command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, context_settings=getattr(module, "CONTEXT", None))(command)
     return app
 
 

@@ -14,6 +14,8 @@ from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, checked_level, in_order
 from ilstd_lab import terminal
 
+CONTEXT = {"ignore_unknown_options": True}  # Or a state such as -0.1,0 would be taken for one.
+
 
 def command(
     session: Annotated[str, typer.Argument(help="The session.")],
@@ -35,9 +37,11 @@ def command(
 
     A state lists its active features, as INDEX or INDEX:VALUE, with commas between. If the session
     has an encoder, a state is an observation, such as 0.3,-1.2. With the encoder Auto it may be
-    named and hold labels, as in level=0.3,mode=idle, and an empty cell is a missing one. Put --
-    before a state that starts with a minus sign.
+    named and hold labels, as in level=0.3,mode=idle, and an empty cell is a missing one.
     """
+    for word in (session, *states):
+        if word.startswith("--"):
+            raise typer.BadParameter(f"there is no option {word}")
     with remote.connect(server, tls, tls_ca) as client:
         target = client.session(session)
         whole = dense or target.settings.encoder is not None

@@ -1,6 +1,8 @@
 """The options with which a command reaches a server."""
 
+import inspect
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,3 +38,18 @@ def connect(address: str, tls: bool, tls_ca: Path | None) -> "ilstd.Client":
     client = ilstd.connect(**arguments(address, tls, tls_ca))
     client.wait_until_ready(_CONNECT_SECONDS)
     return client
+
+
+def connected(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command those options, and a client in place of its first parameter."""
+
+    def run(
+        server: Address = DEFAULT_ADDRESS, tls: Tls = False, tls_ca: TlsCa = None, **own: Any
+    ) -> None:
+        with connect(server, tls, tls_ca) as client:
+            command(client, **own)
+
+    own, shared = (list(inspect.signature(each).parameters.values()) for each in (command, run))
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__signature__ = inspect.Signature(own[1:] + shared[:-1])  # type: ignore[attr-defined]
+    return run

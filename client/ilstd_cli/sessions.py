@@ -2,10 +2,11 @@
 
 import math
 import time
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 from rich.console import Group
 from rich.live import Live
@@ -14,7 +15,7 @@ import ilstd
 from ilstd_cli import remote, showing
 from ilstd_core.estimates import DEFAULT_LEVEL, in_order
 from ilstd_core.limits import size_text
-from ilstd_core.stats import pooled_error, pooled_value
+from ilstd_core.stats import BySignal, pooled_error, pooled_value
 from ilstd_core.stored.settings import to_plain
 from ilstd_lab import terminal
 
@@ -25,7 +26,7 @@ _WATCH_EVERY = 1.0
 
 
 @command.callback(invoke_without_command=True)
-def show(
+def listing(
     context: typer.Context,
     watch: Annotated[
         bool, typer.Option("--watch", help="Keep it up to date, until Ctrl-C.")
@@ -61,56 +62,72 @@ def show(
 
 
 @command.command()
-def checkpoint(
-    name: Name,
-    server: remote.Address = remote.DEFAULT_ADDRESS,
-    tls: remote.Tls = False,
-    tls_ca: remote.TlsCa = None,
-) -> None:
+@remote.connected
+def show(client: ilstd.Client, name: Name, as_json: terminal.JsonFlag = False) -> None:
+    """Print a session's figures and settings, and what to do about each warning."""
+    info = client.session(name).info
+    if as_json:
+        terminal.print_json(_plain(info))
+        return
+    stats, given = info.stats, info.settings
+    settings = [(f.name, str(getattr(given, f.name))) for f in fields(given)] if given else []
+    figures = {"uid": info.uid, **vars(stats), "memory": size_text(stats.memory)}
+    del figures["warnings"]
+    value, low, high = (figures.pop(f"policy_value{end}") for end in ("", "_low", "_high"))
+    figures |= zip(("policy_value", "95% interval"), _value_cells(value, low, high), strict=True)
+    terminal.console.print(
+        Group(
+            terminal.table(("session", name), [(k, terminal.cell(v)) for k, v in figures.items()]),
+            terminal.table(("setting", "value"), settings),
+            *filter(None, [info.problem]),
+            *showing.advice("", stats.warnings),
+        )
+    )
+
+
+@command.command()
+@remote.connected
+def reset(client: ilstd.Client, name: Name) -> None:
+    """Make a session forget all that it has learnt. It keeps its settings and its writers."""
+    client.session(name).reset()
+    print(f"reset {name}")
+
+
+@command.command()
+@remote.connected
+def checkpoint(client: ilstd.Client, name: Name) -> None:
     """Have the server write a session's checkpoint now."""
-    with remote.connect(server, tls, tls_ca) as client:
-        client.session(name).checkpoint()
+    client.session(name).checkpoint()
     print(f"checkpointed {name}")
 
 
 @command.command()
+@remote.connected
 def save(
+    client: ilstd.Client,
     name: Name,
     file: Annotated[Path, typer.Argument(help="Where to write it.")],
-    server: remote.Address = remote.DEFAULT_ADDRESS,
-    tls: remote.Tls = False,
-    tls_ca: remote.TlsCa = None,
 ) -> None:
     """Copy a session to a checkpoint file on this machine."""
-    with remote.connect(server, tls, tls_ca) as client:
-        client.session(name).save(file)
+    client.session(name).save(file)
     print(f"saved {name} to {file}")
 
 
 @command.command()
+@remote.connected
 def restore(
-    name: Name,
-    file: Annotated[Path, typer.Argument(help="A checkpoint.")],
-    server: remote.Address = remote.DEFAULT_ADDRESS,
-    tls: remote.Tls = False,
-    tls_ca: remote.TlsCa = None,
+    client: ilstd.Client, name: Name, file: Annotated[Path, typer.Argument(help="A checkpoint.")]
 ) -> None:
     """Create a session from a checkpoint file on this machine."""
-    with remote.connect(server, tls, tls_ca) as client:
-        client.restore_session(name, file)
+    client.restore_session(name, file)
     print(f"restored {name} from {file}")
 
 
 @command.command()
-def delete(
-    name: Name,
-    server: remote.Address = remote.DEFAULT_ADDRESS,
-    tls: remote.Tls = False,
-    tls_ca: remote.TlsCa = None,
-) -> None:
+@remote.connected
+def delete(client: ilstd.Client, name: Name) -> None:
     """Remove a session and its data, for good."""
-    with remote.connect(server, tls, tls_ca) as client:
-        client.delete_session(name)
+    client.delete_session(name)
     print(f"deleted {name}")
 
 
@@ -131,10 +148,14 @@ def _row(info: ilstd.SessionInfo) -> tuple[object, ...]:
     stats = info.stats
     counts = stats.steps, stats.episodes, stats.seen_features, size_text(stats.memory)
     errors = pooled_error(stats.prediction_error), pooled_error(stats.constant_error)
-    value, low, high = map(
-        pooled_value, (stats.policy_value, stats.policy_value_low, stats.policy_value_high)
-    )
-    bounds = (-math.inf, math.inf) if low is None else (low, high)
-    policy = (None, None) if value is None else showing.value_and_interval(value, *bounds)
+    ends = stats.policy_value_low, stats.policy_value_high
+    policy = _value_cells(*map(pooled_value, (stats.policy_value, *ends)))
     state = f"{stats.state}, {stats.lag:,.0f} s behind" if stats.lag >= 1 else stats.state
     return info.name, state, *counts, *errors, *policy, showing.codes(stats.warnings)
+
+
+def _value_cells(value: BySignal, low: BySignal, high: BySignal) -> tuple[str | None, str | None]:
+    if value is None:
+        return None, None
+    ends = (-math.inf, math.inf) if low is None else (low, high)
+    return showing.value_and_interval(*np.broadcast_arrays(np.array(value), *map(np.array, ends)))

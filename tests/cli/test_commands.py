@@ -84,6 +84,27 @@ def test_sessions_are_listed_saved_restored_and_deleted(run, client, name, tmp_p
     assert json.loads(run("query", name, "--dense", "0,0,0,2,0", "--json").stdout)[0]["value"] == 8
 
 
+def test_a_session_is_shown_and_reset(run, client, name):
+    with client.create_session(name, features=5, gamma=0.5, signals=2).writer() as writer:
+        writer.add(ilstd.sparse([3]), [4.0, -2.0], None, terminated=True)
+    shown = " ".join(run("sessions", "show", name).stdout.split())
+    for part in ("steps 1 ", "gamma 0.5", "policy_value 4, -2", "little_data: There is"):
+        assert part in shown
+    run("sessions", "reset", name)
+    shown = json.loads(run("sessions", "show", name, "--json").stdout)
+    assert (shown["steps"], shown["settings"]["signals"]) == (0, 2)
+
+
+def test_a_state_may_begin_with_a_minus_sign(run, client, name):
+    encoder = ilstd.Tiles([-1, -1], [1, 1])
+    with client.create_session(name, encoder=encoder, gamma=0.5).writer() as writer:
+        writer.add([-0.1, 0], 4.0, None, terminated=True)
+    for words in (("-0.1,0", "--json"), ("--json", "--", "-0.1,0"), ("--json", "-1e-1,-.0")):
+        (answer,) = json.loads(run("query", name, *words).stdout)
+        assert answer["value"] == pytest.approx(client.session(name).value([-0.1, 0]))
+        assert answer["coverage"] == 1
+
+
 def test_the_server_may_be_named_on_either_side_of_a_subcommand(server, client, name):
     client.create_session(name, features=5, gamma=0.5)
     where = "--server", server.address
@@ -97,6 +118,8 @@ def test_the_server_may_be_named_on_either_side_of_a_subcommand(server, client, 
         (["query", "{}", "7"], 1, "index 7"),
         (["query", "{}", "1.5"], 1, "INDEX:VALUE"),
         (["query", "{}", "--dense", "1,2"], 1, "5 numbers"),
+        (["query", "{}", "1", "--jsno"], 2, "no option --jsno"),
+        (["sessions", "reset", "absent"], 1, "no session"),
         (["query", "../x", "1"], 1, "session name"),
         (["sessions", "save", "{}", "missing/file.npz"], 1, "missing/file.npz"),
         (["sessions", "restore", "other", "missing.npz"], 1, "cannot read missing.npz"),
