@@ -27,7 +27,9 @@ from ilstd_server.engine.checkpointer import Checkpointer
 from ilstd_server.engine.registry import Registry
 from ilstd_server.engine.reporting import report
 from ilstd_server.engine.resources import Resources
+from ilstd_server.engine.watching import Watched
 from ilstd_server.monitoring.endpoint import Monitoring
+from ilstd_server.monitoring.history import History
 from ilstd_server.monitoring.metrics import Metrics
 from ilstd_server.rpc import access
 from ilstd_server.rpc.service import SERVICE, Service
@@ -80,8 +82,9 @@ async def _serve(config: Config) -> None:
         [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
     metrics = Metrics(config, registry.shared.instruments, lambda: report(registry))
+    history = History(registry.shared.instruments, Watched(registry))
     try:
-        monitoring = Monitoring(config, gate, metrics, gate, backups)
+        monitoring = Monitoring(config, gate, history, metrics, gate, backups)
     except OSError as error:
         raise Error(f"cannot serve metrics on {config.metrics}: {error.strerror}") from None
     port = _bind(server, config.listen, gate.credentials)
@@ -95,12 +98,13 @@ async def _serve(config: Config) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await checker.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
     await server.start()
-    monitoring.serving = True
+    monitoring.begin(port)
     checkpointer = Checkpointer(registry)
     background = [
         asyncio.create_task(work) for work in (registry.recover_all(), checkpointer.run())
     ]
     backups.start()
+    _log.info("to see inside this server, open %s", monitoring.url)
     _log.info(
         "serving on %s:%d, metrics on %s:%d; shard %d/%d, %d sessions from %s, ready in %.1f s",
         *(
@@ -121,7 +125,7 @@ async def _serve(config: Config) -> None:
 
     _log.info("draining")
     deadline = time.monotonic() + _DRAIN_SECONDS + _CHECKPOINT_SECONDS + 2 * _STOP_SECONDS
-    monitoring.serving = False
+    monitoring.end()
     for task in background:
         task.cancel()
     await checker.enter_graceful_shutdown()

@@ -1,1 +1,1 @@
-"""Metrics, and the HTTP endpoint that serves them."""
+"""Metrics and the page, and the HTTP port that serves them."""

@@ -1,7 +1,7 @@
-"""The HTTP port: /metrics for Prometheus, and /healthz for probes that cannot speak gRPC.
+"""The HTTP port: the page, /metrics for Prometheus, and /healthz for probes.
 
-With a certificate it answers both HTTP and HTTPS. Anyone gets the figures of the whole server, and
-`_Handler.may_see_sessions` says who gets those of sessions.
+With a certificate it answers both HTTP and HTTPS. Anyone gets the metrics of the whole server, and
+`_Handler.may_see_sessions` says who gets those of sessions, and the page's data.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ import threading
 from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Any, Protocol
+from urllib.parse import parse_qsl
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -22,11 +23,20 @@ from prometheus_client.registry import Collector
 
 from ilstd_core.errors import AccessDenied
 from ilstd_server.config import Config, split_address
+from ilstd_server.monitoring import page
+from ilstd_server.monitoring.history import History
 from ilstd_server.monitoring.metrics import Metrics
 
 _LOOP_ANSWERS_WITHIN = 5.0
 _QUIET_SECONDS = 30.0  # Frees the thread of a peer that has gone quiet.
 _TLS_HANDSHAKE = b"\x16"
+# No other site may frame or embed an answer, and the page may load nothing from elsewhere.
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
 
 
 class Access(Protocol):
@@ -48,7 +58,9 @@ class Monitoring(socketserver.ThreadingTCPServer, Collector):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, config: Config, access: Access, metrics: Metrics, *more: Collector) -> None:
+    def __init__(
+        self, config: Config, access: Access, history: History, metrics: Metrics, *more: Collector
+    ) -> None:
         host, port = split_address("--metrics", config.metrics)
         self.access, self.names = access, {host.lower(), socket.gethostname().lower()}
         if host == "::" and not socket.has_dualstack_ipv6():
@@ -60,10 +72,21 @@ class Monitoring(socketserver.ThreadingTCPServer, Collector):
         super().__init__(address, _Handler)  # type: ignore[arg-type]
         self.is_local = _is_loopback(self.socket.getsockname()[0])
         self.port: int = self.socket.getsockname()[1]
-        self.serving = False
-        """Whether gRPC calls are being taken."""
+        self.history, self.serving, self.grpc_address = history, False, config.listen
+        scheme = "https" if access.https and not self.is_local else "http"
+        self.url = f"{scheme}://{_reachable(config.metrics, self.port)}/"
         self._loop = asyncio.get_running_loop()
         threading.Thread(target=self.serve_forever, name="monitoring", daemon=True).start()
+
+    def begin(self, grpc_port: int) -> None:
+        """Say that gRPC calls are being taken, and record what they do."""
+        self.history.start()
+        self.serving, self.grpc_address = True, _reachable(self.grpc_address, grpc_port)
+
+    def end(self) -> None:
+        """Say that the server is stopping."""
+        self.serving = False
+        self.history.stop()
 
     def server_bind(self) -> None:
         """Take IPv4 on `[::]` too, whatever the system's default is."""
@@ -98,7 +121,7 @@ class _Handler(MetricsHandler):
     server: Monitoring
 
     def do_GET(self) -> None:
-        path = self.path.partition("?")[0]
+        path, _, query = self.path.partition("?")
         try:
             if path == "/metrics":
                 whole = self.may_see_sessions()
@@ -108,6 +131,11 @@ class _Handler(MetricsHandler):
                 self._say(
                     HTTPStatus.OK if self.server.healthy() else HTTPStatus.SERVICE_UNAVAILABLE
                 )
+            elif path == "/data":
+                self._send_data(dict(parse_qsl(query)))
+            elif path in page.FILES:
+                name, kind = page.FILES[path]
+                self._send(HTTPStatus.OK, kind, page.read_file(name))
             else:
                 self._say(HTTPStatus.NOT_FOUND)
         except AccessDenied as refusal:
@@ -127,6 +155,26 @@ class _Handler(MetricsHandler):
     def log_message(self, format: str, *args: Any) -> None:
         """Say nothing: probes and scrapes would fill the log."""
 
+    def end_headers(self) -> None:
+        """Every answer has `_HEADERS`."""
+        for name, value in _HEADERS.items():
+            self.send_header(name, value)
+        super().end_headers()
+
+    def _send_data(self, asked: dict[str, str]) -> None:
+        server = self.server
+        if self.may_see_sessions():
+            about = {"address": server.grpc_address, "serving": server.serving}
+            self._send(HTTPStatus.OK, "application/json", page.data(server.history, asked, about))
+        elif server.access.has_tokens:
+            raise AccessDenied("this server needs a bearer token")
+        else:
+            self._say(
+                HTTPStatus.FORBIDDEN,
+                "This server has no tokens, so it shows no sessions under a name that another site "
+                "could own. Open it by its IP address, or as localhost.",
+            )
+
     def _should_use_tls(self) -> bool:
         private = isinstance(self.connection, ssl.SSLSocket) or _is_loopback(self.client_address[0])
         return bool(self.server.access.https) and not private
@@ -144,9 +192,11 @@ class _Handler(MetricsHandler):
         )
 
     def _say(self, status: HTTPStatus, text: str = "") -> None:
-        body = f"{text or status.phrase}\n".encode()
+        self._send(status, "text/plain", f"{text or status.phrase}\n".encode())
+
+    def _send(self, status: HTTPStatus, kind: str, body: bytes) -> None:
         self.send_response(status)
-        self.send_header("Content-Type", "text/plain")
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -157,6 +207,12 @@ def _registry(*collectors: Collector) -> CollectorRegistry:
     for collector in collectors:
         registry.register(collector)
     return registry
+
+
+def _reachable(address: str, port: int) -> str:
+    """An address to listen on as one to call, with the port that it was given."""
+    host = address.rpartition(":")[0]
+    return f"{'localhost' if host in ('0.0.0.0', '[::]') else host}:{port}"
 
 
 def _is_loopback(host: str) -> bool:

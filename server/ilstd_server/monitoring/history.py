@@ -1,0 +1,158 @@
+"""The recent past of the server and its sessions, kept so that a page has curves when it opens.
+
+A session's stats take far longer than its steps do. So one thread looks at the sessions that have
+changed, in turn, within a small share of a core. In a crowd each is looked at less often.
+"""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ilstd_core.stats import RECOVERING, Stats, pooled_error, pooled_value
+from ilstd_proto.sessions import SessionInfo
+from ilstd_server.monitoring.instruments import Instruments
+
+_ROUND_SECONDS, _ROUNDS_KEPT = 1.0, 300
+# The share of a core that looking may take, while transitions arrive and while none do. More would
+# keep a crowd's figures fresher, and take more from learning and from queries.
+_BUSY_SHARE, _IDLE_SHARE = 0.01, 0.3
+# A session's curve is thinned by half at this many points. More is smoother, at 48 bytes each.
+_POINTS = 120
+# Step times are pooled over this many rounds. Fewer would be prompter, and rest on fewer samples.
+_POOLED_ROUNDS = 10
+
+
+class Sessions(Protocol):
+    """What the engine shows to any thread."""
+
+    def revisions(self) -> dict[str, tuple[str, int]]:
+        """The uid and revision that `describe` would soon give for each name. It is quick."""
+
+    def lags(self) -> dict[str, float]:
+        """How far behind each session is, if at all."""
+
+    def describe(self, name: str) -> SessionInfo | None:
+        """A session's description, unless it has gone."""
+
+
+class Moment(NamedTuple):
+    """The server in one round. Times are in seconds."""
+
+    time: float
+    throughput: float
+    lag: float
+    median_step: float
+    slow_step: float
+    """The 99th percentile."""
+
+
+class Track:
+    """A session as it was last seen, and its curves."""
+
+    def __init__(self, name: str, uid: str) -> None:
+        self.name, self.uid = name, uid
+        self.info: SessionInfo | None = None
+        self.points = np.empty((0, 6))
+        """Each has the time, the policy's value with its two ends, and the two errors."""
+        self.latest, self.due_at, self._gap = 0, 0.0, 0.0
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the session has changed since it was seen."""
+        info = self.info
+        return not info or info.revision != self.latest or info.stats.state == RECOVERING
+
+    def add(self, info: SessionInfo) -> None:
+        """Take in a new description."""
+        before, self.info = self.info.stats.steps if self.info else 0, info
+        if info.stats.steps < before:  # It was reset.
+            self.points, self._gap = self.points[:0], 0.0
+        if info.stats.steps:
+            points = self.points
+            if len(points) > 1 and points[-1, 0] - points[-2, 0] < self._gap:
+                points = points[:-1]
+            points = np.vstack([points, np.array([time.time(), *pooled(info.stats)], float)])
+            if len(points) > _POINTS:
+                points, self._gap = points[::2], 2 * (points[-1, 0] - points[0, 0]) / _POINTS
+            self.points = points
+
+
+def pooled(stats: Stats) -> list[float | None]:
+    """The policy's value, its two ends, the error and the constant's, each over all signals."""
+    values = stats.policy_value, stats.policy_value_low, stats.policy_value_high
+    errors = stats.prediction_error, stats.constant_error
+    return [*map(pooled_value, values), *map(pooled_error, errors)]
+
+
+class History:
+    """Other threads may read `moments`, `tracks` and `lags`, which are replaced and not changed."""
+
+    def __init__(self, instruments: Instruments, sessions: Sessions) -> None:
+        self._instruments, self._sessions = instruments, sessions
+        self.moments: list[Moment] = []
+        self.tracks: dict[str, Track] = {}
+        self.lags: dict[str, float] = {}
+        self._counted = time.monotonic(), 0
+        self._step_counts = deque([np.array(instruments.step.counts)], _POOLED_ROUNDS)
+        self._looking, self._stopping = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="history", daemon=True)
+
+    def start(self) -> None:
+        """Begin to record."""
+        self._list_sessions()
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Look at no further session."""
+        self._stopping.set()
+
+    def look(self, tracks: Iterable[Track], share: float, seconds: float) -> None:
+        """Bring those that are due up to date, on that share of a core, for at most that long."""
+        deadline = time.monotonic() + seconds
+        for track in tracks:
+            if (now := time.monotonic()) > deadline or self._stopping.is_set():
+                return
+            if track.is_stale and track.due_at <= now:
+                began = time.thread_time()
+                with self._looking:
+                    if (info := self._sessions.describe(track.name)) and info.uid == track.uid:
+                        track.add(info)
+                cost = time.thread_time() - began
+                track.due_at = now + max(_ROUND_SECONDS / 2, cost / _BUSY_SHARE)
+                self._stopping.wait(min(cost / share - cost, deadline - now))
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            began, used = time.monotonic(), time.thread_time()
+            self._list_sessions()
+            self.moments = [*self.moments[1 - _ROUNDS_KEPT :], moment := self._measure()]
+            stale = [track for track in self.tracks.values() if track.is_stale]
+            stale.sort(key=lambda track: track.due_at)
+            seconds = max(_ROUND_SECONDS, (time.thread_time() - used) / _BUSY_SHARE)
+            self.look(stale, _BUSY_SHARE if moment.throughput else _IDLE_SHARE, seconds)
+            self._stopping.wait(began + seconds - time.monotonic())
+
+    def _list_sessions(self) -> None:
+        tracks = {}
+        for name, (uid, revision) in self._sessions.revisions().items():
+            known = self.tracks.get(name)
+            track = tracks[name] = known if known and known.uid == uid else Track(name, uid)
+            track.latest = revision
+        self.tracks, self.lags = tracks, self._sessions.lags()
+
+    def _measure(self) -> Moment:
+        (then, before), step = self._counted, self._instruments.step
+        self._counted = now, learnt = time.monotonic(), self._instruments.transitions
+        counts = np.array(step.counts)
+        ranks = np.cumsum(counts - self._step_counts[0])[:-1]
+        self._step_counts.append(counts)
+        median, slow = math.nan, math.nan
+        if ranks[-1]:
+            median, slow = np.interp([0.5 * ranks[-1], 0.99 * ranks[-1]], ranks, step.bounds)
+        lag = max(self.lags.values(), default=0.0)
+        return Moment(time.time(), (learnt - before) / (now - then), lag, median, slow)
