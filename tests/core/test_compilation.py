@@ -50,6 +50,18 @@ for settings in {"features": 20}, {"encoder": ilstd.Tiles([-3] * 20, [3] * 20, 2
 """
 
 
+ON_A_LATER_NUMBA = """
+import sys, numba, numpy as np
+
+numba.__version__ = "1.0.0"
+from ilstd_core.kernels.refining import arnoldi
+
+column = np.zeros((1, 2))
+arnoldi(np.array([3.0, 4.0]), 0, np.eye(2), column, np.ones(2))
+print(*column[0], int("ilstd_core.kernels.compiler" in sys.modules))
+"""
+
+
 def printed(program, **variables):
     command = [sys.executable, "-c", program]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
@@ -66,3 +78,8 @@ def test_warming_up_compiles_every_kernel_once():
 def test_kernels_give_the_same_values_as_plain_python():
     expected = pytest.approx(printed(INTERPRETED), rel=1e-4)
     assert printed(INTERPRETED, NUMBA_DISABLE_JIT="1") == expected
+
+
+@pytest.mark.slow
+def test_a_later_numba_is_used_through_its_public_interface_alone(tmp_path):
+    assert printed(ON_A_LATER_NUMBA, NUMBA_CACHE_DIR=str(tmp_path)) == [3, 4, 0]

@@ -20,7 +20,7 @@ from llvmlite import binding
 
 _log = logging.getLogger("ilstd")
 _numba: Any = numba
-_KERNEL_IMPORT = re.compile(r"^from ilstd_core\.kernels(?:\.(\w+)| import (\([^)]*|.*))", re.M)
+_KERNEL_IMPORT = re.compile(r"^ *from ilstd_core\.kernels(?:\.(\w+)| import (\([^)]*|.*))", re.M)
 
 
 def compiled(function: Callable[..., Any], signature: Any, options: Mapping[str, Any]) -> Any:

@@ -1,12 +1,12 @@
-"""numba's compiler, arranged for a large kernel made of many small parts.
+"""A quicker way to compile a kernel that is made of many small parts.
 
-`numba.njit` would optimise each part twice and make machine code of it, and do so again within each
+`register_jitable` optimises each part and makes machine code of it, and does so again within each
 of its callers. Here a part is only translated, and is optimised once, in the kernel that links it.
-This builds on classes that numba does not document, so `pyproject.toml` bounds its version.
+That takes a third off the wait for the first value. It builds on classes that numba does not
+document, so `jit` uses it only with the versions that it was tried with.
 """
 
 import functools
-import gc
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -29,17 +29,7 @@ class Compiler(_core.compiler.Compiler):  # type: ignore[misc]
         if library is None:
             library = _Kernel(target.codegen(), "kernel")
             library.enable_object_caching()
-        super().__init__(_remembering(typing), target, library, *others)
-
-    def compile_extra(self, function: Any) -> Any:
-        """Compile, without the garbage collector, which would take a tenth of the time."""
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return super().compile_extra(function)
-        finally:
-            if collecting:
-                gc.enable()
+        super().__init__(typing, target, library, *others)
 
 
 def register_part(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
@@ -92,23 +82,3 @@ class _Part(_Kernel):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
-
-
-class _RememberingTypes:
-    """A typing context that searches the overloads of, say, float + float only once."""
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-        self._signatures: dict[Any, Any] = {}
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-    def resolve_function_type(self, function: Any, given: Any, named: Any) -> Any:
-        key = function, tuple(given), tuple(dict(named).items())
-        if self._signatures.get(key) is None:
-            self._signatures[key] = self._context.resolve_function_type(function, given, named)
-        return self._signatures[key]
-
-
-_remembering = functools.cache(_RememberingTypes)

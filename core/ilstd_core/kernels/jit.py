@@ -2,14 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 import numba
-from numba import types
+from numba import extending, types
 
 from ilstd_core.kernels import cache
-from ilstd_core.kernels.compiler import Compiler, register_part
 from ilstd_core.kernels.interpreter import interpreted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -20,6 +19,17 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "fa
 _INNER = {**_OPTIONS, "no_cpython_wrapper": True, "nopython": True}
 _SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
 
+if tuple(map(int, numba.__version__.split(".")[:2])) <= (0, 68):
+    from ilstd_core.kernels.compiler import Compiler, register_part
+
+    _PIPELINE = {"pipeline_class": Compiler}
+else:
+    _PIPELINE = {}
+
+    def register_part(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        """Let compiled code call `function`."""
+        cast(Any, extending).register_jitable(**options)(function)
+
 
 class Kernel:
     """An entry point into compiled code. It is compiled, or loaded, when it is first called."""
@@ -27,8 +37,7 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], *, nogil: bool) -> None:
         functools.update_wrapper(self, function)
         self._function = function
-        self._options = {**_OPTIONS, "nogil": nogil, "forceinline": False}
-        self._options["pipeline_class"] = Compiler
+        self._options = {**_OPTIONS, "nogil": nogil, "forceinline": False, **_PIPELINE}
         parameters = inspect.signature(function).parameters.values()
         self._scalars = [_SCALARS.get(each.annotation) for each in parameters]
         self.versions: dict[tuple[Any, ...], Any] = {}
