@@ -105,11 +105,13 @@ class _Intake(Intake):
             self._ask_for_room(done.set)
             await done.future
 
-    async def _predict(self, batch: Batch, prediction: Prediction, *, single: bool) -> Any:
+    async def _exchange(
+        self, rows: Batch | list[Any], prediction: Prediction, level: float, *, single: bool
+    ) -> Any:
         done = _Signal()
-        request = self._ask_for_values(batch, prediction, done.set)
+        request = self._ask_for_values(rows, prediction, done.set)
         await done.future
-        return self._answer(self._values_of(request), batch.level, single=single)
+        return self._answer(self._values_of(request), level, single=single)
 
 
 class Writer:
@@ -128,9 +130,8 @@ class Writer:
 
     async def __aenter__(self) -> Self:
         if not self._intake:
-            arguments = await _aside(lambda: self._session._writer_arguments(self._resume))
             opened = _Signal()
-            intake = _Intake(*arguments, opened.set)
+            intake = _Intake(*self._session._writer_arguments(self._resume), opened.set)
             await opened.future
             intake._check_opened()
             self._intake = intake

@@ -14,16 +14,13 @@ from ilstd.routes import Tls, TokenSource
 from ilstd.session import Session, new_request_id
 from ilstd.stream import lifetime
 from ilstd_core import checks
-from ilstd_core.errors import InvalidInput, ServerTooOld
+from ilstd_core.errors import InvalidInput
 from ilstd_core.settings import Settings
 from ilstd_core.sharding import name_on
 from ilstd_core.stored import checkpoint
 from ilstd_proto.sessions import decode_session
 from ilstd_proto.settings import encode_settings
 from ilstd_proto.v1 import evaluator_pb2 as pb
-
-# Release 1.0.0 has no GetServer, and knows the fields of Settings up to this number.
-_LAST_SETTING_OF_1_0 = 11
 
 
 def connect(
@@ -72,7 +69,6 @@ class Client:
             exist_ok=bool(exist_ok),
             request_id=new_request_id(),
         )
-        self._check_known(request.settings, name)
         return self._session(self._connection.call("CreateSession", request, name))
 
     def session(self, name: str) -> Session:
@@ -149,22 +145,6 @@ class Client:
         if loss:
             raise loss
 
-    def _check_known(self, settings: Any, name: str) -> None:
-        """Refuse settings that the session's shard would ignore, as protobuf lets it."""
-        new = [field for field, _ in settings.ListFields() if field.number > _LAST_SETTING_OF_1_0]
-        if not new:
-            return
-        try:
-            server = self._connection.call("GetServer", pb.GetServerRequest(), name)
-        except ServerTooOld:
-            server = pb.Server(version="1.0")
-        if unknown := [field for field in new if field.name not in server.settings]:
-            lacks = ", nor ".join(map(_title, unknown))
-            raise ServerTooOld(
-                f"the server at {self._connection.address} is release {server.version}, which is "
-                f"too old to know {lacks}: upgrade the server"
-            )
-
     def _session(self, message: Any) -> Session:
         return Session(self._connection, decode_session(message))
 
@@ -178,13 +158,6 @@ def list_shard(connection: Connection, routed_as: str) -> tuple[pb.Shard, list[A
         if not page.next_page_token:
             return page.shard, found
         request.page_token = page.next_page_token
-
-
-def _title(field: Any) -> str:
-    """A field of the message Settings, as a caller knows it."""
-    if field.name == "auto":
-        return "the encoder Auto (the default without `features` or `encoder`)"
-    return f"the setting `{(field.containing_oneof or field).name.lstrip('_')}`"
 
 
 def _checked(name: str) -> str:

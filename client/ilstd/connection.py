@@ -17,12 +17,14 @@ import grpc
 
 from ilstd import causes, threads
 from ilstd.routes import Route, Tls, Token, TokenSource, find_route, forks
-from ilstd.stream import streams
+from ilstd.stream import lines
 from ilstd.stream.loop import loop
 from ilstd_core import checks
 from ilstd_core.errors import Error, InvalidInput, ServerTooOld, Unauthenticated, Unavailable
-from ilstd_core.sharding import SESSION_HEADER
+from ilstd_core.sharding import SESSION_HEADER, shard_of
+from ilstd_proto import PROTOCOL
 from ilstd_proto.status import decode_error
+from ilstd_proto.v1.evaluator_pb2 import GetServerRequest
 from ilstd_proto.v1.evaluator_pb2_grpc import EvaluatorServiceStub
 
 Result = TypeVar("Result")
@@ -64,11 +66,12 @@ class Connection:
         self._tls = Path(tls).absolute() if tls and isinstance(tls, str | os.PathLike) else tls
         self.route, self.token = find_route(address, self._tls, proxy), Token(token)
         self.reached = self.closed = False
-        self.key = object()
-        """Stands for this connection among the users of the writers' channels."""
+        self.shards = 1
+        """How many there are, as a server last said."""
+        self._new_enough: set[int] = set()
         self._links: list[_Link] = []
         self._probed_at = -math.inf
-        weakref.finalize(self, _release, self.key, self._links).atexit = False
+        weakref.finalize(self, _release, self._links).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self._tls, grpc.ChannelCredentials):
@@ -110,12 +113,11 @@ class Connection:
     def call(self, method: str, request: Any, name: str, *, slow: bool = False) -> Any:
         """Make a call with one response. A `slow` one has no deadline, as its size is unknown."""
         timeout = None if slow else self.timeout
-        try:
-            return self.retry(
-                lambda: getattr(self.stub, method)(request, timeout, metadata=self.headers(name))
-            )
-        except ServerTooOld as error:
-            raise ServerTooOld(f"cannot call {method}: {error}") from None
+        if method != "GetServer" and shard_of(name, self.shards) not in self._new_enough:
+            self._check_release(name)
+        return self.retry(
+            lambda: getattr(self.stub, method)(request, timeout, metadata=self.headers(name))
+        )
 
     def stream(self, attempt: Callable[[], Result]) -> Result:
         """Like `retry`, for a streaming call. An interrupt could leave gRPC's locks for it held."""
@@ -182,7 +184,20 @@ class Connection:
     def close(self) -> None:
         """Cancel what is under way, and close the channels."""
         self.closed = True
-        threads.shielded(partial(_release, self.key, self._links, close=True))
+        if loop.running.locked():
+            loop.post(partial(lines.release, self))
+        threads.shielded(partial(_release, self._links, close=True))
+
+    def _check_release(self, name: str) -> None:
+        """Refuse an older server, which would ignore in silence what it does not know."""
+        server = self.call("GetServer", GetServerRequest(), name)
+        if server.protocol < PROTOCOL:
+            raise ServerTooOld(
+                f"the server at {self.address} is release {server.version}, which is too old for "
+                "this client: upgrade the server"
+            )
+        self.shards = server.shard.count
+        self._new_enough.add(shard_of(name, self.shards))
 
     def _link(self) -> _Link:
         links = self._links
@@ -201,9 +216,7 @@ class Connection:
         return found
 
 
-def _release(key: object, links: list[_Link], *, close: bool = False) -> None:
-    if loop.running.locked():
-        loop.post(partial(streams.release, key))
+def _release(links: list[_Link], *, close: bool = False) -> None:
     for link in links:
         if link.generation != forks.generation:
             _inherited.append(link)

@@ -20,11 +20,10 @@ class Pending:
     either done or not begun.
     """
 
-    __slots__ = ("_joins", "_settings", "fields", "size")
+    __slots__ = ("_settings", "fields", "size")
 
-    def __init__(self, settings: Settings, *, joins: bool = True) -> None:
-        """Unless it `joins`, each row and batch stays apart, so timing changes no batch."""
-        self._settings, self._joins = settings, joins
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self.fields: list[Any] = []
         """Rows end to end, as `single_rows` lays them out. Add one with `+=`."""
         self.size = 0
@@ -35,34 +34,40 @@ class Pending:
         self.fields += (_ENTRY, entry, *_PADDING)
         self.size += size
 
-    def take(self) -> list[Any]:
-        """All that is held, with neighbouring rows and batches joined into one batch."""
+    def take(self, *, loose: int = 0) -> list[Any]:
+        """All that is held, with neighbouring rows and batches of the same columns joined.
+
+        A run of up to `loose` rows that has no batch to join stays a list of fields.
+        """
         self.size = 0
         count = len(self.fields)
         fields = self.fields[:count]
         del self.fields[:count]
 
-        if not self._joins:
-            rows = (fields[at : at + FIELDS] for at in range(0, count, FIELDS))
-            return [row[1] if row[0] is _ENTRY else gather(row, self._settings) for row in rows]
-
         entries: list[Any] = []
         start = 0
         for at in [at for at, first in enumerate(fields[::FIELDS]) if first is _ENTRY]:
             if start < at * FIELDS:
-                entries.append(gather(fields[start : at * FIELDS], self._settings))
+                entries.append(fields[start : at * FIELDS])
             entries.append(fields[at * FIELDS + 1])
             start = (at + 1) * FIELDS
         if start < count:
-            entries.append(gather(fields[start:] if start else fields, self._settings))
-        if len(entries) < 2:
+            entries.append(fields[start:] if start else fields)
+        if count <= loose * FIELDS and Batch not in map(type, entries):
             return entries
 
         joined: list[Any] = []
-        for kind, group in itertools.groupby(entries, type):
+        entries = [gather(e, self._settings) if type(e) is list else e for e in entries]
+        for columns, group in itertools.groupby(entries, _columns_of):
             run = list(group)
-            joined += [concatenate(run, self._settings)] if kind is Batch and run[1:] else run
+            joined += [concatenate(run, self._settings)] if columns and run[1:] else run
         return joined
+
+
+def _columns_of(entry: object) -> tuple[Any, ...]:
+    if type(entry) is not Batch:
+        return ()
+    return entry.names, getattr(entry.phi, "names", ()), getattr(entry.phi, "width", 0)
 
 
 _PADDING = (None,) * (FIELDS - 2)

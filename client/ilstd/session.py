@@ -1,11 +1,11 @@
 """A handle on one served session."""
 
-import dataclasses
 import functools
+import inspect
 import os
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,14 +13,16 @@ from ilstd import transfer
 from ilstd.connection import Connection
 from ilstd.estimating import Estimates
 from ilstd.interface import Answers
+from ilstd.stream import lifetime
+from ilstd.stream.sender import Sender
 from ilstd.writer import Writer
 from ilstd_core import checks
 from ilstd_core.data.actions import policy_width
-from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows
+from ilstd_core.data.features import Floats, Indices, Offsets, Rows
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
-from ilstd_core.errors import Damaged, InvalidInput, ServerTooOld
+from ilstd_core.errors import Damaged, InvalidInput
 from ilstd_core.estimates import Estimate, Over
 from ilstd_core.forecasts import Forecast
 from ilstd_core.limits import MAX_MAGNITUDE, Limits
@@ -29,10 +31,12 @@ from ilstd_core.stats import Stats
 from ilstd_core.stored import checkpoint
 from ilstd_proto.batches import max_rows, spans
 from ilstd_proto.estimates import ENDS, NUMBERS, decode_estimate, decode_forecast
-from ilstd_proto.observations import decode_auto, decode_schema
+from ilstd_proto.observations import decode_auto, decode_schema, schema_digest
 from ilstd_proto.sessions import SessionInfo, decode_session
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.vectors import pack_vectors
+
+_Kind = TypeVar("_Kind")
 
 
 def new_request_id() -> str:
@@ -40,6 +44,32 @@ def new_request_id() -> str:
     return uuid.uuid4().hex
 
 
+def _up_to_date(query: Callable[..., Any]) -> Callable[..., Any]:
+    """A query that sees attached steps, and reads its input again if the columns have changed."""
+
+    @functools.wraps(query)
+    def ask(self: "Session", *arguments: Any, **keywords: Any) -> Any:
+        self._catch_up()
+        known = self._schema
+        try:
+            return query(self, *arguments, **keywords)
+        except InvalidInput:
+            if not known.started or self._current_schema() is known:
+                raise
+        return query(self, *arguments, **keywords)
+
+    return ask
+
+
+def _with_queries_up_to_date(kind: type[_Kind]) -> type[_Kind]:
+    for base in kind.__bases__:
+        for name, member in vars(base).items():
+            if inspect.isfunction(member) and not name.startswith("_"):
+                setattr(kind, name, _up_to_date(member))
+    return kind
+
+
+@_with_queries_up_to_date
 class Session(Answers, Estimates):
     """From a `Client`. After a deletion it raises `NotFound`, even if the name is reused."""
 
@@ -72,9 +102,9 @@ class Session(Answers, Estimates):
 
         Args:
             resume: A name under which the server remembers the writer until `close` is called or
-                its block ends without an error. A later run under that name must repeat the same
-                calls. Those that were learnt are skipped, and give NaN for their values. Each call
-                is sent on its own, so prefer `add_batch` or `replay` to `add`.
+                its block ends without an error. A later run under that name must add the same
+                rows, in calls of any size. Those that were learnt are skipped, and their values
+                are NaN.
         """
         return Writer(*self._writer_arguments(resume))
 
@@ -91,11 +121,12 @@ class Session(Answers, Estimates):
         self._refresh("SolveSession", request, slow=True)
 
     def reset(self) -> None:
-        """Forget everything but the settings. Open writers go on."""
-        self._refresh(
-            "ResetSession", pb.ResetSessionRequest(request_id=new_request_id()), slow=True
-        )
-        self._known_schema = None
+        """Forget everything but the settings. Open writers go on, with any columns."""
+        lifetime.catch_up(writers := self._writers())
+        request = pb.ResetSessionRequest(request_id=new_request_id())
+        self._refresh("ResetSession", request, slow=True)
+        for writer in writers:
+            writer.forget_columns()
 
     def checkpoint(self) -> None:
         """Have the server write a checkpoint now. That speeds a restart; it is durable already."""
@@ -103,46 +134,47 @@ class Session(Answers, Estimates):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint on this machine, for `restore_session` or `Evaluator.load`."""
+        self._catch_up()
         request = pb.ExportSessionRequest(name=self.name, uid=self.info.uid)
         with checkpoint.replacing(path) as file:
             transfer.download(self._connection, request, file)
 
     def _writer_arguments(
         self, resume: str | None
-    ) -> tuple[Connection, str, str, Settings, Limits, Schema, str | None]:
+    ) -> tuple[Connection, str, str, Settings, Limits, str | None]:
         resume = resume if resume is None else checks.identifier("resume", resume)
-        session = self.name, self.info.uid, self.settings, self._limits, self._current_schema()
-        return self._connection, *session, resume
+        return self._connection, self.name, self.info.uid, self.settings, self._limits, resume
+
+    def _writers(self) -> list[Sender]:
+        """This process's, through any handle."""
+        return [sender for sender in Sender.live.copy() if sender.uid == self.info.uid]
+
+    def _catch_up(self) -> None:
+        """Have the server learn the steps of the environments that are attached to the session."""
+        if Sender.attached:
+            lifetime.catch_up(
+                [each for each in Sender.attached.copy() if each.uid == self.info.uid]
+            )
+
+    def _attached_writer(self) -> Writer:
+        """A writer whose rows every query of the session in this process reflects."""
+        writer = self.writer()
+        Sender.attached.add(writer._sender)
+        return writer
 
     def _get_encoder(self, *, fitted: bool) -> Any:
+        self._catch_up()
         request = pb.GetEncoderRequest(name=self.name, uid=self.info.uid, fitted=fitted)
         return self._connection.call("GetEncoder", request, self.name)
 
     def _current_schema(self) -> Schema:
-        try:
-            schema = decode_schema(self._get_encoder(fitted=False).schema, self._first_schema)
-        except ServerTooOld:  # Release 1.0 keeps no names, so columns go by position.
-            schema = dataclasses.replace(self._first_schema, started=True)
+        schema = decode_schema(self._get_encoder(fitted=False).schema, self._first_schema)
         if schema != self._schema:
             self._known_schema = schema
         return self._schema
 
-    def _read(self, convert: Callable[[], Rows]) -> Rows:
-        known = self._schema
-        try:
-            return convert()
-        except InvalidInput:  # Another client may have reset the session, which frees its columns.
-            if not known.started or self._current_schema() is known:
-                raise
-        return convert()
-
-    def _row(self, phi: Features, history: Features = None) -> Rows:
-        return self._read(functools.partial(super()._row, phi, history))
-
-    def _rows(self, phis: Features) -> Rows:
-        return self._read(functools.partial(super()._rows, phis))
-
     def _refresh(self, method: str, request: Any, *, slow: bool = False) -> None:
+        self._catch_up()
         request.name, request.uid = self.name, self.info.uid
         self.info = decode_session(self._connection.call(method, request, self.name, slow=slow))
 
@@ -157,6 +189,8 @@ class Session(Answers, Estimates):
         for part in parts:
             request = kind(name=self.name, uid=self.info.uid)
             pack_vectors(part, request.packed)
+            if self._schema.started and not self.settings.width:
+                request.packed.schema_digest = schema_digest(self._schema)
             yield self._connection.call(method, request, self.name, slow=slow)
 
     def _values(self, rows: Rows) -> Floats:

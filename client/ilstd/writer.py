@@ -6,8 +6,6 @@ from ilstd.connection import Connection
 from ilstd.stream.intake import Intake
 from ilstd.threads import Latch
 from ilstd_core.data.batch import Batch, Prediction
-from ilstd_core.data.features import Floats
-from ilstd_core.data.schema import Schema
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
 
@@ -27,11 +25,10 @@ class Writer(Intake):
         uid: str,
         settings: Settings,
         limits: Limits,
-        schema: Schema,
         resume: str | None = None,
     ) -> None:
         opened = Latch()
-        super().__init__(connection, name, uid, settings, limits, schema, resume, opened.set)
+        super().__init__(connection, name, uid, settings, limits, resume, opened.set)
         opened.wait()
         self._check_opened()
 
@@ -65,11 +62,11 @@ class Writer(Intake):
             self._ask_for_room(done.set)
             done.wait()
 
-    def _learn(self, batch: Batch, prediction: Prediction) -> Floats:
-        if prediction is Prediction.NONE:
-            return super()._learn(batch, prediction)
+    def _exchange(
+        self, rows: Batch | list[Any], prediction: Prediction, level: float, *, single: bool
+    ) -> Any:
         self._make_room()
         done = Latch()
-        request = self._ask_for_values(batch, prediction, done.set)
+        request = self._ask_for_values(rows, prediction, done.set)
         done.wait()
-        return self._values_of(request)
+        return self._answer(self._values_of(request), level, single=single)

@@ -75,7 +75,9 @@ def command(
         int, _option("moving-from", "The previous N, while `ilstd reshard` has yet to run.", min=0)
     ] = 0,
     max_sessions: Annotated[int, _limit("sessions", "Sessions.")] = Config.max_sessions,
-    max_streams: Annotated[int, _limit("streams", "Open ingest streams.")] = Config.max_streams,
+    max_streams: Annotated[
+        int, _limit("streams", "Connected writers of the server.")
+    ] = Config.max_streams,
     max_memory: Annotated[
         str | None,
         _size(

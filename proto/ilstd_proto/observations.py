@@ -1,5 +1,6 @@
 """Raw observations, their schema and their encoder, to and from the wire."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -26,13 +27,17 @@ def pack_observations(observations: Observations, into: data_pb2.PackedVectors) 
     """Fill a message with `observations`."""
     compact = observations.compact()
     into.rows, into.values = compact.size, compact.cells.tobytes()
-    into.columns.names.extend(compact.names)
-    into.columns.labels.extend(_encode_labels(compact.labels))
-    if compact.clock is not None:
-        into.columns.clock = compact.clock
+    into.columns.MergeFrom(encode_columns(compact.names, compact.labels, compact.clock))
     if observations.history:
         into.history.SetInParent()
         pack_observations(observations.history, into.history)
+
+
+def encode_columns(
+    names: Sequence[str], labels: Iterable[Label], clock: int | None
+) -> data_pb2.Columns:
+    """The message that says what the columns of packed observations are."""
+    return data_pb2.Columns(names=names, labels=_encode_labels(labels), clock=clock)
 
 
 def unpack_observations(name: str, message: data_pb2.PackedVectors) -> Observations:
@@ -78,18 +83,26 @@ def plain_observations(name: str, vectors: Sequence[data_pb2.Vector]) -> Observa
 
 def encode_coder(coder: Coder, *, fitted: bool) -> evaluator_pb2.GetEncoderResponse:
     """The message for a coder's schema and, if `fitted`, its frozen `Auto`."""
-    schema, encoder = coder.schema, coder.encoder if fitted else None
-    return evaluator_pb2.GetEncoderResponse(
-        schema=data_pb2.Schema(
-            width=schema.width,
-            names=schema.names,
-            labels=_encode_labels(schema.labels),
-            undecided=schema.undecided,
-            started=schema.started,
-            clock=schema.clock if isinstance(schema.clock, int) else None,
-        ),
-        auto=encode_auto(encoder) if isinstance(encoder, Auto) else None,
+    encoder = coder.encoder if fitted else None
+    auto = encode_auto(encoder) if isinstance(encoder, Auto) else None
+    return evaluator_pb2.GetEncoderResponse(schema=encode_schema(coder.schema), auto=auto)
+
+
+def encode_schema(schema: Schema) -> data_pb2.Schema:
+    """The message for `schema`."""
+    return data_pb2.Schema(
+        width=schema.width,
+        names=schema.names,
+        labels=_encode_labels(schema.labels),
+        undecided=schema.undecided,
+        started=schema.started,
+        clock=schema.clock if isinstance(schema.clock, int) else None,
     )
+
+
+def schema_digest(schema: Schema) -> int:
+    """What tells a schema from one with other columns."""
+    return zlib.crc32("\n".join([str(schema.width), *schema.names]).encode())
 
 
 def decode_schema(message: data_pb2.Schema, first: Schema) -> Schema:

@@ -7,6 +7,7 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
 from ilstd_core import errors
+from ilstd_proto.v1.evaluator_pb2 import Refusal
 
 DOMAIN = "ilstd"
 _Code = grpc.StatusCode
@@ -40,11 +41,21 @@ _TRANSIENT = (
 _MAX_MESSAGE_BYTES = 1200
 
 
+def encode_refusal(error: errors.Error) -> Refusal:
+    """The message that carries `error` to one writer of a stream."""
+    text = str(error).encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+    return Refusal(reason=REASONS[type(error)][0], message=text)
+
+
+def decode_refusal(refusal: Refusal) -> errors.Error:
+    """Reverse `encode_refusal`."""
+    return _KINDS.get(refusal.reason, errors.Error)(refusal.message)
+
+
 def encode_error(error: errors.Error) -> Any:
     """The `grpc.Status` that carries `error`."""
     reason, code = REASONS[type(error)]
-    message = str(error).encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
-    status = status_pb2.Status(code=code.value[0], message=message)
+    status = status_pb2.Status(code=code.value[0], message=encode_refusal(error).message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=reason, domain=DOMAIN))
     return rpc_status.to_status(status)
 

@@ -46,7 +46,7 @@ class Config:
     backup_keep: int = 5
     limits: Limits = field(default_factory=Limits)
     max_sessions: int = 10_000
-    max_streams: int = 2048
+    max_streams: int = 16_384
     max_memory: int = field(default_factory=half_of_memory)
     max_metric_sessions: int = 200
     tls_cert: Path | None = None

@@ -30,7 +30,7 @@ def proxy(server):
 def far_client(proxy):
     """A client behind the proxy."""
     with ilstd.connect(proxy.address, retry_for=60) as connected:
-        connected.wait_until_ready(60)
+        connected.sessions()  # The first call also asks which release the server is.
         yield connected
 
 

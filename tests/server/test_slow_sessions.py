@@ -58,6 +58,21 @@ def test_they_show_their_lag_hold_up_nothing_and_can_be_deleted(start_server):
         eventually(lambda: server.metric("backlog_transitions") == 0)
 
 
+def test_one_costs_the_other_writers_on_its_stream_nothing(start_server):
+    server = start_server()
+    with ilstd.connect(server.address) as client:
+        slow = client.create_session("slow", **SETTINGS)
+        WORK.feed(writer := slow.writer())
+        eventually(lambda: slow.stats().backlog)
+        other = client.create_session("other", features=2, gamma=0.5)
+        for _ in range(20):
+            assert learn_a_step(other) > 0
+        assert writer.durable < ROWS
+        client.delete_session("slow")
+        with pytest.raises(ilstd.NotFound):
+            writer.close()
+
+
 def test_a_stop_does_not_wait_for_them_and_neither_does_the_next_start(start_server):
     server = start_server()
     with ilstd.connect(server.address) as client, stalled(server, client, "a", "b"):

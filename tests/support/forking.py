@@ -22,8 +22,8 @@ import time
 
 COMMAND = [sys.executable, "-m", "ilstd_cli"]
 _PR_SET_CHILD_SUBREAPER = 36
-# Importing Gymnasium sets one for pygame.
-_READ_LATE = ("ILSTD_", "PYTEST_", "AWS_", "no_proxy", "PYGAME_")
+# Importing Gymnasium sets one for pygame, and threadpoolctl one for OpenMP.
+_READ_LATE = ("ILSTD_", "PYTEST_", "AWS_", "no_proxy", "PYGAME_", "KMP_")
 _ORIGINAL, _one_at_a_time = dict(os.environ), threading.Lock()
 _statuses = []
 

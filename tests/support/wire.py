@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+from collections import defaultdict, deque
 
 import grpc
 import pytest
@@ -49,6 +50,38 @@ class RawStream:
     def cancel(self):
         self._call.cancel()
         self._requests.put(None)
+
+
+class RawFrames(RawStream):
+    """One `IngestFrames` call."""
+
+    def __init__(self, channel):
+        self._requests, self._heard = queue.SimpleQueue(), defaultdict(deque)
+        frames = channel.stream_stream(f"{PREFIX}IngestFrames", None, pb.Acknowledgement.FromString)
+        self._call = frames(iter(self._requests.get, None), timeout=240)
+
+    def send_frame(self, requests):
+        """Send pairs of a handle and a request, which is bytes or the fields of one."""
+        handles, given = zip(*requests, strict=True)
+        data = [
+            r if isinstance(r, bytes) else pb.IngestRequest(**r).SerializeToString() for r in given
+        ]
+        self.send(pb.Frame(handles=handles, requests=data).SerializeToString())
+
+    def answer(self, handle):
+        """A writer's next response, but for news of its columns."""
+        while not self._heard[handle]:
+            heard = self.receive()
+            for at, response in zip(heard.handles, heard.responses, strict=True):
+                if response.ticket or not response.HasField("schema"):
+                    self._heard[at].append(response)
+        return self._heard[handle].popleft()
+
+    def open_each(self, names):
+        """Open a writer of each session, with its place as its handle."""
+        openings = ({"open": {"name": n, "writer_id": f"w{at}"}} for at, n in enumerate(names))
+        self.send_frame(enumerate(openings))
+        return [self.answer(handle) for handle in range(len(names))]
 
 
 @contextlib.contextmanager

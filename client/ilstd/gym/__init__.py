@@ -30,7 +30,8 @@ def attach(
     """Wrap `env` so that `target`, a `Session` or an `Evaluator`, learns from every step.
 
     Each environment has its own lane. A step is passed on one call late, when it is known whether
-    a `reset` or `close` cut its episode short. After `close`, queries reflect every step.
+    a `reset` or `close` cut its episode short. This process's queries reflect all earlier steps, as
+    do those of others after the wrapper's `flush`. After `close`, they reflect every step.
 
     Observations may be Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those, and
     `target.value` takes them as the environment gives them. `Auto` takes the discrete parts as

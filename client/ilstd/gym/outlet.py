@@ -22,6 +22,7 @@ class Outlet(NamedTuple):
 
     feed: Feeds
     lanes: list[int]
+    flush: Callable[[], None]
     close: Callable[[], None]
 
 
@@ -46,12 +47,12 @@ _lock = threading.Lock()
 def open_outlet(target: Target, count: int) -> Outlet:
     """An outlet with `count` lanes into a Session or an Evaluator."""
     if isinstance(target, Session):
-        writer = target.writer()
-        return Outlet(writer, list(range(count)), writer.close)
+        writer = target._attached_writer()
+        return Outlet(writer, list(range(count)), writer.flush, writer.close)
     with _lock:
         if target not in _pools:
             # One that was saved in mid-episode still has traces on the lanes that it had lent.
             _pools[target] = _Pool(_FIRST_LANE + target.stats().lanes)
         pool = _pools[target]
         lanes = sorted(pool.take() for _ in range(count))
-    return Outlet(target, lanes, lambda: pool.free.extend(lanes))
+    return Outlet(target, lanes, lambda: None, lambda: pool.free.extend(lanes))

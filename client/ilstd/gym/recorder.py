@@ -112,6 +112,10 @@ class Recorder:
             also = f" (the steps of lanes {str(others)[1:-1]} were refused too)" if others else ""
             raise type(first)(f"lane {at}: {str(first).removeprefix('row 0: ')}{also}")
 
+    def flush(self) -> None:
+        """Wait until all steps but those held back are learnt."""
+        self._outlet.flush()
+
     def close(self) -> None:
         """Cut the running episodes short, and wait until everything is learnt."""
         if self._closed:

@@ -44,6 +44,10 @@ class Attached(Wrapper[Any, Any, Any, Any]):
         self._lane.step(seen, result[1], result[2], result[3])
         return result
 
+    def flush(self) -> None:
+        """Wait until every step is durable and learnt, but the one that each lane holds back."""
+        self._recorder.flush()
+
     def close(self) -> None:
         """Truncate the running episode, wait until all is learnt, and close the environment."""
         try:
@@ -101,6 +105,10 @@ class AttachedVector(VectorWrapper):
         else:
             self._recorder.each(type(self._recorder.lanes[0]).step, *columns)
         return result
+
+    def flush(self) -> None:
+        """Wait until every step is durable and learnt, but the one that each lane holds back."""
+        self._recorder.flush()
 
     def close(self, **kwargs: Any) -> None:
         """Truncate the running episodes, wait until all is learnt, and close the environments."""

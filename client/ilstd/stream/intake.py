@@ -6,8 +6,10 @@ an interrupt or a cancellation finds them either all accepted or not at all.
 
 import warnings
 import weakref
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import NoReturn
+from dataclasses import replace
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -18,10 +20,12 @@ from ilstd.single_rows import Row
 from ilstd.stream import lifetime
 from ilstd.stream.loop import loop
 from ilstd.stream.outbox import Request, Until
-from ilstd.stream.sender import Sender
+from ilstd.stream.sender import Sender, rounds
 from ilstd_core.data.batch import Batch, Prediction, concatenate
-from ilstd_core.data.features import NO_FLOATS, Floats
+from ilstd_core.data.features import NO_FLOATS, Features, Floats, Sparse
+from ilstd_core.data.observations import Cells, Observations
 from ilstd_core.data.schema import Schema
+from ilstd_core.data.tables import is_named
 from ilstd_core.errors import Diverged
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
@@ -40,13 +44,12 @@ class Intake(Feeds):
         uid: str,
         settings: Settings,
         limits: Limits,
-        schema: Schema,
         resume: str | None,
         on_open: Notify,
     ) -> None:
-        self._settings, self._limits, self._known_schema = settings, limits, schema
+        self._settings, self._limits = settings, limits
         self._sender = sender = Sender(connection, name, uid, settings, limits, resume, on_open)
-        self._pending = sender.pending
+        self._pending, self._extended = sender.pending, (sender.schema, sender.schema)
         weakref.finalize(self, lifetime.drop, sender).atexit = False
         lifetime.begin(sender)
 
@@ -62,6 +65,50 @@ class Intake(Feeds):
     def durable(self) -> int:
         """How many of this writer's transitions, from the first, have been acknowledged."""
         return self._sender.outbox.durable
+
+    @property
+    def _schema(self) -> Schema:
+        """What the server last said, with what this writer has added since."""
+        said, (base, extended) = self._sender.schema, self._extended
+        return extended if base is said else said
+
+    def _extend_schema(self, batch: Batch) -> None:
+        self._extended = self._sender.schema, self._schema.after(batch)
+
+    def _goes_by_guess(self, given: Features, *, single: bool) -> bool:
+        """Whether `given` goes by position, while the session may yet have another order."""
+        guessing = self._schema.names != self._sender.schema.names and not self._settings.width
+        return guessing and not (
+            isinstance(given, Cells | Observations) or is_named(given, single=single)
+        )
+
+    def _quick_state(self, given: Features, name: str = "phi") -> Sparse | Cells | None:
+        if self._sender.schema.names or not self._goes_by_guess(given, single=True):
+            return super()._quick_state(given, name)
+        return None
+
+    def _batch(self, arguments: dict[str, Any], *, single: bool) -> Batch:
+        batch = super()._batch(arguments, single=single)
+        if not self._goes_by_guess(arguments["phi"], single=single):
+            return batch
+        sides = cast("list[Observations]", [batch.phi, batch.next_phi])
+        phi, next_phi = (Observations.of(s.cells, (), s.labels, clock=s.clock) for s in sides)
+        return replace(batch, phi=phi, next_phi=next_phi)
+
+    def _step(self, row: Row, level: float) -> Any:
+        if level:
+            return super()._step(row, level)
+        return self._exchange(list(row), Prediction.NEXT, 0.0, single=True)
+
+    def _predict(self, batch: Batch, prediction: Prediction, *, single: bool) -> Any:
+        copy = concatenate([batch], self._settings)  # It may outlast an interrupted wait.
+        return self._exchange(copy, prediction, batch.level, single=single)
+
+    @abstractmethod
+    def _exchange(
+        self, rows: Batch | list[Any], prediction: Prediction, level: float, *, single: bool
+    ) -> Any:
+        """Send a batch, or the fields of one row, and give its values."""
 
     def _hold(self, row: Row) -> None:
         pending = self._pending
@@ -90,7 +137,7 @@ class Intake(Feeds):
         sender = self._sender
         try:
             sender.announced = True
-            loop.post(sender.wake)
+            rounds.enter(sender)
         except BaseException:
             sender.announced = False  # So that the next row does it.
             raise
@@ -104,9 +151,11 @@ class Intake(Feeds):
         self._check_open()
         return self._submit(Request(notify=notify))
 
-    def _ask_for_values(self, batch: Batch, prediction: Prediction, notify: Notify) -> Request:
-        batch = concatenate([batch], self._settings)  # It may outlast an interrupted wait.
-        return self._submit(Request(Until.ACKNOWLEDGED, batch, prediction, notify), size_of(batch))
+    def _ask_for_values(
+        self, batch: Batch | list[Any], prediction: Prediction, notify: Notify
+    ) -> Request:
+        size = size_of(batch) if isinstance(batch, Batch) else batch[-1]
+        return self._submit(Request(Until.ACKNOWLEDGED, batch, prediction, notify), size)
 
     def _ask_for_flush(self, notify: Notify) -> Request:
         sender, request = self._sender, Request(Until.ACKNOWLEDGED, notify=notify)

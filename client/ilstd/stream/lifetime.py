@@ -1,6 +1,5 @@
 """Closing writers: with their client, when they are dropped, and when the process ends or forks."""
 
-import _thread
 import atexit
 import contextlib
 import os
@@ -14,10 +13,10 @@ from types import FrameType
 
 from ilstd import routes
 from ilstd.connection import Connection
-from ilstd.stream import streams
+from ilstd.stream.lines import lines, release
 from ilstd.stream.loop import loop
 from ilstd.stream.outbox import Request, Until
-from ilstd.stream.sender import Sender
+from ilstd.stream.sender import Sender, rounds
 from ilstd.threads import Latch
 from ilstd_core.errors import Error, Unavailable
 
@@ -57,12 +56,22 @@ def request_close(sender: Sender, notify: Callable[[], object]) -> None:
     if sender.finished or sender.inherited:
         notify()
     else:
-        loop.post(partial(_close_on_loop, sender, notify))
+        loop.post(partial(_ask_on_loop, sender, Request(Until.CLOSED, notify=notify)))
 
 
-def _close_on_loop(sender: Sender, notify: Callable[[], object]) -> None:
-    sender.pending.put(Request(Until.CLOSED, notify=notify))
+def _ask_on_loop(sender: Sender, request: Request) -> None:
+    sender.pending.put(request)
     sender.hurry()
+
+
+def catch_up(senders: list[Sender]) -> None:
+    """Wait until these writers have delivered what they hold, or have failed."""
+    latches = []
+    for sender in senders:
+        latches.append(done := Latch())
+        loop.post(partial(_ask_on_loop, sender, Request(Until.ACKNOWLEDGED, notify=done.set)))
+    for done in latches:
+        done.wait()
 
 
 def drop(sender: Sender) -> None:
@@ -109,7 +118,8 @@ def end_all(patience: float, limit: float = float("inf")) -> None:
         cause, abandoned = Unavailable("the process ended before the server answered"), Latch()
         for sender in senders:
             loop.post(partial(sender.abandon, cause))
-        if senders:
+        if senders or lines:
+            loop.post(partial(release, None))
             loop.post(abandoned.set)
             abandoned.wait(_SIGNAL_PATIENCE)
         for sender in senders:
@@ -179,9 +189,11 @@ class _Process:
         for sender in Sender.live:
             sender.inherited, sender.capacity = True, 0
         # Destroying the parent's calls here would touch connections that are still the parent's.
-        self._inherited += [*Sender.live, *streams.lines.values()]
+        self._inherited += [*Sender.live, *lines]
         Sender.live.clear()
-        streams.lines.clear()
+        Sender.attached.clear()
+        lines.clear()
+        rounds.clear()
         self._resume.clear()
         self._watching = False
         unwatch()
@@ -200,20 +212,11 @@ def _outlast_worker() -> None:
 
 
 def _pause_on_loop(paused: Latch, resume: Latch) -> None:
-    gate = _thread.allocate_lock()
-
-    def wait(arrived: Latch) -> None:
-        arrived.set()
-        with gate:
-            pass
-
-    with gate:
-        arrivals = [Latch() for _ in streams.lines]
-        for line, arrived in zip(streams.lines.values(), arrivals, strict=True):
-            line.pause(partial(wait, arrived))
-        if all(arrived.wait(_PAUSE_WITHIN) for arrived in arrivals):
-            paused.set()
-        resume.wait(_SIGNAL_PATIENCE)  # An interrupt may have cut the forking thread's hooks short.
+    riders = [rider for line in lines.copy() for rider in line.close()]
+    paused.set()
+    resume.wait(_SIGNAL_PATIENCE)  # An interrupt may have cut the forking thread's hooks short.
+    for rider in riders:
+        rider.move()
 
 
 def _on_signal(number: int, _frame: FrameType | None) -> None:

@@ -1,18 +1,19 @@
 """A writer's batches, numbered and kept until the server acknowledges them. It does no I/O."""
 
 import math
-import zlib
-from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
+from ilstd.single_rows import FIELDS, gather
+from ilstd.stream.packing import encode_rows
 from ilstd_core.data.batch import Batch, Prediction
+from ilstd_core.errors import LimitExceeded, WriterLost
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
-from ilstd_proto.batches import encode_batch, max_rows, row_bytes, spans
+from ilstd_proto.batches import MAX_MESSAGE_BYTES, encode_batch, max_rows, row_bytes, spans
 from ilstd_proto.v1 import evaluator_pb2 as pb
 
 # Unacknowledged bytes and messages past which callers wait. More would ride out a longer stall of
@@ -21,6 +22,8 @@ MAX_BYTES, MAX_MESSAGES = 32 * 2**20, 4096
 # A message has at most this many rows, or this share of those before it. So even a session that
 # learns slowly acknowledges some soon. Less would cost a fast one more messages at its start.
 _FIRST_ROWS, _GROWTH = 2048, 0.25
+# What a frame adds to a message. One that is too large would end the stream for every writer.
+_FRAME_BYTES = 16
 
 
 class Until(Enum):
@@ -39,13 +42,19 @@ class Request:
     """Transitions to send, something to wait for, or both. Requests are served in order."""
 
     until: Until = Until.QUEUED
-    batch: Batch | None = None
+    batch: Batch | list[Any] | None = None
+    """A list holds the fields of a few single rows."""
     prediction: Prediction = Prediction.NONE
     notify: Callable[[], object] | None = None
     values: list[float] = field(default_factory=list)
     divergence: str = ""
     served: bool = False
     """False after `notify` only if the writer ended first."""
+
+    @property
+    def rows(self) -> int:
+        """How many transitions it holds."""
+        return len(self.batch or ()) // (FIELDS if type(self.batch) is list else 1)
 
     def end(self, *, served: bool) -> None:
         """Wake whoever waits."""
@@ -67,7 +76,7 @@ class Outbox:
     """Requests become messages, which are sent, perhaps sent again, and settled."""
 
     def __init__(self, opening: pb.OpenWriter, settings: Settings, limits: Limits) -> None:
-        self._opening, self._signals = opening, settings.signals
+        self._opening, self._settings = opening, settings
         self._max_rows, self._row_bytes = max_rows(settings, limits), row_bytes(settings)
         self.accepted = self.durable = self.discontinuities = 0
         self.acknowledged = 0
@@ -78,8 +87,7 @@ class Outbox:
         self._numbered = 0  # All the rows before those.
         self._messages: deque[_Message] = deque()
         self._sent = self._bytes = 0  # Of `_messages`, those on the present stream; and its size.
-        self._on_server = 0
-        self._history = _History()
+        self._to_skip = 0  # Rows that an earlier run delivered, and this one is yet to repeat.
 
     @property
     def unacknowledged(self) -> int:
@@ -94,7 +102,7 @@ class Outbox:
     def accept(self, requests: Iterable[Request]) -> None:
         """Take requests, in order."""
         for request in requests:
-            self.accepted += len(request.batch or ())
+            self.accepted += request.rows
             self.backlog.append(request)
 
     def can_advance(self) -> bool:
@@ -109,13 +117,12 @@ class Outbox:
     def advance(self) -> None:
         """Work on the first request, making at most one message."""
         request = self.backlog[0]
-        if request.batch:
-            if not self._unnumbered:
-                self._parts, self._unnumbered = (
-                    self._cut(request.batch, request.prediction),
-                    len(request.batch),
-                )
-            self._number(next(self._parts), request)
+        if not self._unnumbered:
+            self._begin(request)
+        if self._unnumbered:
+            part = next(self._parts)
+            self._unnumbered -= len(part)
+            self._number(len(part), encode_batch(part, self._next, request.prediction), request)
             if self._unnumbered:
                 return
         self.backlog.popleft()
@@ -125,9 +132,9 @@ class Outbox:
         else:
             request.end(served=True)
 
-    def next_to_send(self) -> bytes | None:
+    def next_to_send(self, window: int) -> bytes | None:
         """The next message for the present stream, if one may go now."""
-        if self._sent == len(self._messages):
+        if self._sent >= min(len(self._messages), window):
             return None
         message = self._messages[self._sent]
         # The server keeps only a writer's latest `replay` values for a resend.
@@ -144,9 +151,25 @@ class Outbox:
         return pb.IngestRequest(open=self._opening).SerializeToString()
 
     def opened(self, response: Any) -> None:
-        """Start a new stream from what the server says that it has."""
-        self._opening.resume, self._on_server, self._sent = True, response.sequence, 0
-        self._opening.ticket = response.ticket
+        """Start a new stream from what the server says that it has, or raise `WriterLost`."""
+        name = self._opening.writer_id
+        if not self._opening.resume:
+            if not response.HasField("rows"):
+                raise WriterLost(
+                    f"writer {name!r} was begun under release 1.1.0 or earlier, which kept no "
+                    "count of its rows, so it cannot be resumed: send the rest under another name"
+                )
+            self.acknowledged, self._to_skip = response.sequence, response.rows
+        learnt = sum(each.rows for each in self._messages if each.sequence <= response.sequence)
+        if (lost := self.durable + self._to_skip - response.rows) > 0:
+            self.durable = min(self.durable, response.rows)
+            raise WriterLost(
+                f"the server has lost {lost:,} transitions that it had acknowledged, as it does "
+                "when it is restored from a backup"
+            )
+        if learnt + lost:
+            raise WriterLost(f"another program has written under the name {name!r}")
+        self._opening.resume, self._opening.ticket, self._sent = True, response.ticket, 0
         # A batch whose values were lost with its acknowledgement is sent again, to ask for them.
         while (
             self._messages
@@ -160,16 +183,10 @@ class Outbox:
         message = self._messages.popleft()
         self._sent -= 1
         self.discontinuities += response.discontinuities
-        if message.request.prediction is not Prediction.NONE:
+        if message.request.prediction:
             message.request.values += response.values
             message.request.divergence = response.divergence
         self._release(message)
-
-    def roll_back(self, sequence: int) -> int:
-        """Note that the server has only the messages up to `sequence`. Returns the rows it lost."""
-        lost = self._history.rows_of_last(self.acknowledged - sequence)
-        self.durable -= lost
-        return lost
 
     def clear(self) -> list[Request]:
         """Drop all that is held, and return the requests that were not served."""
@@ -179,6 +196,28 @@ class Outbox:
         self.backlog.clear()
         self._parts = iter(())
         return left
+
+    @property
+    def _next(self) -> int:
+        return self.acknowledged + len(self._messages) + 1
+
+    def _begin(self, request: Request) -> None:
+        """Number a few single rows at once, or get ready to cut a batch into parts."""
+        batch, rows, settings = request.batch, request.rows, self._settings
+        if not batch:
+            return
+        if isinstance(batch, list):
+            whole = rows <= self._max_rows and not self._to_skip
+            data = whole and encode_rows(batch, settings, self._next, request.prediction)
+            if data:
+                self._number(rows, data, request)
+                return
+            batch = gather(batch, settings)
+        if skipped := min(self._to_skip, rows):
+            self._to_skip, self.durable = self._to_skip - skipped, self.durable + skipped
+            request.values += [math.nan] * (skipped * settings.signals * bool(request.prediction))
+            batch = batch.part(skipped, rows)
+        self._parts, self._unnumbered = self._cut(batch, request.prediction), len(batch)
 
     def _cut(self, batch: Batch, prediction: Prediction) -> Iterator[Batch]:
         """Each part is cut once those before it are numbered."""
@@ -197,49 +236,16 @@ class Outbox:
         for start, stop in spans(self._max_rows, self._row_bytes, batch.phi, batch.next_phi):
             yield batch if stop - start == len(batch) else batch.part(start, stop)
 
-    def _number(self, part: Batch, request: Request) -> None:
-        sequence = self.acknowledged + len(self._messages) + 1
-        self._unnumbered -= len(part)
-        self._numbered += len(part)
-        if sequence <= self._on_server and not self._messages:  # An earlier run delivered it.
-            if request.prediction is not Prediction.NONE:
-                request.values += [math.nan] * (len(part) * self._signals)
-            self._release(_Message(sequence, len(part), b"", request, []))
-            return
-        data = encode_batch(part, sequence, request.prediction)
-        self._messages.append(_Message(sequence, len(part), data, request, []))
+    def _number(self, rows: int, data: bytes, request: Request) -> None:
+        if len(data) + _FRAME_BYTES > MAX_MESSAGE_BYTES:
+            raise LimitExceeded(f"a row takes {len(data):,} bytes, more than a message may have")
+        self._messages.append(_Message(self._next, rows, data, request, []))
+        self._numbered += rows
         self._bytes += len(data)
 
     def _release(self, message: _Message) -> None:
         self.acknowledged = message.sequence
         self.durable += message.rows
         self._bytes -= len(message.data)
-        self._history.append(message.rows)
         for request in message.completes:
             request.end(served=True)
-
-
-class _History:
-    """The rows of every acknowledged message, so that a rollback can be counted exactly.
-
-    Compressed, it takes about a byte per message, and next to nothing if their sizes repeat.
-    """
-
-    _BLOCK = 4096
-
-    def __init__(self) -> None:
-        self._blocks: list[bytes] = []
-        self._latest = array("I")
-
-    def append(self, rows: int) -> None:
-        self._latest.append(rows)
-        if len(self._latest) == self._BLOCK:
-            self._blocks.append(zlib.compress(self._latest.tobytes(), 1))
-            self._latest = array("I")
-
-    def rows_of_last(self, messages: int) -> int:
-        rows, block, older = 0, self._latest, reversed(self._blocks)
-        while messages > len(block):
-            rows, messages = rows + sum(block), messages - len(block)
-            block = array("I", zlib.decompress(next(older)))
-        return rows + sum(block[len(block) - messages :])

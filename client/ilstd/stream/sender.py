@@ -1,11 +1,14 @@
 """The I/O of one writer: it feeds events to the table in `states`, and carries out the actions."""
 
 import contextlib
+import copy
+import dataclasses
 import functools
 import math
 import sys
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
@@ -14,11 +17,11 @@ import grpc
 from ilstd import threads
 from ilstd.connection import Connection, Outage
 from ilstd.pending import FULL, Pending
-from ilstd.stream import streams
+from ilstd.stream.lines import Line, line_for
 from ilstd.stream.loop import loop
 from ilstd.stream.outbox import Outbox, Request
+from ilstd.stream.packing import FEW_ROWS
 from ilstd.stream.states import Action, Event, State, move
-from ilstd_core.data.batch import Batch
 from ilstd_core.errors import (
     Error,
     LimitExceeded,
@@ -30,16 +33,13 @@ from ilstd_core.errors import (
 )
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
+from ilstd_proto.observations import decode_schema
+from ilstd_proto.status import decode_refusal
 from ilstd_proto.v1 import evaluator_pb2 as pb
 
-# Rows that nobody waits for are gathered for this long, and a process sends such partial batches
-# no closer together than this. Shorter would cut the lag of a lone writer, and cost more messages.
-_LINGER = 0.002
-# However many writers wait for their turn, none waits longer than this.
-_LONGEST_LINGER = 0.1
-# After an answer, such rows also wait for this many round trips, up to this many seconds. A crowd's
-# rows then queue in their writers, not ahead of the server's queries. More delays a lone writer.
-_REST_TRIPS, _LONGEST_REST = 3, 0.5
+# Rows that nobody waits for are gathered for at least and at most this many seconds, and for this
+# long for each writer in the last round. Shorter would cut the lag, and cost more frames and ticks.
+_LINGER, _LONGEST_LINGER, _LINGER_PER_WRITER = 0.002, 0.025, 0.001
 # A stream that lasted this many seconds ends an outage, even if it had nothing to carry.
 _RECOVERED_AFTER = 1.0
 _CLOSE = pb.IngestRequest(close={}).SerializeToString()
@@ -56,10 +56,47 @@ def _entry(method: _Method) -> _Method:
         try:
             method(self, *arguments)
             self._pump()
+        except Error as error:
+            self._happen(Event.GAVE_UP, error)
         except Exception as fault:
             self._happen(Event.GAVE_UP, Error(f"the writer could not go on: {fault!r}"))
 
     return run  # type: ignore[return-value]
+
+
+class _Rounds:
+    """Sends the rows that all of a process's writers have gathered at one time, so in one frame."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._senders: deque[Sender] = deque()
+        self._is_due, self._linger = False, 0.0
+
+    def enter(self, sender: "Sender") -> None:
+        """Have a sender look at its rows in the next round. Safe from any thread."""
+        self._senders.append(sender)
+        if not self._is_due:
+            try:
+                self._is_due = True
+                loop.post(self._wait)
+            except BaseException:
+                self._is_due = False  # So that the next row does it.
+                raise
+
+    def _wait(self) -> None:
+        loop.call_at(time.monotonic() + max(_LINGER, self._linger), self._go)
+
+    def _go(self) -> None:
+        self._is_due = False
+        count = len(self._senders)
+        self._linger = min(count * _LINGER_PER_WRITER, _LONGEST_LINGER)
+        for _ in range(count):
+            self._senders.popleft().end_linger()
+
+
+rounds = _Rounds()
 
 
 class Sender:
@@ -67,7 +104,8 @@ class Sender:
 
     live: ClassVar[set["Sender"]] = set()
     """Those that have not ended, or whose loss of transitions nobody has been told of."""
-    _last_partial: ClassVar[float] = 0.0
+    attached: ClassVar[set["Sender"]] = set()
+    """Those that have not ended, and that queries wait for."""
 
     def __init__(
         self,
@@ -79,10 +117,12 @@ class Sender:
         resume: str | None,
         on_open: Callable[[], object],
     ) -> None:
-        self.connection, self.name = connection, name
-        opening = pb.OpenWriter(name=name, uid=uid, writer_id=resume or uuid.uuid4().hex)
-        # A later run skips by the batch's number, so its batches must be cut as these were.
-        self.pending = Pending(settings, joins=resume is None)
+        self.connection, self.name, self.uid = connection, name, uid
+        writer = resume or uuid.uuid4().hex
+        opening = pb.OpenWriter(name=name, uid=uid, writer_id=writer, lasting=bool(resume))
+        self.pending, self._first_schema = Pending(settings), settings.encoding.schema
+        self.schema = self._first_schema
+        """The session's columns, as the server last said. Each saying is a new object."""
         self.outbox = Outbox(opening, settings, limits)
         self.state = State.NEW
         self.failure: Error | None = None
@@ -98,10 +138,10 @@ class Sender:
         self.detach = resume is not None
         """Whether the server is to keep the writer when it ends."""
 
-        self._stream: streams.Stream | None = None
+        self._line: Line | None = None
+        self._handle = self._shards = 0
         self._outage: Outage | None = None
-        self._urgent = self._lingering = self._lingered = self._close_due = self._owed = False
-        self._sent_at = self._round_trip = self._rests_until = 0.0
+        self._urgent = self._lingered = self._owed = False
         self._began, self._rights = (0.0, 0), connection.token.headers
 
     @property
@@ -145,12 +185,17 @@ class Sender:
 
     @_entry
     def start(self) -> None:
-        """Open the first stream."""
+        """Make an attempt to open the writer."""
         self._happen(Event.ATTEMPT_DUE)
 
     @_entry
     def wake(self) -> None:
-        """Look at `pending`, where rows may wait a little for more."""
+        """Go on with what is possible."""
+
+    @_entry
+    def end_linger(self) -> None:
+        """Send the rows in `pending`, once those before them have been answered."""
+        self._lingered = True
 
     @_entry
     def hurry(self) -> None:
@@ -163,90 +208,120 @@ class Sender:
         self._happen(Event.GAVE_UP, cause)
 
     @_entry
-    def on_writable(self) -> None:
-        """See `streams.Listener`."""
+    def move(self) -> None:
+        """Open the writer again on another stream."""
+        self._happen(Event.MOVED)
+
+    def forget_columns(self) -> None:
+        """Take note of a reset without waiting to be told of it. Safe from any thread."""
+        self.schema = dataclasses.replace(self._first_schema)
 
     @_entry
-    def on_message(self, data: bytes) -> None:
-        """See `streams.Listener`."""
-        response, outbox = pb.IngestResponse.FromString(data), self.outbox
-        if self.state in (State.STREAMING, State.CLOSING):
+    def on_response(self, response: pb.IngestResponse) -> None:
+        """See `lines.Rider`."""
+        if response.HasField("refusal"):
+            self._on_refusal(decode_refusal(response.refusal))
+            return
+        is_open = self.state is State.STREAMING or self.state is State.CLOSING
+        if response.HasField("schema"):
+            self.schema = decode_schema(response.schema, self._first_schema)
+            if self.pending.fields:
+                self.pending.put(Request())  # It parts the rows that were read by other columns.
+                self._lingered = True
+        elif is_open:
             self._happen(Event.ACKNOWLEDGED, response)
-        elif response.sequence >= outbox.acknowledged:
-            self._happen(Event.OPENED, response)
+        if not is_open:
+            try:
+                self.outbox.opened(response)
+            except WriterLost as error:
+                self._happen(Event.ROLLED_BACK, error)
+            else:
+                self._happen(Event.OPENED)
+
+    @staticmethod
+    def on_end(senders: list["Sender"], failure: grpc.RpcError | None) -> None:
+        """See `lines.Rider`."""
+        connection = senders[0].connection
+        for sender in senders:
+            sender._line = None
+
+        def diagnose() -> None:
+            error: Error = Unavailable(f"{connection.address} ended the stream")
+            patience = math.inf
+            try:
+                if connection.closed:
+                    error, patience = Error("the client is closed"), 0.0
+                elif failure:
+                    error, patience = connection.diagnose(failure)
+            except Exception as fault:
+                error, patience = Error(f"no token could be had: {fault!r}"), 0.0
+            for sender in senders:
+                loop.post(functools.partial(sender._on_failure, copy.copy(error), patience))
+
+        threads.start(diagnose)  # That may read a file, or call the user's function for a token.
+
+    def _on_refusal(self, error: Error) -> None:
+        line, connection = self._line, self.connection
+        assert line
+        assert line.shard
+        connection.shards = line.shard.count
+        if self._shards != connection.shards and not line.reaches(self.name, self._shards):
+            self._happen(Event.MOVED)
         else:
-            lost = outbox.roll_back(response.sequence)
-            cause = (
-                f"the server has lost {lost:,} transitions that it had acknowledged, as it does "
-                "when it is restored from a backup"
-            )
-            self._happen(Event.ROLLED_BACK, WriterLost(cause))
+            self._leave()
+            self._on_failure(error, math.inf if isinstance(error, Unavailable) else 0.0)
 
     @_entry
-    def on_end(self, status: streams.Status) -> None:
-        """See `streams.Listener`."""
-        self._stream, connection = None, self.connection
+    def _on_failure(self, error: Error, patience: float) -> None:
         began, acknowledged = self._began
         if self.state is State.STREAMING and (
             self.outbox.acknowledged > acknowledged or time.monotonic() - began > _RECOVERED_AFTER
         ):
             self._outage = None
-        if connection.closed:
-            self._happen(Event.GAVE_UP, Error("the client is closed"))
-        elif status.code() is grpc.StatusCode.OK:
-            self._happen(Event.BROKE, Unavailable(f"{connection.address} ended the stream"))
-        else:  # Finding the cause may read a file, or call the user's function for a token.
-            threads.start(functools.partial(self._diagnose, status))
-
-    def _diagnose(self, status: streams.Status) -> None:
-        try:
-            error, patience = self.connection.diagnose(status)
-        except Exception as fault:
-            error, patience = Error(f"no token could be had: {fault!r}"), 0.0
         # An open writer holds transitions, so it also waits for a token that is yet to be issued.
         token = self.connection.token
         awaits_token = token.renewable and (self.opened or token.headers != self._rights)
         may_pass = Superseded | Unauthenticated if awaits_token else Superseded
         if patience == math.inf or isinstance(error, may_pass):
-            event = Event.BROKE
+            self._happen(Event.BROKE, error)
         elif isinstance(error, WrongShard | LimitExceeded):
-            event = Event.TURNED_AWAY
+            self._happen(Event.TURNED_AWAY, error)
         else:
-            event = Event.REFUSED
-        loop.post(functools.partial(self._report_event, event, error))
-
-    @_entry
-    def _report_event(self, event: Event, detail: Any = None) -> None:
-        self._happen(event, detail)
+            self._happen(Event.REFUSED, error)
 
     def _happen(self, event: Event, detail: Any = None) -> None:
         self.state, action = move(self.state, event)
         match action:
             case Action.SETTLE:
                 self.outbox.settle(detail)
-                self._rest()
             case Action.CONNECT:
                 self._connect()
             case Action.RESUME:
                 self.opened = self.connection.reached = True
-                self.outbox.opened(detail)
                 self._release_opener()
             case Action.BACK_OFF:
                 self._back_off(detail)
             case Action.SEND_CLOSE:
-                self._close_due = True
+                if self._line:
+                    self._line.send(self._handle, _CLOSE)
             case Action.FINISH:
                 self._finish(detail if self.state is State.FAILED else None)
 
     def _connect(self) -> None:
         connection = self.connection
+        self._leave()
         if connection.closed:
             self._happen(Event.GAVE_UP, Error("the client is closed"))
             return
         self._began = time.monotonic(), self.outbox.acknowledged
-        line = streams.line_for(connection.route, connection.key)
-        headers = connection.headers(self.name)
-        self._stream = streams.Stream(line, connection.key, headers, self.outbox.opening(), self)
+        self._shards = connection.shards
+        self._line = line_for(connection.route, connection.token.headers, self.name, self._shards)
+        self._handle = self._line.join(self, self.outbox.opening())
+
+    def _leave(self) -> None:
+        if self._line:
+            self._line.leave(self._handle)
+            self._line = None
 
     def _back_off(self, error: Error) -> None:
         """A writer that owes nothing waits for ever. The clock starts when it first does."""
@@ -257,14 +332,14 @@ class Sender:
         if (pause := self._outage.next_pause(error)) is None:
             self._happen(Event.GAVE_UP, error)
         else:
-            attempt = functools.partial(self._report_event, Event.ATTEMPT_DUE)
-            loop.call_at(time.monotonic() + pause, attempt)
+            # Attempts fall on common beats, so that the writers of a broken line share a new one.
+            beat = 2.0 ** math.floor(math.log2(pause / 2))
+            loop.call_at(math.ceil((time.monotonic() + pause) / beat) * beat, self.start)
 
     def _finish(self, failure: Error | None) -> None:
         self.capacity = 0
-        if self._stream:
-            self._stream.cancel()
-            self._stream = None
+        self.attached.discard(self)
+        self._leave()
         try:
             self._take()
         finally:
@@ -289,53 +364,25 @@ class Sender:
             if pending.fields:
                 self._finish(None)
             return
-        if pending.fields and not outbox.backlog:
+        if (pending.fields or self.announced) and not outbox.backlog:
             # A partial batch grows until the last is answered, so a busy server gets fewer.
             is_due = self._lingered and self.state is State.STREAMING and not outbox.unacknowledged
             if is_due or self._urgent or pending.size >= FULL:
                 self._take()
-            elif not (self._lingering or self._lingered or outbox.unacknowledged):
-                self._linger()
-        elif not pending.fields and self.announced:  # The rows had been taken already.
-            self.announced = False
-            if pending.fields:
-                loop.post(self.wake)
         if self.opened and outbox.can_advance():
             outbox.advance()
             if outbox.can_advance() or (pending.fields and not outbox.backlog):
                 loop.post(self.wake)  # Other writers get their turn in between.
         if outbox.drained:
             self._happen(Event.DETACHED if self.detach else Event.DRAINED)
-        self._send()
+        while (line := self._line) and self.state is State.STREAMING:
+            if not (data := outbox.next_to_send(line.window)):
+                break
+            line.send(self._handle, data)
         has_news = self.closing or self.finished or (outbox.discontinuities and not self.warned)
         self.capacity = 0 if has_news else FULL
 
     def _take(self) -> None:
         self.announced = self._urgent = self._lingered = False
-        taken = self.pending.take()
-        self.outbox.accept(Request(batch=r) if isinstance(r, Batch) else r for r in taken)
-
-    def _send(self) -> None:
-        if not (self._stream and self._stream.writable):
-            return
-        if self._close_due:
-            self._stream.send(_CLOSE, last=True)
-        elif self.state is State.STREAMING and (data := self.outbox.next_to_send()):
-            self._stream.send(data)
-            self._sent_at = time.monotonic()
-
-    def _rest(self) -> None:
-        """Go by the shorter of two round trips, since one alone may have met a refinement."""
-        now, before = time.monotonic(), self._round_trip
-        self._round_trip = now - self._sent_at
-        self._rests_until = now + min(_REST_TRIPS * min(before, self._round_trip), _LONGEST_REST)
-
-    def _linger(self) -> None:
-        now, self._lingering = time.monotonic(), True
-        due = min(max(now, Sender._last_partial) + _LINGER, now + _LONGEST_LINGER)
-        Sender._last_partial = due
-        loop.call_at(max(due, self._rests_until), self._end_linger)
-
-    @_entry
-    def _end_linger(self) -> None:
-        self._lingering, self._lingered = False, bool(self.pending.fields)
+        taken = self.pending.take(loose=FEW_ROWS)
+        self.outbox.accept([r if type(r) is Request else Request(batch=r) for r in taken])

@@ -30,9 +30,11 @@ class Event(Enum):
     ATTEMPT_DUE = auto()
     """It is time to open a stream."""
     OPENED = auto()
-    """The server answered `open`, and has all that it ever acknowledged."""
+    """The server answered `open`, and has just the rows that it should."""
     ROLLED_BACK = auto()
-    """The server answered `open`, and has lost batches that it acknowledged, as in a restore."""
+    """The server answered `open` with another count of rows, as it does after a restore."""
+    MOVED = auto()
+    """Its stream leads to another shard or made way for a fork, so it takes another at once."""
     ACKNOWLEDGED = auto()
     """The server answered a batch or `close`."""
     BROKE = auto()
@@ -55,16 +57,16 @@ class Action(Enum):
 
     NOTHING = auto()
     CONNECT = auto()
-    """Open a stream and send `open`."""
+    """Join a stream and send `open`."""
     RESUME = auto()
-    """Settle what the server already has, and send the rest again."""
+    """Go on from what the server has."""
     SETTLE = auto()
     """Release the acknowledged batch, and whoever waits for it."""
     BACK_OFF = auto()
     """Schedule the next attempt, or give up."""
     SEND_CLOSE = auto()
     FINISH = auto()
-    """End the stream, and answer every caller that waits."""
+    """Leave the stream, and answer every caller that waits."""
 
 
 _S, _E, _A = State, Event, Action
@@ -79,6 +81,8 @@ MOVES: dict[State, dict[Event, tuple[State, Action]]] = {
     },
     _S.OPENING: {
         _E.OPENED: (_S.STREAMING, _A.RESUME),
+        _E.ROLLED_BACK: _FAIL,
+        _E.MOVED: (_S.OPENING, _A.CONNECT),
         _E.BROKE: (_S.NEW, _A.BACK_OFF),
         _E.TURNED_AWAY: _FAIL,
         _E.REFUSED: _FAIL,
@@ -88,6 +92,7 @@ MOVES: dict[State, dict[Event, tuple[State, Action]]] = {
     },
     _S.STREAMING: {
         _E.ACKNOWLEDGED: (_S.STREAMING, _A.SETTLE),
+        _E.MOVED: (_S.REOPENING, _A.CONNECT),
         _E.BROKE: (_S.AWAY, _A.BACK_OFF),
         _E.TURNED_AWAY: _FAIL,
         _E.REFUSED: _FAIL,
@@ -104,6 +109,7 @@ MOVES: dict[State, dict[Event, tuple[State, Action]]] = {
     _S.REOPENING: {
         _E.OPENED: (_S.STREAMING, _A.RESUME),
         _E.ROLLED_BACK: _FAIL,
+        _E.MOVED: (_S.REOPENING, _A.CONNECT),
         _E.BROKE: (_S.AWAY, _A.BACK_OFF),
         _E.TURNED_AWAY: (_S.AWAY, _A.BACK_OFF),
         _E.REFUSED: _FAIL,
@@ -115,13 +121,15 @@ MOVES: dict[State, dict[Event, tuple[State, Action]]] = {
     _S.REOPENING_TO_CLOSE: {
         _E.OPENED: (_S.CLOSING, _A.SEND_CLOSE),
         _E.ROLLED_BACK: _FAIL,
+        _E.MOVED: (_S.REOPENING_TO_CLOSE, _A.CONNECT),
         _E.BROKE: _DONE,
         _E.TURNED_AWAY: _DONE,
         _E.REFUSED: _DONE,
         _E.GAVE_UP: _DONE,
     },
     _S.CLOSING: {
-        _E.ACKNOWLEDGED: (_S.CLOSING, _A.NOTHING),  # The server then ends the stream.
+        _E.ACKNOWLEDGED: _DONE,
+        _E.MOVED: (_S.REOPENING_TO_CLOSE, _A.CONNECT),
         _E.BROKE: _DONE,
         _E.TURNED_AWAY: _DONE,
         _E.REFUSED: _DONE,

@@ -1,46 +1,41 @@
 """A session's durable state, and the one function that changes it, live and in recovery alike."""
 
-import contextlib
 import json
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ilstd_core import checks
-from ilstd_core.data.batch import Batch, Prediction
+from ilstd_core.data.batch import Prediction
 from ilstd_core.data.features import NO_FLOATS, Floats
-from ilstd_core.errors import Diverged, InvalidInput, NewerFormat
+from ilstd_core.errors import Diverged, Error, InvalidInput, LimitExceeded, NewerFormat
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import UNLIMITED, Limits
 from ilstd_core.settings import Settings
 from ilstd_core.stored import snapshot
 from ilstd_core.stored.checkpoint import Checkpoint, reading
 from ilstd_core.stored.settings import from_plain, to_plain
-from ilstd_proto.batches import decode_batch
-from ilstd_proto.v1 import evaluator_pb2
-from ilstd_server.storage.records import Kind, Record
+from ilstd_proto.observations import encode_schema
+from ilstd_proto.v1.evaluator_pb2 import IngestRequest, IngestResponse, OpenWriter
+from ilstd_server.engine.decoding import Numbered
+from ilstd_server.engine.writers import Outcome, Request
+from ilstd_server.storage.records import LASTING, Kind, Record
 
-
-class Numbered(NamedTuple):
-    """A writer's batch, checked but not yet encoded."""
-
-    sequence: int
-    batch: Batch
-    prediction: Prediction
-
-    @classmethod
-    def of(cls, message: evaluator_pb2.Batch, settings: Settings, limits: Limits) -> "Numbered":
-        """Check a batch."""
-        batch = decode_batch(message, settings, limits)
-        return cls(message.sequence, batch, Prediction(message.prediction))
+# Lasting writers are never forgotten unasked, so their names need a bound of their own.
+_MOST_LASTING = 2**16
 
 
 class Machine:
-    """The learner, and each writer's last batch number. One thread at a time may use it."""
+    """The learner, and how far each writer has got. One thread at a time may use it."""
 
     def __init__(self, learner: Learner, revision: int) -> None:
         self.learner, self.revision = learner, revision
-        self.writers: dict[str, int] = {}  # The longest unheard from comes first.
+        self.writers: dict[str, int] = {}
+        """Each one's last batch number. The longest unheard from comes first."""
+        self._lasting: set[str] = set()  # Those whose count of rows outlives an eviction.
+        self._rows: dict[str, int] = {}  # It lacks the writers of formats 1 and 2.
         self._predictions: dict[str, tuple[int, Floats]] = {}
 
     @staticmethod
@@ -63,6 +58,9 @@ class Machine:
             for writer, sequence in session["writers"].items():
                 number = checks.whole("sequence", sequence, 0, 2**62)
                 machine.writers[checks.identifier("writer", writer)] = number
+            machine._lasting = set(map(str, session.get("lasting", machine.writers)))
+            for writer, rows in session.get("rows", {}).items():
+                machine._rows[writer] = checks.whole("rows", rows, 0, 2**62)
             rest = contents.arrays["predictions"].astype(np.float64).ravel()
             for writer, (sequence, size) in session["predictions"].items():
                 machine._predictions[writer], rest = (sequence, rest[:size]), rest[size:]
@@ -76,6 +74,8 @@ class Machine:
             "uid": uid,
             "revision": self.revision,
             "writers": dict(self.writers),
+            "lasting": sorted(self._lasting),
+            "rows": dict(self._rows),
             "predictions": {writer: (number, v.size) for writer, (number, v) in held.items()},
         }
         contents.arrays["predictions"] = np.concatenate([NO_FLOATS, *(v for _, v in held.values())])
@@ -85,20 +85,35 @@ class Machine:
         """The payload of a record that solves. Replay then need not, and so cannot fail to."""
         return self.learner.solution(ridge)[:, self._feature_order()].tobytes()
 
+    def check_room_for(self, opening: OpenWriter) -> None:
+        """Refuse a lasting writer whose name the session could not keep."""
+        is_new = opening.lasting and opening.writer_id not in self._lasting
+        if is_new and len(self._lasting) >= _MOST_LASTING:
+            raise LimitExceeded(f"the session keeps {_MOST_LASTING:,} unfinished writers' names")
+
     def apply(self, record: Record, decoded: Numbered | None = None) -> None:
         """Make the change that `record` describes."""
+        writer = record.writer
         match record.kind:
             case Kind.BATCH:
                 if not decoded:
-                    message = evaluator_pb2.IngestRequest.FromString(record.payload).batch
+                    message = IngestRequest.FromString(record.payload).batch
                     decoded = Numbered.of(message, self.learner.settings, UNLIMITED)
-                self._learn(record.writer, decoded)
+                if callable(rest := self._learn(record, decoded)):
+                    rest()
             case Kind.OPEN:
-                self.writers[record.writer] = 0
-            case Kind.CLOSE:
-                del self.writers[record.writer]
-                self._predictions.pop(record.writer, None)
-                self.learner.drop_writer(record.writer)
+                self.writers[writer] = 0
+                if writer not in self._lasting:
+                    self._rows[writer] = 0
+                if record.payload == LASTING:
+                    self._lasting.add(writer)
+            case Kind.CLOSE | Kind.EVICT:
+                del self.writers[writer]
+                if record.kind == Kind.CLOSE or writer not in self._lasting:
+                    self._lasting.discard(writer)
+                    self._rows.pop(writer, None)
+                self._predictions.pop(writer, None)
+                self.learner.drop_writer(writer)
             case Kind.RESET:
                 self.learner.reset()
             case Kind.SOLVE:
@@ -111,36 +126,76 @@ class Machine:
                 raise NewerFormat(f"journal record {record.revision} is of a newer release")
         self.revision = record.revision
 
-    def acknowledge(self, writer: str, learnt: Numbered) -> evaluator_pb2.IngestResponse:
-        """The response to a batch that has been learnt, just now or before."""
-        values = NO_FLOATS
-        try:
-            if learnt.prediction:
-                values = self._predicted(writer, learnt)
-        except Diverged as error:
-            return evaluator_pb2.IngestResponse(sequence=learnt.sequence, divergence=str(error))
-        return evaluator_pb2.IngestResponse(
-            sequence=learnt.sequence, values=values.ravel().tolist()
-        )
+    def attempt(self, request: Request) -> Outcome | Callable[[], Outcome]:
+        """Like `serve` as far as that is brief. If it is not, returns what does the rest."""
+        if request.records and isinstance(request.decoded, Numbered):
+            return self._learn(request.records[0], request.decoded)
+        if request.kind is Kind.OPEN and len(request.records) < 2:
+            return self._answer(request)
+        return partial(self._answer, request)
 
-    def _predicted(self, writer: str, learnt: Numbered) -> Floats:
-        """The values kept from when a batch was learnt, which a resend must get again."""
-        function = self.learner.value_function()
-        function.check()
+    def serve(self, request: Request) -> Outcome:
+        """Apply the records of a request that a tick has journalled, and answer it."""
+        return done() if callable(done := self.attempt(request)) else done
+
+    def _answer(self, request: Request) -> Outcome:
+        """Serve any request but a new batch."""
+        writer, decoded = request.link.writer, request.decoded
+        if decoded:
+            return decoded if isinstance(decoded, Error) else self._repeated(writer, decoded)
+        last = self.writers.get(writer, 0)
+        for record in request.records:
+            self.apply(record)
+        if request.kind is Kind.CLOSE:
+            return IngestResponse(sequence=last)
+        schema = encode_schema(self.learner.coder.schema)
+        return IngestResponse(sequence=last, rows=self._rows.get(writer), schema=schema)
+
+    def _repeated(self, writer: str, learnt: Numbered) -> Outcome:
+        """A resend gets the values that were kept from when its batch was learnt."""
+        response, function = IngestResponse(sequence=learnt.sequence), self.learner.value_function()
         sequence, values = self._predictions.get(writer, (0, NO_FLOATS))
-        if sequence == learnt.sequence:
-            return values
-        if learnt.prediction is Prediction.NEXT:
-            return function.next_values(learnt.batch)
-        raise InvalidInput(f"the predictions of batch {learnt.sequence} are not kept")
+        if not learnt.prediction:
+            return response
+        if function.divergence:
+            response.divergence = function.divergence
+        elif sequence == learnt.sequence:
+            response.values.extend(values.tolist())
+        elif learnt.prediction is Prediction.NEXT:
+            response.values.extend(function.next_values(learnt.batch).ravel().tolist())
+        else:
+            return InvalidInput(f"the predictions of batch {learnt.sequence} are not kept")
+        return response
 
-    def _learn(self, writer: str, numbered: Numbered) -> None:
-        with contextlib.suppress(Diverged):  # The batch is learnt, and `acknowledge` reports it.
-            values = self.learner.learn(numbered.batch, writer, numbered.prediction)
-            if numbered.prediction:
-                self._predictions[writer] = numbered.sequence, values.ravel()
+    def _learn(
+        self,
+        record: Record,
+        numbered: Numbered,
+        begun: tuple[Callable[[], Floats], int] | None = None,
+    ) -> IngestResponse | Callable[[], Any]:
+        """Learn a batch as far as that is brief, or to its end if it has been `begun`."""
+        learner, writer = self.learner, record.writer
+        sequence, prediction, frame, first, last = numbered
+        before = begun[1] if begun else learner.discontinuities
+        response = IngestResponse(sequence=sequence)
+        try:
+            values = (
+                begun[0]() if begun else learner.attempt(frame, first, last, writer, prediction)
+            )
+            if callable(values):
+                return partial(self._learn, record, numbered, (values, before))
+            if prediction:
+                self._predictions[writer] = sequence, values.ravel()
+                response.values.extend(values.ravel().tolist())
+        except Diverged as error:  # The batch is learnt all the same.
+            response.divergence = str(error)
+        if broken := learner.discontinuities - before:
+            response.discontinuities = broken
         del self.writers[writer]
-        self.writers[writer] = numbered.sequence
+        self.writers[writer], self.revision = sequence, record.revision
+        if writer in self._rows:
+            self._rows[writer] += last - first
+        return response
 
     def _feature_order(self) -> Any:
         return np.argsort(self.learner.state.seen.features[: self.learner.seen])

@@ -5,6 +5,7 @@ import json
 
 from ilstd_core.errors import Unavailable, WrongShard
 from ilstd_core.sharding import shard_of
+from ilstd_proto.v1.evaluator_pb2 import Shard
 from ilstd_server.config import Config
 from ilstd_server.storage.journal import Journal
 
@@ -36,6 +37,10 @@ class Placement:
     def moving_from(self) -> int:
         """The number of shards that sessions are coming from, or 0."""
         return max(self._sources, default=0)
+
+    def shard(self) -> Shard:
+        """What clients are told of this."""
+        return Shard(index=self.index, count=self.count, moving_from=self.moving_from)
 
     def owns(self, name: str) -> bool:
         """Whether the session belongs here."""

@@ -5,6 +5,7 @@ place while nothing changes it, and wait out a quick job. Only a job that is lar
 slow, leaves them a copy first.
 """
 
+import logging
 import threading
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -13,8 +14,10 @@ from ilstd_core.inference.intervals import Intervals
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_core.stats import Stats
 from ilstd_server.engine.machine import Machine
+from ilstd_server.engine.writers import Outcome, Request
 from ilstd_server.monitoring.instruments import Instruments
 
+_log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 # Python's own objects for one session, which the learner does not count.
 _OVERHEAD_BYTES = 2**15
@@ -41,8 +44,10 @@ class Summary(NamedTuple):
 class Published:
     """Any thread may read it, while one job at a time changes its machine."""
 
-    def __init__(self, machine: Machine, instruments: Instruments) -> None:
-        self._machine, self._instruments = machine, instruments
+    def __init__(self, name: str, machine: Machine, instruments: Instruments) -> None:
+        self._name, self._machine, self._instruments = name, machine, instruments
+        self._live: ValueFunction | None = None
+        self._was_diverged = False
         self._lock, self._locked_by_job = threading.Lock(), False
         self._copy: ValueFunction | None = None
         self._summary: Summary | None = None
@@ -56,7 +61,7 @@ class Published:
             self._acquire(block)
             try:
                 if not (copy := self._copy):
-                    return ask(self._live)
+                    return ask(self._live or self._look())
             finally:
                 self._lock.release()
         return ask(copy)
@@ -85,9 +90,19 @@ class Published:
             self.memory += self.intervals.memory
         return self.intervals
 
+    def attempt(self, request: Request) -> Outcome | Callable[[], Outcome] | None:
+        """`Machine.attempt`, on the event loop. None if that would have to wait for a reader."""
+        if self.intervals or not self._lock.acquire(False):
+            return None
+        try:
+            self._live = self._copy = self._summary = None
+            return self._machine.attempt(request)
+        finally:
+            self._lock.release()
+
     def change(self, work: Callable[[], Result], rows: float) -> Result:
         """Change the machine, in a job whose `on_slow` is `freeze`. `rows` says how large it is."""
-        if large := rows >= _ROWS_PER_COPY + self._live.theta.nbytes / _BYTES_PER_ROW:
+        if large := rows >= _ROWS_PER_COPY + self._theta_bytes / _BYTES_PER_ROW:
             self._make_copy()
             self._make_summary()
         self._lock.acquire()  # Also waits for those who read in place.
@@ -111,12 +126,17 @@ class Published:
             self._unlock()
 
     def _refresh(self) -> None:
-        learner = self._machine.learner
-        self._live = learner.value_function()
         self._copy = self._summary = self.intervals = None
-        self.divergence = self._live.divergence
-        self.memory: int = learner.memory + self._live.theta.nbytes + _OVERHEAD_BYTES
+        self._theta_bytes = self._look().theta.nbytes
+        self.memory: int = self._machine.learner.memory + self._theta_bytes + _OVERHEAD_BYTES
         """The bytes that the session takes, with a copy of θ."""
+
+    def _look(self) -> ValueFunction:
+        live = self._live = self._machine.learner.value_function()
+        if live.divergence and not self._was_diverged:
+            _log.warning("session %s: %s", self._name, live.divergence)
+        self._was_diverged = bool(live.divergence)
+        return live
 
     def _make_copy(self) -> ValueFunction:
         copy = self._copy = self._copy or self._machine.learner.value_function(lasting=True)
@@ -127,7 +147,7 @@ class Published:
             learner = self._machine.learner
             with _TIMINGS:
                 self._instruments.add_timings(*learner.drain_timings())
-            divergence = learner.value_function().divergence
+            divergence = self._look().divergence
             summary = self._summary = Summary(learner.stats(), divergence, self._machine.revision)
         return summary
 

@@ -12,8 +12,8 @@ from ilstd_core import checks, pausing
 from ilstd_core.errors import AlreadyExists, Damaged, Error, InvalidInput, NotFound, Unavailable
 from ilstd_core.limits import exceeded
 from ilstd_core.settings import Settings
+from ilstd_server.engine.inbox import Inbox
 from ilstd_server.engine.machine import Machine
-from ilstd_server.engine.pipeline import Pipeline
 from ilstd_server.engine.placement import Placement
 from ilstd_server.engine.recovery import Recovered
 from ilstd_server.engine.resources import Resources
@@ -32,7 +32,7 @@ class Registry:
     def __init__(self, shared: Resources) -> None:
         self.shared = shared
         self.sessions: dict[str, Session] = {}
-        self.pipelines: dict[Session, Pipeline] = {}
+        self.inboxes: dict[Session, Inbox] = {}
         self.placement = Placement(shared.config, shared.journal)
         self._changing: dict[str, asyncio.Event] = {}
         self.quick_ones_recovered = asyncio.Event()
@@ -164,7 +164,7 @@ class Registry:
                 await self.placement.note_departure(found.uid)
             await journal.list_session(found.uid, name, live=False, request_id=request_id)
             del self.sessions[name]
-            self.pipelines.pop(found, None)
+            self.inboxes.pop(found, None)
             await found.retire()
             await self._purge(found.uid)
             await self.placement.forget(found.uid)
@@ -206,7 +206,7 @@ class Registry:
             self._changing.pop(name).set()
 
     def _add(self, session: Session) -> Session:
-        self.sessions[session.name], self.pipelines[session] = session, Pipeline(session)
+        self.sessions[session.name], self.inboxes[session] = session, Inbox(session)
         return session
 
     async def _purge(self, uid: str) -> None:

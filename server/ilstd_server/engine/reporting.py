@@ -61,9 +61,8 @@ def _completed(session: Session, summary: Summary | None, registry: Registry) ->
         since = session.wanted_since
         stats = Stats(state=RECOVERING, lag=time.monotonic() - since if since else 0.0)
         return Summary(stats, recovering(session), 0)
-    pipeline = registry.pipelines.get(session)
-    if pipeline and pipeline.has_input:
-        backlog, lag = pipeline.backlog()
+    backlog, lag = inbox.backlog() if (inbox := registry.inboxes.get(session)) else (0, 0.0)
+    if backlog:
         return summary._replace(stats=replace(summary.stats, backlog=backlog, lag=lag))
     return summary
 

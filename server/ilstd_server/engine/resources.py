@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ilstd_server.config import Config
 from ilstd_server.engine.memory import Memory
 from ilstd_server.engine.scheduler import Job, Scheduler, Share
+from ilstd_server.engine.ticks import Ticks
 from ilstd_server.monitoring.instruments import Instruments
 from ilstd_server.storage.directory import DataDirectory
 from ilstd_server.storage.journal import Journal
@@ -17,14 +18,14 @@ Result = TypeVar("Result")
 
 
 class Resources:
-    """The disk, the scheduler and the memory budget. Make it on the event loop."""
+    """The disk, the ticks, the scheduler and the memory budget. Make it on the event loop."""
 
     def __init__(self, config: Config) -> None:
         self.config, self.instruments = config, Instruments()
         self.directory = DataDirectory(config.data_dir)
         self.journal = Journal(self.directory.journal, self.instruments)
         self.memory = Memory(config.max_memory, self.start)
-        self.scheduler = Scheduler(self.memory)
+        self.scheduler, self.ticks = Scheduler(self.memory), Ticks(self.journal)
         self.share = Share()
         """For jobs that belong to no session."""
         self._tasks: set[asyncio.Task[Any]] = set()

@@ -6,14 +6,17 @@ import functools
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar
 
 from ilstd_core import pausing
+from ilstd_core.data.schema import Schema
 from ilstd_core.errors import Damaged, Error, NotFound, StorageFailed
 from ilstd_core.inference.intervals import Intervals
 from ilstd_core.settings import Settings
 from ilstd_core.stored.checkpoint import Checkpoint
+from ilstd_proto.observations import encode_schema
+from ilstd_proto.v1.evaluator_pb2 import IngestResponse
 from ilstd_server.engine.allocator import return_freed_memory
 from ilstd_server.engine.machine import Machine
 from ilstd_server.engine.published import Busy, Published, Summary
@@ -47,13 +50,20 @@ class Session:
         self.fault: Error | None = None
         """Set once the session is deleted, has failed, or has been stopped with the server."""
         self.journalled = self.checkpointed = self.unsaved_bytes = 0
+        self.admitted = 0
+        """The revision of the last record that is journalled, or is about to be."""
+        self.unsure = False
+        """Whether the journal has failed since the last `exclusive`, which then recounts."""
+        self.epoch = 0
+        """Rises whenever the learner changes in a way that no credit allowed for."""
+        self._announced = Schema()
         self.unsaved_since: float | None = None
         self.wanted_since: float | None = None
         """When it was first asked to load, until it has."""
         self.last_used = 0.0
         self.contenders = 0
         """How many hold or await `exclusive`. Ingest admits by itself only while there are none."""
-        self._in_flight, self._size = 0, 0
+        self.in_flight, self._size = 0, 0
         self._gate, self._saving = asyncio.Lock(), asyncio.Lock()
         self.all_learnt, self._loaded = asyncio.Event(), asyncio.Event()
         self.all_learnt.set()
@@ -61,12 +71,12 @@ class Session:
     @property
     def busy(self) -> bool:
         """Whether it has work under way."""
-        return bool(self._in_flight or self._gate.locked())
+        return bool(self.in_flight or self._gate.locked())
 
     @property
     def settled(self) -> bool:
         """Whether it is loaded, and has learnt all that it has admitted."""
-        return bool(self.machine and not self._in_flight)
+        return bool(self.machine and not self.in_flight)
 
     def check(self) -> None:
         """Raise if the session can no longer be used."""
@@ -77,8 +87,8 @@ class Session:
         """Refuse all further use, end the streams and stop the jobs."""
         self.fault = fault
         self.share.stop(fault)
-        for stream in self.writers.streams.values():
-            stream.end(fault)
+        for link in list(self.writers.links.values()):
+            link.end(fault)
         self._drop()
         self._loaded.set()
         self.shared.memory.review()
@@ -86,9 +96,10 @@ class Session:
     def install(self, start: Recovered) -> None:
         """Put a machine in memory."""
         machine = self.machine = start.machine
-        self.published = Published(machine, self.shared.instruments)
-        self.settings, self.writers.numbers = machine.learner.settings, dict(machine.writers)
+        self.published = Published(self.name, machine, self.shared.instruments)
+        self.settings, self._announced = machine.learner.settings, machine.learner.coder.schema
         self.journalled, self.checkpointed = machine.revision, start.checkpointed
+        self._recount(machine)
         self.unsaved_bytes, self.wanted_since = start.replayed_bytes, None
         if self.journalled > self.checkpointed:
             self.unsaved_since = self.unsaved_since or time.monotonic()
@@ -143,6 +154,8 @@ class Session:
                         if claimed < need():
                             continue  # It was unloaded meanwhile.
                         machine = self.machine or await self._load()
+                        if self.unsure:
+                            self._recount(machine)
                         memory.promise(room - claimed)
                         claimed = room
                         yield machine
@@ -174,14 +187,14 @@ class Session:
         return self.shared.work(function, *arguments, share=self.share)
 
     def count_in_flight(self, change: int) -> None:
-        """Count the groups of requests that are admitted and not yet learnt."""
-        self._in_flight += change
-        if self._in_flight:
+        """Count the requests that are admitted and not yet learnt."""
+        self.in_flight += change
+        if self.in_flight:
             self.all_learnt.clear()
         else:
             self.all_learnt.set()
 
-    def note_journalled(self, records: list[Record]) -> None:
+    def note_journalled(self, records: Sequence[Record]) -> None:
         """Take note of the session's next records, which are durable now."""
         self.journalled = records[-1].revision
         for record in records:
@@ -192,25 +205,37 @@ class Session:
         """Apply journalled records in a job, which stands for `rows` rows. A failure is final."""
         published = self.published
         assert published
-        was_diverged = published.divergence
 
         def finished(job: Job) -> None:
-            if job.error and not self.fault:
-                _log.error(
-                    "session %s is set aside until the server restarts",
-                    self.name,
-                    exc_info=job.error,
-                )
-                cause = f"session {self.name!r} failed ({job.error!r}); a restart reopens it"
-                self.fail(Damaged(cause))
+            if job.error:
+                self.break_down(job.error)
             elif not self.fault:
                 self._account()
-                if published.divergence and not was_diverged:
-                    _log.warning("session %s: %s", self.name, published.divergence)
             done(job)
 
         job = functools.partial(published.change, work, rows)
         self.shared.scheduler.submit(self.share, job, finished, on_slow=published.freeze)
+
+    def break_down(self, error: Exception) -> Error:
+        """Give up after an error in applying a record, and return the session's fault."""
+        if not self.fault:
+            _log.error(
+                "session %s is set aside until the server restarts", self.name, exc_info=error
+            )
+            self.fail(Damaged(f"session {self.name!r} failed ({error!r}); a restart reopens it"))
+        assert self.fault
+        return self.fault
+
+    def announce_columns(self, *, always: bool = False) -> None:
+        """Tell the connected writers, if the columns have changed since they were last told."""
+        old = self._announced
+        if self.machine and ((new := self.machine.learner.coder.schema) is not old or always):
+            self._announced = new
+            if always or (new.width, new.names) != (old.width, old.names):
+                news = IngestResponse(schema=encode_schema(new))
+                for link in list(self.writers.links.values()):
+                    if link.opened:
+                        link.tell(link, news)
 
     async def commit(self, machine: Machine, records: list[Record], request_id: str = "") -> None:
         """Journal records and apply them. Hold `exclusive`."""
@@ -224,7 +249,8 @@ class Session:
         with contextlib.suppress(Exception):  # It is the session's fault by now.
             await applied
         self.check()
-        self.writers.numbers = dict(machine.writers)
+        self._recount(machine)
+        self.announce_columns(always=records[0].kind is Kind.RESET)
 
     async def reset(self, request_id: str) -> None:
         """Forget what was learnt."""
@@ -345,6 +371,13 @@ class Session:
                 record = Record(self.uid, self.journalled + 1, kind, "", data)
                 await self.commit(machine, [record], request_id)
                 _log.info("session %s: %s", self.name, kind)
+
+    def _recount(self, machine: Machine) -> None:
+        """Make what admission counts on agree with the machine, while nothing is in flight."""
+        self.writers.numbers, self.admitted = dict(machine.writers), self.journalled
+        self.epoch, self.unsure = self.epoch + 1, False
+        for link in self.writers.links.values():
+            link.lanes.clear()
 
     def _size_estimate(self) -> int:
         if not self._size:

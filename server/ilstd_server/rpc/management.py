@@ -6,6 +6,7 @@ import importlib.metadata
 from typing import Any
 
 from ilstd_core.errors import AlreadyExists, Damaged, InvalidInput
+from ilstd_proto import PROTOCOL
 from ilstd_proto.batches import TARGET_MESSAGE_BYTES
 from ilstd_proto.sessions import encode_session
 from ilstd_proto.settings import decode_settings
@@ -33,14 +34,14 @@ class Management:
 
     def __init__(self, registry: Registry) -> None:
         self._registry, self._finish = registry, registry.shared.finish
-        self._server = pb.Server(
-            version=importlib.metadata.version("ilstd"),
-            settings=[field.name for field in SettingsMessage.DESCRIPTOR.fields],
-        )
+        self._shard, self._version = registry.placement.shard, importlib.metadata.version("ilstd")
 
     async def get_server(self, _request: pb.GetServerRequest, _context: Any) -> pb.Server:
         """Serve `GetServer`."""
-        return self._server
+        settings = SettingsMessage.DESCRIPTOR.fields_by_name.keys()
+        return pb.Server(
+            version=self._version, settings=settings, protocol=PROTOCOL, shard=self._shard()
+        )
 
     async def create_session(
         self, request: pb.CreateSessionRequest, context: Any
@@ -114,10 +115,6 @@ class Management:
         """Serve `FinishMove`."""
         await self._finish(self._registry.placement.finish_move())
         return self._shard()
-
-    def _shard(self) -> pb.Shard:
-        place = self._registry.placement
-        return pb.Shard(index=place.index, count=place.count, moving_from=place.moving_from)
 
     async def _message(self, session: Session) -> SessionMessage:
         return encode_session(await describe(session, self._registry))

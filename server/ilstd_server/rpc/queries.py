@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ilstd_core.data.features import Rows
+from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import checked_over
 from ilstd_core.forecasts import checked_forecast_level
 from ilstd_core.learning.value_function import ValueFunction
 from ilstd_proto.batches import check_rows
 from ilstd_proto.estimates import ENDS, NUMBERS, encode_estimate, encode_forecast, level_of
-from ilstd_proto.observations import encode_coder
+from ilstd_proto.observations import encode_coder, schema_digest
 from ilstd_proto.queries import decode_query
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_server.engine.published import Busy
@@ -139,6 +140,10 @@ class Queries:
         packed = request.HasField("packed")
         count = request.packed.rows if packed else len(request.plain.vectors)
         check_rows(count, settings, self._limits, answers)
+        if digest := request.packed.schema_digest:
+            await in_time(session, session.readable(), context)
+            if session.machine and digest != schema_digest(session.machine.learner.coder.schema):
+                raise InvalidInput("the session's columns have changed: ask for them again")
 
         def read() -> Rows:
             return decode_query(request, settings, self._limits)

@@ -40,6 +40,7 @@ _QUERIES = {
 }
 _SHAPES: dict[str, Callable[..., Any]] = {
     "Ingest": grpc.stream_stream_rpc_method_handler,
+    "IngestFrames": grpc.stream_stream_rpc_method_handler,
     "GetWeights": grpc.unary_stream_rpc_method_handler,
     "ExportSession": grpc.unary_stream_rpc_method_handler,
     "ImportSession": grpc.stream_unary_rpc_method_handler,
@@ -58,7 +59,7 @@ class Service:
     """A call `FooBar` is served by the method `foo_bar` of whichever part has one."""
 
     def __init__(self, registry: Registry, gate: Gate) -> None:
-        self.ingest = Ingest(registry)
+        self.ingest = Ingest(registry, self._refusal)
         self._parts = self.ingest, Queries(registry), Management(registry), Transfers(registry)
         self._gate, self._shards = gate, str(registry.placement.count)
         self._refusals = registry.shared.instruments.refusals

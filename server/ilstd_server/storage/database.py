@@ -29,6 +29,7 @@ _MIGRATIONS = (
     # The index of `records` costs a commit one page for each session in it. So small records of
     # many sessions are appended here, with no index, and later move to `records` in sorted runs.
     f"CREATE TABLE recent ({_COLUMNS});",
+    "",  # Format 3 has the same tables, and one more kind of record.
 )
 FORMAT = len(_MIGRATIONS)
 

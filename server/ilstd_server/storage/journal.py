@@ -21,7 +21,6 @@ from ilstd_server.storage.records import Listing, Record
 
 REMEMBERED_REQUESTS = 10_000
 Result = TypeVar("Result")
-Committed = Callable[[StorageFailed | None], None]
 
 
 class Journal:
@@ -33,17 +32,19 @@ class Journal:
         self.sessions, self.facts = self._database.sessions, self._database.facts
         self._requests = OrderedDict.fromkeys(self._database.requests)
         self._thread = ThreadPoolExecutor(1, "journal")
-        self._waiting: list[tuple[list[Change], Committed]] = []
+        self._waiting: list[tuple[list[Change], asyncio.Future[StorageFailed | None]]] = []
         self._committing: asyncio.Task[None] | None = None
 
     def remembers(self, request_id: str) -> bool:
         """Whether a change with this id has been made."""
         return request_id in self._requests
 
-    def submit(self, changes: Sequence[Change], done: Committed) -> None:
-        """Make changes durable, all or none, and then call `done` with the failure if any."""
+    def commit(self, changes: Sequence[Change]) -> "asyncio.Future[StorageFailed | None]":
+        """Make changes durable, all or none. The future gives the failure, if any."""
+        done: asyncio.Future[StorageFailed | None] = asyncio.Future()
         self._waiting.append((list(changes), done))
         self._committing = self._committing or asyncio.create_task(self._commit_waiting())
+        return done
 
     async def append(self, records: Sequence[Record], request_id: str = "") -> None:
         """Make records durable, all or none."""
@@ -100,9 +101,7 @@ class Journal:
             changes.append(("INSERT INTO requests VALUES (?)", (request_id,)))
             oldest = "DELETE FROM requests WHERE rowid <= last_insert_rowid() - ?"
             changes.append((oldest, (REMEMBERED_REQUESTS,)))
-        committed: asyncio.Future[StorageFailed | None] = asyncio.Future()
-        self.submit(changes, committed.set_result)
-        if failure := await asyncio.shield(committed):
+        if failure := await self.commit(changes):
             raise failure
         if request_id:
             self._requests[request_id] = None
@@ -110,7 +109,6 @@ class Journal:
                 self._requests.popitem(last=False)
 
     async def _commit_waiting(self) -> None:
-        loop = asyncio.get_running_loop()
         while self._waiting:
             group, self._waiting = self._waiting, []
             began = time.perf_counter()
@@ -119,7 +117,8 @@ class Journal:
             for (_, done), cause in zip(group, causes, strict=True):
                 self._instruments.journal_failures += bool(cause)
                 message = cause and f"the server cannot write its journal: {cause}"
-                loop.call_soon(done, StorageFailed(message) if message else None)
+                if not done.cancelled():
+                    done.set_result(StorageFailed(message) if message else None)
         self._committing = None
 
     def _run(self, function: Callable[..., Result], *arguments: Any) -> "asyncio.Future[Result]":

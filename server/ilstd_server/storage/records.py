@@ -4,15 +4,18 @@ import zlib
 from enum import StrEnum
 from typing import NamedTuple
 
+LASTING = b"lasting"
+
 
 class Kind(StrEnum):
     """What a record does, and so what its payload is."""
 
     CREATE = "create"  # The settings, as JSON.
     MARK = "mark"  # Nothing.
-    OPEN = "open"
+    OPEN = "open"  # Nothing, or `LASTING`.
     BATCH = "batch"  # The `IngestRequest`, as it arrived.
     CLOSE = "close"
+    EVICT = "evict"
     RESET = "reset"
     SOLVE = "solve"  # The solution, as float64 by signal, then by seen feature in rising order.
 

@@ -1,8 +1,9 @@
 """The outbox, with the server's answers written by hand."""
 
 import numpy as np
+import pytest
 
-from ilstd import Limits, Settings, sparse
+from ilstd import Limits, Settings, WriterLost, sparse
 from ilstd.stream import outbox as module
 from ilstd.stream.outbox import Outbox, Request, Until
 from ilstd_core.data.batch import Prediction, make_batch
@@ -17,8 +18,9 @@ def rows(count, prediction=Prediction.NONE):
     return Request(until, make_batch(SETTINGS, Limits(), phi, 1.0, phi), prediction)
 
 
-def holding(*requests):
+def holding(*requests, learnt=0):
     outbox = Outbox(pb.OpenWriter(), SETTINGS, Limits())
+    outbox.opened(pb.IngestResponse(rows=learnt, sequence=7 * bool(learnt)))
     outbox.accept(requests)
     return outbox
 
@@ -26,7 +28,7 @@ def holding(*requests):
 def sent(outbox):
     while outbox.can_advance():
         outbox.advance()
-    messages = iter(outbox.next_to_send, None)
+    messages = iter(lambda: outbox.next_to_send(4), None)
     return [pb.IngestRequest.FromString(data).batch.sequence for data in messages]
 
 
@@ -34,7 +36,7 @@ def test_a_new_stream_repeats_what_the_server_lacks_and_what_has_values_due():
     step = rows(1, Prediction.NEXT)
     outbox = holding(rows(3), step, rows(5))
     assert sent(outbox) == [1, 2, 3]
-    outbox.opened(pb.IngestResponse(sequence=2))
+    outbox.opened(pb.IngestResponse(sequence=2, rows=4))
     assert (sent(outbox), outbox.durable, step.served) == ([2, 3], 3, False)
     outbox.settle(pb.IngestResponse(sequence=2, values=[7.0]))
     assert (outbox.durable, step.served, step.values) == (4, True, [7.0])
@@ -55,11 +57,23 @@ def test_a_caller_gets_room_only_when_answers_come(monkeypatch):
     assert (sent(outbox), room.served) == ([], True)
 
 
-def test_a_rollback_is_counted_in_rows_however_far_it_goes(monkeypatch):
-    monkeypatch.setattr(module._History, "_BLOCK", 4)
-    sizes = range(1, 15)
-    for kept in (0, 3, 4, 12, 13):
-        outbox = holding(*map(rows, sizes))
-        for sequence in sent(outbox):
-            outbox.settle(pb.IngestResponse(sequence=sequence))
-        assert (outbox.roll_back(kept), outbox.durable) == (sum(sizes[kept:]), sum(sizes[:kept]))
+def test_a_rollback_is_counted_in_rows():
+    outbox = holding(rows(3), rows(4), rows(5))
+    for sequence in sent(outbox):
+        outbox.settle(pb.IngestResponse(sequence=sequence))
+    with pytest.raises(WriterLost, match="lost 9 transitions"):
+        outbox.opened(pb.IngestResponse(sequence=1, rows=3))
+    assert outbox.durable == 3
+
+
+def test_a_later_run_skips_the_rows_that_were_learnt_however_its_calls_are_cut():
+    outbox = holding(rows(3), replay := rows(4, Prediction.BEFORE_EACH), learnt=5)
+    assert (sent(outbox), outbox.durable) == ([8], 5)
+    outbox.settle(pb.IngestResponse(sequence=8, values=[1, 2]))
+    assert outbox.durable == 7
+    np.testing.assert_array_equal(replay.values, [np.nan, np.nan, 1, 2])
+
+
+def test_a_name_whose_rows_were_never_counted_cannot_be_resumed():
+    with pytest.raises(WriterLost, match="kept no count"):
+        Outbox(pb.OpenWriter(), SETTINGS, Limits()).opened(pb.IngestResponse(sequence=3))

@@ -15,8 +15,12 @@ BEFORE_CLOSING = "", OPENING, STREAMING, AWAY, REOPENING
 
 STORIES = {
     "an ordinary life": [
-        f"{STREAMING} ACKNOWLEDGED:SETTLE DRAINED:SEND_CLOSE ACKNOWLEDGED:NOTHING BROKE:FINISH "
-        "CLOSED"
+        f"{STREAMING} ACKNOWLEDGED:SETTLE DRAINED:SEND_CLOSE ACKNOWLEDGED:FINISH CLOSED"
+    ],
+    "it changes streams without a pause": [
+        f"{OPENING} MOVED:CONNECT OPENING",
+        *(f"{start} MOVED:CONNECT REOPENING" for start in (STREAMING, REOPENING)),
+        *(f"{start} MOVED:CONNECT REOPENING_TO_CLOSE" for start in (LAST_ATTEMPT, CLOSING)),
     ],
     "a server that starts late is waited for": [f"{OPENING} BROKE:BACK_OFF {STREAMING} STREAMING"],
     "an outage is ridden out": [f"{REOPENING} BROKE:BACK_OFF {STREAMING} STREAMING"],
@@ -30,7 +34,7 @@ STORIES = {
     ],
     "giving up fails it": [f"{start} GAVE_UP:FINISH FAILED" for start in BEFORE_CLOSING],
     "a restore from a backup fails it, even while it closes": [
-        f"{start} ROLLED_BACK:FINISH FAILED" for start in (REOPENING, LAST_ATTEMPT)
+        f"{start} ROLLED_BACK:FINISH FAILED" for start in (OPENING, REOPENING, LAST_ATTEMPT)
     ],
     "a writer that the server never knew just ends": ["DRAINED:FINISH CLOSED"],
     "closing while away takes one attempt": [

@@ -1,0 +1,87 @@
+"""The engine's beat: all waiting requests are checked, journalled with one sync, and learnt.
+
+A tick runs on the event loop, in slices between which queries are answered. What arrives meanwhile
+waits for the next one, so ticks grow with the load and their fixed cost is spread further.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from typing import Protocol, TypeVar
+
+from ilstd_core.errors import Error
+from ilstd_server.engine.decoding import Decoder, Numbered, decode_all
+from ilstd_server.engine.writers import Request
+from ilstd_server.storage.journal import Journal
+from ilstd_server.storage.records import Record
+
+Item = TypeVar("Item")
+# A query waits for a few slices of this many seconds. Shorter ones send more acknowledgements.
+_SLICE_SECONDS = 0.003
+# Requests that are decoded together, which takes about one slice.
+_DECODED_AT_ONCE = 512
+
+
+class Member(Protocol):
+    """A session's part in ticks."""
+
+    def admit(self) -> list[Record]:
+        """Admit what waits, as far as that is quick, and list the records for it."""
+
+    def journalled(self, failure: Error | None) -> None:
+        """Go on with what the last `admit` took."""
+
+
+class Ticks:
+    """Owned by the event loop. It does nothing while nobody has requests."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._undecoded: list[tuple[Decoder, Request]] = []
+        self._called: dict[Member, None] = {}
+        self._running: asyncio.Task[None] | None = None
+        self._slice_ends = 0.0
+
+    def call(self, member: Member) -> None:
+        """Give a session a turn in the next tick."""
+        self._called[member] = None
+        if not self._running:
+            self._running = asyncio.create_task(self._run())
+
+    def decode(self, decoder: Decoder, request: Request) -> None:
+        """Have a small batch decoded by the next tick, which its session must `call` for."""
+        self._undecoded.append((decoder, request))
+
+    async def _run(self) -> None:
+        try:
+            while self._called:
+                await self._tick()
+        finally:
+            self._running = None
+
+    async def _tick(self) -> None:
+        members, undecoded, self._called, self._undecoded = self._called, self._undecoded, {}, []
+        records, self._slice_ends = list[Record](), time.monotonic() + _SLICE_SECONDS
+        starts = range(0, len(undecoded), _DECODED_AT_ONCE)
+        await self._each(starts, lambda at: _decode(undecoded[at : at + _DECODED_AT_ONCE]))
+        await self._each(members, lambda member: records.extend(member.admit()))
+        failure = await self._journal.commit(records) if records else None
+        self._slice_ends = time.monotonic() + _SLICE_SECONDS
+        await self._each(members, lambda member: member.journalled(failure))
+        await asyncio.sleep(0)  # The answers go out first.
+
+    async def _each(self, items: Iterable[Item], work: Callable[[Item], None]) -> None:
+        for item in items:
+            if time.monotonic() > self._slice_ends:
+                await asyncio.sleep(0)
+                self._slice_ends = time.monotonic() + _SLICE_SECONDS
+            work(item)
+
+
+def _decode(given: list[tuple[Decoder, Request]]) -> None:
+    given = [pair for pair in given if pair[1].message is not None]  # Not those withdrawn.
+    found = decode_all([(decoder, request.message) for decoder, request in given])
+    for (_, request), decoded in zip(given, found, strict=True):
+        request.decoded, request.message = decoded, None
+        if isinstance(decoded, Numbered):
+            request.rows = decoded.last - decoded.first
