@@ -3,17 +3,18 @@
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy import stats
 
 import ilstd
 from ilstd.simulators import BoyanChain
-from ilstd_core.estimates import MESSAGES
+from ilstd_core.data.features import Floats
+from ilstd_core.estimates import HEAVY_TAILS, MESSAGES
 from ilstd_lab.bench import episode_pools, tasks, workloads
 from ilstd_lab.bench.chains import Chain
 from ilstd_lab.bench.figures import Figure, Scope, best_seconds
@@ -23,7 +24,6 @@ from ilstd_lab.local_server import LocalServer
 _SEEDS, _STEPS = 200, 8000
 _RAW_SEEDS = 50  # Each of these runs fits features of its own, which takes far longer.
 _POOL_STEPS, _POOL_FEATURES = 50_000, 32
-_NORMAL_REACH = float(ndtri(0.975))
 
 CHAIN = Chain.random()
 CASES: dict[str, tuple[Callable[[int], Workload], dict[str, Any]]] = {
@@ -35,6 +35,14 @@ CASES: dict[str, tuple[Callable[[int], Workload], dict[str, Any]]] = {
     "8 lanes": (partial(CHAIN.stream, _STEPS, lanes=8), {"lam": 0.5}),
     "ratios": (partial(CHAIN.stream, _STEPS, exploring=0.7), {"lam": 0.5}),
     "half-life": (partial(CHAIN.stream, _STEPS), {"half_life": 1000}),
+}
+_OUTCOMES = {
+    "30 episodes, 5% fail": (30, stats.bernoulli(0.95)),
+    "1,000 episodes, 0.3% pay": (1000, stats.bernoulli(0.003)),
+    "200 lognormal returns, σ = 1": (200, stats.lognorm(1)),
+    "100 lognormal returns, σ = 2": (100, stats.lognorm(2)),
+    "100 episodes, half fail": (100, stats.bernoulli(0.5)),
+    "30 normal returns": (30, stats.norm()),
 }
 
 
@@ -59,6 +67,7 @@ def measure(scope: Scope) -> Iterator[Figure]:
     for code in MESSAGES:
         share, detail = 100 * counts[code] / len(sound), f"of {len(sound):,} runs"
         yield Figure(f"Needless warnings, {code}", share, "%", detail, at_most=5)
+    yield from _outcomes(scope)
     yield from _served(scope)
 
 
@@ -73,7 +82,7 @@ def width(found: Sequence[ilstd.Estimate], truth: Any) -> float:
     spread = np.sqrt(np.mean([(each.value - truth) ** 2 for each in found], axis=0))
     reach = np.array([(each.high - each.low) / 2 for each in found])
     finite = np.isfinite(reach)
-    return float(reach[finite].sum() / (_NORMAL_REACH * (spread * finite).sum()))
+    return float(reach[finite].sum() / (stats.norm.ppf(0.975) * (spread * finite).sum()))
 
 
 def _state_values(name: str, found: list[ilstd.Estimate], truth: Any) -> Iterator[Figure]:
@@ -93,24 +102,46 @@ def _policy_values(
 ) -> Iterator[Figure]:
     """The runs share one encoder, which was fitted to a run that is not among them."""
 
-    def learn(run: episode_pools.Run, encoder: Any) -> "ilstd.Evaluator":
+    def learn(log: tasks.Log, encoder: Any) -> "ilstd.Evaluator":
         evaluator = ilstd.Evaluator(gamma=pool.task.gamma, encoder=encoder)
-        evaluator.add_batch(*run.columns, **run.options)
+        ends = {"terminated": log.terminals, "truncated": log.timeouts}
+        evaluator.add_batch(log.observations, log.rewards, log.next_observations, **ends)
         return evaluator
 
-    encoder = learn(pool.draw(_STEPS, _SEEDS, cut), ilstd.Auto(size=_POOL_FEATURES)).encoder
-    found, plain = [], []
-    for seed in range(scope.size(_SEEDS)):
-        run = pool.draw(_STEPS, seed, cut)
-        returns = run.returns
-        found.append(learn(run, encoder).policy_value())
-        plain.append(stdtrit(returns.size - 1, 0.975) * returns.std(ddof=1) / returns.size**0.5)
+    encoder = learn(pool.draw(_STEPS, _SEEDS, cut)[0], ilstd.Auto(size=_POOL_FEATURES)).encoder
+    found, returns = [], []
+    for log, whole in (pool.draw(_STEPS, seed, cut) for seed in range(scope.size(_SEEDS))):
+        found.append(learn(log, encoder).policy_value())
+        returns.append(whole)
     sound += found
     name = pool.task.name + (f", {cut:.0%} of episodes cut" if cut else "")
     share, detail = coverage(found, pool.truth), f"{len(found)} runs of {_STEPS:,} steps"
     yield Figure(f"Policy's value covered, {name}", share, "%", detail, at_least=90)
-    ratio = float(np.mean([(each.high - each.low) / 2 for each in found]) / np.mean(plain))
+    ratio = _against_student(found, returns)
     yield Figure(f"Width against whole returns, {name}", ratio, "×", at_most=1 if cut else 1.2)
+
+
+def _outcomes(scope: Scope) -> Iterator[Figure]:
+    """Episodes of one step. An interval that warns of heavy tails is not counted as a miss."""
+    for name, (count, law) in _OUTCOMES.items():
+        draws, found = law.rvs((scope.size(2 * _SEEDS), count), random_state=0), []
+        for returns in draws:
+            evaluator, ones = ilstd.Evaluator(features=1, gamma=1.0), np.ones((count, 1))
+            evaluator.add_batch(ones, returns, ones, terminated=True)
+            found.append(evaluator.policy_value())
+        held = np.array([each.low <= law.mean() <= each.high for each in found])
+        warned = np.array([HEAVY_TAILS in [w.code for w in each.warnings] for each in found])
+        share, detail = 100 * (held | warned).mean(), f"{held.mean():.0%} and {warned.mean():.0%}"
+        yield Figure(f"Covered or warned of, {name}", share, "%", detail, at_least=92)
+        most = 1.1 if abs(law.stats("s")) < 1 else None
+        yield Figure(f"Width against Student's, {name}", _against_student(found, draws), "×", "", most)
+
+
+def _against_student(found: list[ilstd.Estimate], returns: Iterable[Floats]) -> float:
+    """The finite intervals' width over that of Student's interval for each run's returns."""
+    ours = np.array([each.high - each.low for each in found])
+    plain = np.array([2 * stats.t.ppf(0.975, each.size - 1) * stats.sem(each) for each in returns])
+    return float(ours[ours < np.inf].sum() / plain[ours < np.inf].sum())
 
 
 def _served(scope: Scope) -> Iterator[Figure]:

@@ -45,9 +45,9 @@ class Task(NamedTuple):
         explores = random.random() < self.epsilon
         return env.action_space.sample() if explores else self.act(env, observation)
 
-    def play(self, steps: int, seed: int) -> Log | None:
+    def play(self, steps: int, seed: int, **options: Any) -> Log | None:
         """A log of so many steps, or None if the environment is not installed."""
-        if (env := self.make()) is None:
+        if (env := self.make(**options)) is None:
             return None
         random, rows = np.random.default_rng(seed), []
         env.action_space.seed(seed + 1)

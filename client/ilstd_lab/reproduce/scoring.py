@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ilstd.simulators import Problem, Trajectory
+from ilstd_core.inference.returns import discounted
 from ilstd_core.data.features import Floats, Rows
 from ilstd_lab.reproduce.domains import Domain, Metric
 
@@ -41,14 +42,6 @@ def as_matrix(rows: Rows, features: int) -> csr_array:
     return csr_array((values, rows.indices.astype(np.int64), rows.offsets), (rows.size, features))
 
 
-def returns(trajectory: Trajectory) -> Floats:
-    """The undiscounted return from each row of whole episodes."""
-    to_come = np.append(trajectory.reward[::-1].cumsum()[::-1], 0.0)
-    ends = trajectory.episode_ends()
-    result: Floats = to_come[:-1] - to_come[ends].repeat(np.diff(ends, prepend=0))
-    return result
-
-
 def _expected_system(problem: Problem, episodes: int) -> tuple[csr_array, Floats]:
     """A* and b* of §3.5.2, as means over transitions.
 
@@ -60,6 +53,6 @@ def _expected_system(problem: Problem, episodes: int) -> tuple[csr_array, Floats
         trajectory = problem.episodes(min(_EPISODES_AT_ONCE, episodes - first), random)
         phi = as_matrix(trajectory.phi, size)
         a += phi.T @ phi
-        b += phi.T @ returns(trajectory)
+        b += phi.T @ discounted(trajectory.reward, ~trajectory.terminated)
         steps += len(trajectory)
     return csr_array(a / steps), b / steps
