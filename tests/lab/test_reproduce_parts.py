@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ilstd
+from ilstd_core.inference.returns import discounted
 from ilstd_lab.reproduce import trials
 from ilstd_lab.reproduce.claims import claim
 from ilstd_lab.reproduce.domains import EASY, LARGE, SMALL, THESIS, Metric
@@ -17,7 +18,7 @@ from ilstd_lab.reproduce.intervals import mean_of
 from ilstd_lab.reproduce.measuring import Run, Timing
 from ilstd_lab.reproduce.results import Results
 from ilstd_lab.reproduce.scale import FULL, QUICK
-from ilstd_lab.reproduce.scoring import Scorer, as_matrix, returns
+from ilstd_lab.reproduce.scoring import Scorer, as_matrix
 from tests.support.streams import inside
 
 TINY = replace(QUICK, runs=3, episodes=200)
@@ -69,7 +70,8 @@ def test_the_loss_s_shortcut_gives_a_and_b_at_lambda_one():
     trajectory.feed(evaluator)
     phi = as_matrix(trajectory.phi, 4)
     np.testing.assert_allclose((phi.T @ phi).toarray(), inside(evaluator).a, atol=1e-9)
-    np.testing.assert_allclose(phi.T @ returns(trajectory), inside(evaluator).b[0], atol=1e-9)
+    returns = discounted(trajectory.reward, ~trajectory.terminated)
+    np.testing.assert_allclose(phi.T @ returns, inside(evaluator).b[0], atol=1e-9)
 
 
 def test_the_loss_all_but_vanishes_at_the_fit_to_returns():

@@ -134,7 +134,9 @@ def _outcomes(scope: Scope) -> Iterator[Figure]:
         share, detail = 100 * (held | warned).mean(), f"{held.mean():.0%} and {warned.mean():.0%}"
         yield Figure(f"Covered or warned of, {name}", share, "%", detail, at_least=92)
         most = 1.1 if abs(law.stats("s")) < 1 else None
-        yield Figure(f"Width against Student's, {name}", _against_student(found, draws), "×", "", most)
+        yield Figure(
+            f"Width against Student's, {name}", _against_student(found, draws), "×", "", most
+        )
 
 
 def _against_student(found: list[ilstd.Estimate], returns: Iterable[Floats]) -> float:
