@@ -259,9 +259,9 @@ class Feeds(Converts):
         parts = [self._shaped(table[:, at], single=single) for at in range(PARTS)]
         return Forecast.of(parts, level, self._warnings())
 
+    @abstractmethod
     def _warnings(self) -> tuple[Caveat, ...]:
         """The session's, as of its latest forecast."""
-        return ()
 
     @abstractmethod
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats: ...

@@ -27,6 +27,8 @@ from ilstd_core.data.observations import Cells, Observations
 from ilstd_core.data.schema import Schema
 from ilstd_core.data.tables import is_named
 from ilstd_core.errors import Diverged
+from ilstd_core.estimates import Caveat
+from ilstd_core.forecasts import PARTS
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
 from ilstd_core.stats import DISCONTINUITY_WARNING
@@ -110,6 +112,9 @@ class Intake(Feeds):
     ) -> Any:
         """Send a batch, or the fields of one row, and give its values."""
 
+    def _warnings(self) -> tuple[Caveat, ...]:
+        return self._sender.outbox.warnings
+
     def _hold(self, row: Row) -> None:
         pending = self._pending
         if pending.size >= self._sender.capacity:
@@ -155,7 +160,8 @@ class Intake(Feeds):
         self, batch: Batch | list[Any], prediction: Prediction, notify: Notify
     ) -> Request:
         size = size_of(batch) if isinstance(batch, Batch) else batch[-1]
-        return self._submit(Request(Until.ACKNOWLEDGED, batch, prediction, notify), size)
+        parts = PARTS if isinstance(batch, Batch) and batch.level else 1
+        return self._submit(Request(Until.ACKNOWLEDGED, batch, prediction, notify, parts), size)
 
     def _ask_for_flush(self, notify: Notify) -> Request:
         sender, request = self._sender, Request(Until.ACKNOWLEDGED, notify=notify)

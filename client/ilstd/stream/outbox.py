@@ -11,9 +11,12 @@ from ilstd.single_rows import FIELDS, gather
 from ilstd.stream.packing import encode_rows
 from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.errors import LimitExceeded, WriterLost
+from ilstd_core.estimates import Caveat
+from ilstd_core.forecasts import PARTS
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
 from ilstd_proto.batches import MAX_MESSAGE_BYTES, encode_batch, max_rows, row_bytes, spans
+from ilstd_proto.estimates import decode_warnings
 from ilstd_proto.v1 import evaluator_pb2 as pb
 
 # Unacknowledged bytes and messages past which callers wait. More would ride out a longer stall of
@@ -46,6 +49,8 @@ class Request:
     """A list holds the fields of a few single rows."""
     prediction: Prediction = Prediction.NONE
     notify: Callable[[], object] | None = None
+    parts: int = 1
+    """How many numbers it wants for each row and signal."""
     values: list[float] = field(default_factory=list)
     divergence: str = ""
     served: bool = False
@@ -55,6 +60,11 @@ class Request:
     def rows(self) -> int:
         """How many transitions it holds."""
         return len(self.batch or ()) // (FIELDS if type(self.batch) is list else 1)
+
+    @property
+    def goes_alone(self) -> bool:
+        """Whether it wants what the server keeps for a resend only of a writer's latest batch."""
+        return self.prediction is Prediction.BEFORE_EACH or self.parts > 1
 
     def end(self, *, served: bool) -> None:
         """Wake whoever waits."""
@@ -76,9 +86,11 @@ class Outbox:
     """Requests become messages, which are sent, perhaps sent again, and settled."""
 
     def __init__(self, opening: pb.OpenWriter, settings: Settings, limits: Limits) -> None:
-        self._opening, self._settings = opening, settings
+        self._opening, self._settings, self._limits = opening, settings, limits
         self._max_rows, self._row_bytes = max_rows(settings, limits), row_bytes(settings)
         self.accepted = self.durable = self.discontinuities = 0
+        self.warnings: tuple[Caveat, ...] = ()
+        """Those that came with the latest forecast."""
         self.acknowledged = 0
         """The number of the last message that is settled."""
         self.backlog: deque[Request] = deque()
@@ -137,10 +149,8 @@ class Outbox:
         if self._sent >= min(len(self._messages), window):
             return None
         message = self._messages[self._sent]
-        # The server keeps only a writer's latest `replay` values for a resend.
-        if message.request.prediction is Prediction.BEFORE_EACH and any(
-            self._messages[at].request.prediction is Prediction.BEFORE_EACH
-            for at in range(self._sent)
+        if message.request.prediction and any(
+            self._messages[at].request.goes_alone for at in range(self._sent)
         ):
             return None
         self._sent += 1
@@ -186,6 +196,8 @@ class Outbox:
         if message.request.prediction:
             message.request.values += response.values
             message.request.divergence = response.divergence
+        if message.request.parts > 1:
+            self.warnings = decode_warnings(response.warnings)
         self._release(message)
 
     def clear(self) -> list[Request]:
@@ -215,7 +227,8 @@ class Outbox:
             batch = gather(batch, settings)
         if skipped := min(self._to_skip, rows):
             self._to_skip, self.durable = self._to_skip - skipped, self.durable + skipped
-            request.values += [math.nan] * (skipped * settings.signals * bool(request.prediction))
+            if request.prediction:
+                request.values += [math.nan] * (skipped * settings.signals * request.parts)
             batch = batch.part(skipped, rows)
         self._parts, self._unnumbered = self._cut(batch, request.prediction), len(batch)
 
@@ -233,7 +246,8 @@ class Outbox:
         if len(batch) == 1:
             yield batch
             return
-        for start, stop in spans(self._max_rows, self._row_bytes, batch.phi, batch.next_phi):
+        most = max_rows(self._settings, self._limits, PARTS) if batch.level else self._max_rows
+        for start, stop in spans(most, self._row_bytes, batch.phi, batch.next_phi):
             yield batch if stop - start == len(batch) else batch.part(start, stop)
 
     def _number(self, rows: int, data: bytes, request: Request) -> None:

@@ -133,10 +133,8 @@ def _outcomes(scope: Scope) -> Iterator[Figure]:
         warned = np.array([HEAVY_TAILS in [w.code for w in each.warnings] for each in found])
         share, detail = 100 * (held | warned).mean(), f"{held.mean():.0%} and {warned.mean():.0%}"
         yield Figure(f"Covered or warned of, {name}", share, "%", detail, at_least=92)
-        most = 1.1 if abs(law.stats("s")) < 1 else None
-        yield Figure(
-            f"Width against Student's, {name}", _against_student(found, draws), "×", "", most
-        )
+        ratio, most = _against_student(found, draws), None if law.stats("s") else 1.1
+        yield Figure(f"Width against Student's, {name}", ratio, "×", at_most=most)
 
 
 def _against_student(found: list[ilstd.Estimate], returns: Iterable[Floats]) -> float:

@@ -17,6 +17,7 @@ from ilstd_core.settings import Settings
 from ilstd_core.stored import snapshot
 from ilstd_core.stored.checkpoint import Checkpoint, reading
 from ilstd_core.stored.settings import from_plain, to_plain
+from ilstd_proto.estimates import encode_warnings
 from ilstd_proto.observations import encode_schema
 from ilstd_proto.v1.evaluator_pb2 import IngestRequest, IngestResponse, OpenWriter
 from ilstd_server.engine.decoding import Numbered
@@ -160,9 +161,9 @@ class Machine:
         if function.divergence:
             response.divergence = function.divergence
         elif sequence == learnt.sequence:
-            response.values.extend(values.tolist())
-        elif learnt.prediction is Prediction.NEXT:
-            response.values.extend(function.next_values(learnt.batch).ravel().tolist())
+            self._give(values, learnt, response)
+        elif learnt.prediction is Prediction.NEXT and not learnt.batch.level:
+            self._give(function.next_values(learnt.batch), learnt, response)
         else:
             return InvalidInput(f"the predictions of batch {learnt.sequence} are not kept")
         return response
@@ -186,7 +187,7 @@ class Machine:
                 return partial(self._learn, record, numbered, (values, before))
             if prediction:
                 self._predictions[writer] = sequence, values.ravel()
-                response.values.extend(values.ravel().tolist())
+                self._give(values, numbered, response)
         except Diverged as error:  # The batch is learnt all the same.
             response.divergence = str(error)
         if broken := learner.discontinuities - before:
@@ -196,6 +197,11 @@ class Machine:
         if writer in self._rows:
             self._rows[writer] += last - first
         return response
+
+    def _give(self, values: Floats, asked: Numbered, response: IngestResponse) -> None:
+        response.values.extend(values.ravel().tolist())
+        if asked.frame.batch.level:
+            response.warnings.extend(encode_warnings(self.learner.recent_warnings()))
 
     def _feature_order(self) -> Any:
         return np.argsort(self.learner.state.seen.features[: self.learner.seen])
