@@ -9,6 +9,7 @@ _EXTRAS = {
     "matplotlib": "plot",
     "pyarrow": "files",
     "python_calamine": "files",
+    "h5py": "files",
     "gymnasium": "gym",
     "fsspec": "backup",
 }

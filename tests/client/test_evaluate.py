@@ -8,7 +8,7 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 import ilstd
-from ilstd.offline import d4rl
+from ilstd.logs.datasets import d4rl
 from tests.support.decisions import Process, encoded, steering, steering_value, without
 
 PROCESS = Process.random(0)
@@ -101,7 +101,7 @@ def spoilt(name, value):
         (spoilt("rewards", 0), lambda x: (x.argmax(axis=1), None), "returned a pair"),
         (spoilt("rewards", 0), "greedy", "policy must be a function"),
         (spoilt("rewards", 0) | {"timeouts": [False]}, by_state, "timeouts has 1 rows but"),
-        (without(spoilt("rewards", 0), "timeouts"), by_state, "data has no timeouts"),
+        (without(spoilt("rewards", 0), "terminals"), by_state, "data has no terminals"),
         ({name: [] for name in _NAMES.values()}, by_state, "no transition"),
         ("CartPole-v1", by_state, "must be a Minari dataset or a mapping"),
     ],

@@ -178,6 +178,36 @@ def test_final_observations_are_found_in_listed_infos():
     assert spy.lanes[1] == walk(3, "cut")
 
 
+class Undeclared(gym.vector.VectorEnv):
+    """Declares no autoreset mode, and names final observations as Gymnasium 0.29 did."""
+
+    def __init__(self, mode):
+        inner = corridors(mode)
+        for name in ("num_envs", "single_observation_space", "single_action_space", "action_space"):
+            setattr(self, name, getattr(inner, name))
+        self.metadata, self.reset, self._step = {}, inner.reset, inner.step
+
+    def step(self, actions):
+        *outcome, infos = self._step(actions)
+        return *outcome, {key.replace("_obs", "_observation"): it for key, it in infos.items()}
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.DISABLED])
+def test_final_observations_or_resets_show_a_mode_that_is_not_declared(mode):
+    envs = ilstd.gym.attach(Undeclared(mode), spy := Spy())
+    envs.reset()
+    drive(envs, 6, mode)
+    envs.close()
+    assert spy.lanes == [3 * walk(2, "end"), 2 * walk(3, "cut")]
+
+
+def test_no_autoreset_mode_is_assumed():
+    envs = ilstd.gym.attach(Undeclared(AutoresetMode.NEXT_STEP), Spy())
+    envs.reset()
+    with pytest.raises(ilstd.InvalidInput, match="declares no autoreset mode"):
+        drive(envs, 3)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_partial_reset_truncates_only_its_own_lanes(mode):
     spy = Spy()

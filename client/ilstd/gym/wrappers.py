@@ -1,5 +1,6 @@
 """The two wrappers. Neither changes anything that the agent sees."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -64,9 +65,10 @@ class AttachedVector(VectorWrapper):
     ) -> None:
         super().__init__(env)
         # The attribute comes first: in some releases, environments of a class share `metadata`.
-        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
-        self._resets_at_once = mode is AutoresetMode.SAME_STEP
+        declared = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+        self._mode = None if declared is None else AutoresetMode(declared)
+        # With no mode declared, those that ended and gave no final observation await `reset`.
+        self._unreset = np.zeros(env.num_envs, np.bool_)
         both = env.single_observation_space, env.single_action_space
         self._recorder = _recorder(*both, env.num_envs, target, self, policy)
         self._acts = policy is not None
@@ -77,6 +79,7 @@ class AttachedVector(VectorWrapper):
         chosen = (options or {}).get("reset_mask", True)  # The environment removes it.
         observations, infos = self.env.reset(seed=seed, options=options)
         before, now = self._last, self._split(observations)
+        self._unreset &= np.logical_not(chosen)
 
         def reset_lane(lane: Lane, is_chosen: bool, old: Any, new: Any, seen: Any) -> None:
             # Some vector environments ignore a mask, and reset everything.
@@ -90,6 +93,12 @@ class AttachedVector(VectorWrapper):
 
     def step(self, actions: Any) -> Any:
         """Take a step in every environment, and record those that are transitions."""
+        if self._mode is None and self._unreset.any():
+            raise InvalidInput(
+                "the vector environment declares no autoreset mode, and gave no final observation, "
+                "so it is unknown which step begins the next episode: before attach, set its "
+                'metadata["autoreset_mode"] to a gymnasium.vector.AutoresetMode'
+            )
         taken = copied(actions) if self._acts else None
         result = self.env.step(actions)
         observations, rewards, terminated, truncated, infos = result
@@ -97,10 +106,20 @@ class AttachedVector(VectorWrapper):
         ends = [numeric_array("a flag", f).ravel().tolist() for f in (terminated, truncated)]
         states = self._recorder.seen(self._split(observations), taken)
         columns = states, earned[:, 0].tolist() if earned.shape[1] == 1 else earned, *ends
-        if self._resets_at_once:
+        finals: dict[int, Any] = {}
+        if self._mode in (AutoresetMode.SAME_STEP, None):
             ended = np.flatnonzero(np.logical_or(*ends)).tolist()
-            last = [_final_observation(infos, at) for at in ended]
-            finals = dict(zip(ended, last and self._recorder.seen(last), strict=True))
+            last = [self._final_observation(infos, at) for at in ended]
+            if not any(each is None for each in last):
+                finals = dict(zip(ended, last and self._recorder.seen(last), strict=True))
+            elif self._mode is None:
+                self._unreset[ended] = True
+            else:
+                raise InvalidInput(
+                    "the environment resets in the step that ends an episode, but its info has no "
+                    '"final_obs": attach beneath the wrapper that removes it'
+                )
+        if finals:
             self._recorder.each(_step_and_reset, map(finals.get, range(self.num_envs)), *columns)
         else:
             self._recorder.each(type(self._recorder.lanes[0]).step, *columns)
@@ -117,6 +136,15 @@ class AttachedVector(VectorWrapper):
                 self._recorder.close()
         finally:
             self.env.close(**kwargs)
+
+    def _final_observation(self, infos: Any, at: int) -> Any:
+        """What an environment saw last before it reset itself, or None."""
+        info = infos[at] if isinstance(infos, list) else infos
+        found = info.get("final_obs", info.get("final_observation"))
+        if found is None or isinstance(infos, list):
+            return found
+        batched = isinstance(found, Mapping)
+        return (split(self.single_observation_space, found) if batched else found)[at]
 
     def _split(self, observations: Any) -> list[Any]:
         """A copy of each environment's observation."""
@@ -149,13 +177,3 @@ def _step_and_reset(lane: Lane, final: Any, observation: Any, *outcome: Any) -> 
     finally:
         if final is not None:
             lane.reset(observation)
-
-
-def _final_observation(infos: Any, at: int) -> Any:
-    try:
-        return infos[at]["final_obs"] if isinstance(infos, list) else infos["final_obs"][at]
-    except KeyError:
-        raise InvalidInput(
-            "the environment resets in the step that ends an episode, but its info has no "
-            '"final_obs": attach beneath the wrapper that removes it'
-        ) from None

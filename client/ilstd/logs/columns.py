@@ -1,21 +1,17 @@
 """The part that each column plays."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ilstd.logs.choices import Choices, choose_choices
+from ilstd.logs import clues
 from ilstd.logs.names import Names
 from ilstd.logs.options import Layout
 from ilstd.logs.survey import Kind, Profile
 from ilstd.logs.wording import excerpt, listing
-from ilstd_core.data.actions import Actions
+from ilstd_core.data.actions import MAX_ACTIONS, Actions, Continuous
 from ilstd_core.data.observations import MAX_COLUMNS, MAX_LABELS
 from ilstd_core.errors import InvalidInput, LimitExceeded
 from ilstd_core.limits import Limits
-
-# As in `next_state` or `next.done`. Observing these would show each row its own future.
-_OF_NEXT_STEP = re.compile(r"next(?![a-z])|Next(?![a-z])|NEXT(?![A-Z])|.*_next$")
 
 
 @dataclass(frozen=True)
@@ -31,6 +27,10 @@ class Expected:
     """The places or names of its columns that hold labels."""
     actions: Actions = None
     """Its setting, if it exists."""
+    clock: str = ""
+    """The name of its clock, if it has one. That is not among `names`."""
+    takes_clock: bool = False
+    """Whether it may yet be given one."""
 
 
 @dataclass
@@ -43,15 +43,45 @@ class Columns:
     terminated: Profile | None
     truncated: Profile | None
     episode: Profile | None
+    step: Profile | None
     time: list[Profile]
-    choices: Choices
+    action: list[Profile]
+    policy: list[Profile]
+    probability: Profile | None
+    actions: Actions = None
+    """The setting that suits `action` and `policy`."""
+    following: dict[Profile, Profile] = field(default_factory=dict)
+    """With --reward, the columns of the next state, each with the one that it follows."""
     observed: dict[str, Profile] = field(default_factory=dict)
+    clock: str = ""
+    """The name under which the time follows the observed columns, if the learner gets it."""
     labelled: list[str] = field(default_factory=list)
     """The names of the observed columns that hold labels."""
     left_out: dict[str, str] = field(default_factory=dict)
     """Why each column that has no role is not observed, if the choice was not the user's."""
     groups: list[list[int]] | None = None
     """Positions in `observed`, as `Tiles` takes them."""
+
+    @property
+    def with_roles(self) -> Iterator[Profile]:
+        """Those that an option other than --observe names."""
+        yield from (*self.signals, *self.time, *self.action, *self.policy)
+        yield from filter(
+            None,
+            (
+                self.ratio,
+                self.probability,
+                self.terminated,
+                self.truncated,
+                self.episode,
+                self.step,
+            ),
+        )
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of a state's cells."""
+        return (*self.observed, *filter(None, [self.clock]))
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -73,13 +103,30 @@ def choose_columns(names: Names, layout: Layout, expected: Expected) -> Columns:
         truncated=names.one("--truncated", layout.truncated),
         episode=names.one("--episode", layout.episode),
         time=names.several("--time", layout.time),
-        choices=choose_choices(names, layout, expected.actions),
+        step=names.one("--step", layout.step),
+        action=names.several("--action", layout.action),
+        policy=names.several("--policy", layout.policy),
+        probability=names.one("--probability", layout.probability),
     )
+    columns.actions = _actions(columns, layout, expected.actions)
     labels = set(names.several("--labels", layout.labels))
     ignored = set(names.several("--ignore", layout.ignore))
     observed = [each for each in names.several("--observe", layout.observe) if each not in ignored]
     for profile in (*observed, *columns.signals, *filter(None, [columns.ratio])):
         _check_usable(profile, as_labels=profile in observed and expected.takes_labels)
+    free = [each for each in names.profiles if each not in ignored]
+    roles = {*columns.with_roles}
+    unnamed = [each for each in free if each not in roles]
+    step = columns.step or clues.step_counter(
+        names.table,
+        [each for each in unnamed if each not in observed],
+        columns.episode,
+        episodic=bool(layout.reward),
+    )
+    marks = [columns.episode, step, columns.terminated, columns.truncated]
+    following = clues.next_states(
+        names.table, unnamed + columns.signals, marks, lags=layout.arriving
+    )
 
     if expected.names:
         known = names.several("the saved columns", expected.names)
@@ -88,10 +135,21 @@ def choose_columns(names: Names, layout: Layout, expected: Expected) -> Columns:
         columns.observed = dict(zip(expected.names, known, strict=True))
     else:
         if not layout.observe:
-            observed = _usable(names, layout, columns, ignored, labels, expected.takes_labels)
+            observed = _usable(
+                names, layout, columns, ignored, labels, expected.takes_labels, following
+            )
         columns.observed = {names.unique(profile): profile for profile in observed}
         if len(columns.observed) < len(observed):
             raise InvalidInput("a column has the name of another's part: rename or --ignore it")
+    columns.step, seen = step, {*columns.observed.values()}
+    if not layout.arriving:
+        columns.following = {
+            b: a for b, a in following.items() if a in seen and b not in seen | roles
+        }
+    if layout.step_limit and not any(marks):
+        raise InvalidInput("--step-limit needs --episode, --step, --terminated or --truncated")
+    if layout.reward and not (any(marks) or layout.ends or layout.observe):
+        clues.refuse_unnamed_counter(names.table, unnamed)
     for at, (name, profile) in enumerate(columns.observed.items()):
         seems = profile in labels or profile.kind in (Kind.LABELS, Kind.FREE_TEXT)
         if {at, name} & {*expected.labelled} or (seems and expected.takes_new_labels):
@@ -109,6 +167,20 @@ def choose_columns(names: Names, layout: Layout, expected: Expected) -> Columns:
     if layout.group:
         columns.groups = _groups(names, layout.group, list(columns.observed.values()))
     return columns
+
+
+def _actions(columns: Columns, layout: Layout, known: Actions) -> Actions:
+    action, policy = columns.action, columns.policy
+    if layout.continuous:
+        if len(policy) != len(action):
+            raise InvalidInput("with --continuous, --policy needs as many columns as --action")
+        return Continuous(len(action))
+    if len(action) > 1:
+        raise InvalidInput("--action takes one column of whole numbers, or pass --continuous")
+    if len(policy) != 1:
+        return len(policy) or None
+    highest = max([1, *(each.high for each in (*action, *policy) if each.numbers)])
+    return known if isinstance(known, int) else int(min(highest + 1, MAX_ACTIONS))
 
 
 def _check_usable(profile: Profile, *, as_labels: bool) -> None:
@@ -129,9 +201,10 @@ def _usable(
     ignored: set[Profile],
     labels: set[Profile],
     takes_labels: bool,
+    following: dict[Profile, Profile],
 ) -> list[Profile]:
     predicted = set(columns.signals if layout.predict else ())
-    taken = {*_with_roles(columns), *ignored} - (predicted - ignored)
+    taken = {*columns.with_roles, *ignored} - (predicted - ignored)
     reasons: dict[Profile, str] = {}
     free = [profile for profile in names.profiles if profile not in taken]
     room = MAX_LABELS
@@ -139,7 +212,7 @@ def _usable(
         kind = profile.kind
         if profile in predicted or profile in labels:
             continue
-        if _OF_NEXT_STEP.match(profile.key.name):
+        if profile in following or clues.OF_NEXT_STEP.search(profile.key.name):
             reasons[profile] = "of the next step"
         elif kind is Kind.LABELS:
             if not takes_labels:
@@ -154,11 +227,6 @@ def _usable(
         if profile in reasons and (profile.key.name or profile.kind is not Kind.EMPTY):
             columns.left_out[names.unique(profile) or f"column {at}"] = reasons[profile]
     return [profile for profile in free if profile not in reasons]
-
-
-def _with_roles(columns: Columns) -> Iterator[Profile]:
-    yield from (*columns.signals, *columns.time, *columns.choices.profiles)
-    yield from filter(None, (columns.ratio, columns.terminated, columns.truncated, columns.episode))
 
 
 def _groups(names: Names, given: Sequence[str], observed: list[Profile]) -> list[list[int]]:

@@ -40,7 +40,6 @@ class Lesson:
     def __init__(self, spool: Spool, learner: Learner, *, timed: bool, predicts: bool) -> None:
         self._spool, self._learner, self._timed = spool, learner, timed
         self._waiting: dict[int, Any] = {}
-        self._at_end: Callable[[], None] | None = None
         settings = learner.answers.settings
         # With no step learnt, every value is 0, which says only where the column's zero lies.
         self._naive = predicts and not settings.width and not learner.answers.stats().steps
@@ -49,12 +48,8 @@ class Lesson:
         self.repeated_rows = 0
         """The rows up to the last of them, whose values come too late to be predictions."""
 
-    def run(self, level: float | None, at_end: Callable[[], None] | None = None) -> None:
-        """Go through the whole log. Without a confidence `level`, it finds no intervals.
-
-        `at_end` is for a log that is one stream. It is called before the step that cuts it.
-        """
-        self._at_end = at_end
+    def run(self, level: float | None) -> None:
+        """Go through the whole log. Without a confidence `level`, it finds no intervals."""
         spool, start = self._spool, 0
         while start < spool.rows:
             stop = min(spool.rows, start + min(max(start // 4, _SHORTEST), _LONGEST))
@@ -74,14 +69,13 @@ class Lesson:
 
     def _jobs(self, rows: Chunk) -> Iterator[_Job]:
         replay, ask, step, rest = (self._replay, 0), (self._ask, 0), Role.STEP, Role.REST
-        last = (self._replay, 1) if self._at_end else replay
-        for at, (role, lane, waits, cuts, time) in enumerate(
-            rows[["role", "lane", "waits", "truncates", "time"]].tolist()
+        for at, (role, lane, waits, time) in enumerate(
+            rows[["role", "lane", "waits", "time"]].tolist()
         ):
             if (reaching := self._waiting.pop(lane, None)) is not None:
                 yield _Job((self._arrive, time if self._timed else at), at, reaching)
             if role == step and not waits:
-                yield _Job(last if cuts else replay, at)
+                yield _Job(replay, at)
             elif role in (step, rest) and reaching is None:
                 yield _Job(ask, at)
             if waits:
@@ -103,8 +97,6 @@ class Lesson:
             self._naive = call == self._ask
 
     def _replay(self, steps: Chunk) -> Any:
-        if self._at_end and steps["truncates"][0]:
-            self._at_end()
         if (policy := self._learner.policy(steps)) is None:
             return self._feed(self._learner.feed.replay, steps)
         # `replay` gives the values of the actions taken, and a row's value is the policy's.
@@ -130,6 +122,7 @@ class Lesson:
             truncated=steps["truncates"],
             lane=steps["lane"] + _FIRST_LANE,
             ratio=steps["rho"],
+            discount=steps["discount"],
             **choices,
         )
 

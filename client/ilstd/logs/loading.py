@@ -1,26 +1,47 @@
-"""From a file or a table to a spool of checked rows, in order."""
+"""From files or a table to a spool of checked rows, in order."""
 
-import os
+import math
 from collections import Counter
-from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+from ilstd.logs import rows
 from ilstd.logs.columns import Columns, Expected, choose_columns
+from ilstd.logs.datasets.d4rl import ALIASES
 from ilstd.logs.names import Names
-from ilstd.logs.options import Dialect, Layout, flag
-from ilstd.logs.reading.blocks import Table
-from ilstd.logs.reading.cells import Notation
-from ilstd.logs.reading.files import Files
-from ilstd.logs.reading.frames import Frame
-from ilstd.logs.reading.long import Widened
+from ilstd.logs.options import Dialect, Format, Layout, flag
+from ilstd.logs.reading import arrays, files
+from ilstd.logs.reading.database import scratch
+from ilstd.logs.reading.episodes import find_episodes
+from ilstd.logs.reading.evidence import Evidence, Rules
+from ilstd.logs.reading.long import widen
+from ilstd.logs.reading.nesting import unpack
+from ilstd.logs.reading.table import Table
 from ilstd.logs.reading.times import Clock
-from ilstd.logs.rows import Converter
 from ilstd.logs.spool import Progress, Spool
-from ilstd.logs.survey import Kind, Profile, Survey
-from ilstd.logs.timeline import Timeline, arrange
-from ilstd.logs.wording import with_notes
+from ilstd.logs.survey import Kind, Profile, survey
+from ilstd.logs.wording import duration, excerpt, with_notes
 from ilstd_core.data.observations import Label
 from ilstd_core.errors import InvalidInput
+
+# A gap is this many usual steps. Fewer would cut logs of events, whose steps vary by chance.
+_GAP_STEPS = 10
+
+
+class Timeline(NamedTuple):
+    """The steps of time within episodes, by --time or else by a column that is only watched."""
+
+    clock: Clock
+    usual_step: float
+    """The median of the first thousand, so that later rows cannot change it."""
+    max_gap: float
+    reordered: bool
+    wraps: bool
+    """Whether sorting by it would shuffle the log."""
+    longest: float
+    forwards: int
+    backwards: int
+    repeats: int
+    gaps: int
 
 
 class Log(NamedTuple):
@@ -31,96 +52,136 @@ class Log(NamedTuple):
     profiles: list[Profile]
     """Of every column, used or not."""
     columns: Columns
+    timeline: Timeline | None
+    gamma: float
     spool: Spool
     labels: tuple[Label, ...]
     empty_cells: Counter[str]
-    clock: Clock | None
-    """That of --time or, without that option, of a column that is only watched."""
-    timeline: Timeline
 
 
-def open_table(source: Any, dialect: Dialect, stack: ExitStack) -> Table:
-    """A path, several paths, or a table in memory."""
-    paths = source if isinstance(source, list | tuple) else [source]
-    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        return Files(paths, dialect, stack)
-    for name, given in vars(dialect).items():
-        if name not in ("missing", "decimal_comma") and given != getattr(Dialect, name):
-            raise InvalidInput(f"{flag(name)} is only for files")
-    return Frame(source)
+def with_d4rl_roles(found: list[files.File], options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with those that a file of D4RL's columns need not be given."""
+    if not found or found[0].format is not Format.ARRAYS or not found[0].path.is_file():
+        return options
+    roles = {"terminated": ["terminals"], "episode": ["episodes"], "step": ["steps"]}
+    roles["truncated"] = list(ALIASES["timeouts"][::-1])
+    if not options.get("predict"):
+        roles |= {"reward": ["rewards"], "observe": ["observations"]}
+    with arrays.opened(found[0].path) as file:
+        known = {role: name for role, names in roles.items() for name in names if name in file}
+    return options | {role: name for role, name in known.items() if not options.get(role)}
 
 
 def load(
-    table: Table, dialect: Dialect, layout: Layout, expected: Expected, progress: Progress
+    source: Any, dialect: Dialect, layout: Layout, expected: Expected, progress: Progress
 ) -> Log:
     """Read and check the whole log."""
-    try:
-        return _load(table, dialect, layout, expected, progress)
-    except InvalidInput as error:  # The cause may be a sheet or a file that was not read.
-        error.args = (with_notes(str(error), table.notes),)
-        raise
+    with scratch() as database:
+        table = Table(database, dialect)
+        try:
+            if found := files.find(source, dialect, table.notes):
+                files.read(table, found, lambda: progress("Opening", 1, len(found)))
+            else:
+                arrays.read_frame(table, source)
+            return _load(table, layout, expected, progress)
+        except InvalidInput as error:  # The cause may be a sheet or a file that was not read.
+            error.args = (with_notes(str(error), table.notes),)
+            raise
 
 
-def _load(
-    table: Table, dialect: Dialect, layout: Layout, expected: Expected, progress: Progress
-) -> Log:
-    notation, clock = Notation(dialect.missing, dialect.decimal_comma), None
+def _load(table: Table, layout: Layout, expected: Expected, progress: Progress) -> Log:
+    names = _survey(table, progress)
     if layout.long:
-        table, clock = _widen(table, layout, notation)
-    names = _survey(table, layout, notation, progress)
+        names = _survey(table := _widen(table, names, layout), progress)
     columns = choose_columns(names, layout, expected)
-    if timed := columns.time or _watched(names.profiles):
-        keys = [profile.key for profile in timed]
-        clock = clock or Clock(table, keys, layout.time_format, notation)
-        clock.name = ",".join(map(names.unique, timed))
-    converter = Converter(columns, notation, clock)
-    spool = Spool(converter.dtype, progress)
-    for block in table.blocks():
-        spool.append(converter.convert(block))
-        progress("Reading", block.size, None)
-    timeline = arrange(spool, layout, clock)
-    labels, empty = tuple(converter.labels), converter.empty_cells
-    return Log(
-        table.name, table.notes, names.profiles, columns, spool, labels, empty, clock, timeline
-    )
-
-
-def _survey(table: Table, layout: Layout, notation: Notation, progress: Progress) -> Names:
-    survey = Survey(notation)
-    for number, block in enumerate(table.blocks()):
-        survey.add(block)
-        progress("Looking at the columns", block.size, None)
-        if not number and table.has_header:
-            _check_names_early(Names(table, survey.profiles()), layout)
-    if not survey.rows:
-        raise InvalidInput(f"{table.name} has no rows")
-    return Names(table, survey.profiles())
-
-
-def _check_names_early(names: Names, layout: Layout) -> None:
-    """Refuse a mistyped name before the long work, unless later rows may bring more columns."""
-    if not any(each.key.parents or each.kind is Kind.EMPTY for each in names.profiles):
-        for option in ("predict", "reward", "observe", "time"):
-            names.several(flag(option), getattr(layout, option))
-
-
-def _watched(profiles: list[Profile]) -> list[Profile]:
-    """The column that tells most about the order of the rows, if any does."""
     kinds = Kind.TIMES, Kind.NUMERIC_TIMES
-    return [each for kind in kinds for each in profiles if each.kind is kind][:1]
+    watched = [each for kind in kinds for each in names.profiles if each.kind is kind][:1]
+    if expected.clock and not columns.time:
+        watched = names.several("the saved clock", [expected.clock])
+    clock = _clock(names, columns.time or watched, layout) if columns.time or watched else None
+    if clock and expected.takes_clock and layout.time and clock.has_days:
+        columns.clock = clock.name * (clock.name not in columns.observed)
+    columns.clock = expected.clock or columns.clock
+    rows.check_cells(table, columns)
+    rows.gather_evidence(table, columns, timed=bool(clock))
+    evidence = find_episodes(table.database, _rules(table, columns, clock, layout))
+    timeline = _timeline(evidence, clock, layout) if clock else None
+    about = table.name, table.notes + evidence.notes, names.profiles, columns, timeline
+    return Log(*about, _discount(layout, timeline), *rows.spool_rows(table, columns, progress))
 
 
-def _widen(table: Table, layout: Layout, notation: Notation) -> tuple[Table, Clock]:
-    survey, first = Survey(notation), next(table.blocks(), None)
-    if first is None:
+def _survey(table: Table, progress: Progress) -> Names:
+    if not table.rows:
         raise InvalidInput(f"{table.name} has no rows")
-    survey.add(first)
-    names = Names(table, survey.profiles())
+    unpack(table)
+    table.parse_numbers()
+    return Names(table, survey(table, progress))
+
+
+def _clock(names: Names, columns: list[Profile], layout: Layout) -> Clock:
+    name = ",".join(map(names.unique, columns))
+    clock = Clock(names.table, [each.key for each in columns], name, layout.time_format)
+    if layout.time:
+        clock.check()
+    return clock
+
+
+def _widen(table: Table, names: Names, layout: Layout) -> Table:
     keys = [profile.key for profile in names.several("--long", layout.long)]
     if len(keys) != 2:
         raise InvalidInput("--long takes two columns: that of the sensors' names, then the values")
-    times = [profile.key for profile in names.several("--time", layout.time)]
-    clock = Clock(table, times, layout.time_format, notation)
-    episode = names.one("--episode", layout.episode)
-    every = layout.seconds("every", clock.unit or 1.0)
-    return Widened(table, clock, (keys[0], keys[1]), episode.key if episode else None, every), clock
+    clock = _clock(names, names.several("--time", layout.time), layout)
+    episode, every = names.one("--episode", layout.episode), layout.seconds("every", clock.unit)
+    return widen(table, keys[0], keys[1], list(clock.keys), episode.key if episode else None, every)
+
+
+def _rules(table: Table, columns: Columns, clock: Clock | None, layout: Layout) -> Rules:
+    episodic = not layout.terminated and bool(layout.step_limit or layout.reward)
+    limit_is_known = layout.truncated or layout.ends or layout.step_limit
+    return Rules(
+        table.where,
+        flag,
+        following=next((excerpt(each.key.root) for each in columns.following), ""),
+        clock=clock.name if clock and layout.time else "",
+        dated=bool(clock and clock.dated),
+        arriving=layout.arriving,
+        terminates=layout.ends == "terminated" if layout.ends else None if episodic else False,
+        step_limit=layout.step_limit,
+        seeks_limit=bool(layout.reward and not limit_is_known),
+        gamma=1.0 if layout.gamma is None else layout.gamma,
+    )
+
+
+def _timeline(log: Evidence, clock: Clock, layout: Layout) -> Timeline:
+    first = "SELECT abs(elapsed) AS step FROM plan WHERE elapsed != 0 ORDER BY turn LIMIT 1000"
+    steps = sorted(step for (step,) in log.run(first)) or [math.nan]
+    # Seconds since 1970 are floats, so a step of 0.1 s is only near that.
+    step = float(f"{steps[(len(steps) - 1) // 2]:.5g}")
+    max_gap = _GAP_STEPS * step if step > 0 else math.inf
+    if horizon := layout.seconds("horizon", clock.unit):
+        # A sensor that reports on change is often silent for long, and its reading still holds.
+        max_gap = max(max_gap, min(horizon, 2 * steps[max(0, len(steps) - 10)]))
+    max_gap = layout.seconds("max_gap", clock.unit) or max_gap
+    longest, *counts = log.one(f"""
+        SELECT coalesce(max(abs(elapsed)), 0), count(*) FILTER (elapsed > 0),
+            count(*) FILTER (elapsed < 0), count(*) FILTER (elapsed = 0),
+            count(*) FILTER (abs(elapsed) > '{max_gap}') FROM plan""")
+    if layout.time and clock.dateless and longest > 43_200:
+        raise InvalidInput(
+            f"--time: {excerpt(clock.name)} holds times of day that pass midnight: name the date's "
+            "column too, as in --time date,time"
+        )
+    return Timeline(clock, step, max_gap, log.reordered, log.shuffled_by_time, longest, *counts)
+
+
+def _discount(layout: Layout, timeline: Timeline | None) -> float:
+    """γ: as given, or such that --horizon is 1/(1 − γ) usual steps."""
+    if layout.gamma is not None:
+        return layout.gamma
+    assert timeline is not None
+    step, horizon = timeline.usual_step, layout.seconds("horizon", timeline.clock.unit) or 0.0
+    if math.isnan(step):
+        raise InvalidInput("--horizon needs times that differ within an episode")
+    if horizon < step:
+        raise InvalidInput(f"--horizon must be at least the log's usual step, {duration(step)}")
+    return round(1 - step / horizon, 12)

@@ -4,7 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ilstd.logs.reading.blocks import Table
+from ilstd.logs.reading.table import Table
 from ilstd.logs.survey import Kind, Profile
 from ilstd.logs.wording import excerpt, listing
 from ilstd_core.errors import InvalidInput
@@ -19,7 +19,7 @@ class Names:
     """
 
     def __init__(self, table: Table, profiles: list[Profile]) -> None:
-        self._table, self.profiles = table, profiles
+        self.table, self.profiles = table, profiles
         self._parts: dict[tuple[str, int], list[int]] = defaultdict(list)
         self._alike: dict[str, dict[tuple[str, int], None]] = defaultdict(dict)
         for at, profile in enumerate(profiles):
@@ -76,13 +76,13 @@ class Names:
             first, second = (self._parts[each][0] + 1 for each in matches[:2])
             raise InvalidInput(
                 f"{option}: {excerpt(name)} could be column {first} or {second} of "
-                f"{self._table.name}: rename one"
+                f"{self.table.name}: rename one"
             )
         if matches:
             return self._parts[matches[0]]
         if renamed := [at for at, each in enumerate(self.profiles) if self.unique(each) == name]:
             return renamed
-        advice = self._table.advice
+        advice = self.table.advice
         for profile in self.profiles:
             if name in profile.labels and profile.kind is Kind.LABELS:
                 advice = (
@@ -90,11 +90,10 @@ class Names:
                     f"COLUMN --long {profile.key.name},VALUE_COLUMN. {advice}"
                 )
         names = dict.fromkeys(
-            (*each.key.parents, each.key.name)[0] or f"column {at}"
-            for at, each in enumerate(self.profiles, 1)
+            each.key.root or f"column {at}" for at, each in enumerate(self.profiles, 1)
         )
         raise InvalidInput(
-            f"{option}: {self._table.name} has no column {excerpt(name)}; it has "
+            f"{option}: {self.table.name} has no column {excerpt(name)}; it has "
             f"{listing(list(names))}. {advice}"
         )
 

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ilstd.logs.loading import Log
-from ilstd.logs.options import SECONDS, Ending, Layout
-from ilstd.logs.reading.cells import as_text
+from ilstd.logs.options import SECONDS, Layout
 from ilstd.logs.steps import Census
 from ilstd.logs.wording import duration, excerpt, listing, some
 
@@ -29,19 +28,18 @@ def on_columns(log: Log, layout: Layout) -> Iterator[str]:
     # A reward is often far from the usual one, and often the same: a win, or a crash.
     for profile in dict.fromkeys([*numeric, *(columns.signals if layout.predict else ())]):
         if suspect := profile.suspect():
-            by_mark[as_text(suspect[0])].append((profile.key.name, suspect[1]))
+            by_mark[str(suspect[0]).removesuffix(".0")].append((profile.key.name, suspect[1]))
     for mark, found in by_mark.items():
         names, counts = zip(*found, strict=True)
         yield (
             f"{mark} occurs {sum(counts):,} times in {listing(names)}, far from the other values. "
             f"If it stands for a missing cell, pass --missing {mark}."
         )
-    yield from _on_roles(log, layout)
 
 
-def _on_roles(log: Log, layout: Layout) -> Iterator[str]:
+def on_roles(log: Log, layout: Layout, *, is_one_stream: bool) -> Iterator[str]:
     """Columns that seem to divide the log into episodes, if no option does."""
-    if layout.episode or layout.terminated or layout.truncated:
+    if layout.episode or layout.terminated or layout.truncated or not is_one_stream:
         return
     for profile in log.profiles:
         name = excerpt(profile.key.name)
@@ -57,15 +55,21 @@ def _on_roles(log: Log, layout: Layout) -> Iterator[str]:
         return
 
 
-def on_time(log: Log, layout: Layout, gamma: float, census: Census) -> Iterator[str]:
+def on_time(log: Log, layout: Layout, census: Census) -> Iterator[str]:
     """What was done with --time or, without it, what a column of times shows."""
-    if log.clock is None:
+    if (timeline := log.timeline) is None:
         return
-    clock, timeline = log.clock, log.timeline
+    clock = timeline.clock
     name, step = excerpt(clock.name), duration(timeline.usual_step)
     if not layout.time:
         # Times of day start again at each midnight.
-        if timeline.backwards > (timeline.forwards if clock.dateless else 0):
+        if timeline.wraps and not clock.dateless:
+            count = some(min(timeline.backwards, timeline.forwards), "row")
+            yield (
+                f"the column {name} starts again at {count}, and the rows were learnt as they "
+                "stand. If they are of several runs, pass --episode."
+            )
+        elif timeline.backwards > (timeline.forwards if clock.dateless else 0):
             yield (
                 f"the column {name} runs backwards at {some(timeline.backwards, 'row')}, and the "
                 f"rows were learnt as they stand. Pass --time {name} to put them in order, or "
@@ -80,7 +84,7 @@ def on_time(log: Log, layout: Layout, gamma: float, census: Census) -> Iterator[
         return
     if timeline.reordered:
         yield f"put the rows in order of {name}."
-    if census.gaps:
+    if timeline.gaps and census.gaps:
         yield (
             f"cut the trace at {some(census.gaps, 'gap')} longer than {duration(timeline.max_gap)}."
             f" The usual step is {step}, and --max-gap sets the limit."
@@ -91,23 +95,14 @@ def on_time(log: Log, layout: Layout, gamma: float, census: Census) -> Iterator[
             "holds several machines or sensors, pass --episode or --long."
         )
     if layout.horizon is not None:
-        yield f"--horizon made γ = {gamma:.6g}, since the usual step is {step}."
+        yield f"--horizon made γ = {log.gamma:.6g}, since the usual step is {step}."
         if clock.unit_assumed:
             unit = next(word for word, seconds in SECONDS.items() if seconds == clock.unit)
             yield f"took {name} to count in {unit}. --time-format gives its unit, such as ms or h."
 
 
 def on_steps(census: Census, layout: Layout) -> Iterator[str]:
-    """How episodes were taken to end, and which steps were lost."""
-    guessed = census.assumed and not (layout.ends or layout.step_limit)
-    if guessed and layout.unflagged_end is Ending.TERMINATED:
-        advice = "If they were cut short, pass --ends truncated or --step-limit N."
-        if census.as_long > 1:
-            advice = (
-                f"The longest {census.as_long:,} all have {some(census.longest, 'step')}: if that "
-                f"is a time limit, pass --step-limit {census.longest}."
-            )
-        yield f"{some(census.assumed, 'episode')} with no flag counted as terminated. {advice}"
+    """Which steps were lost."""
     if census.unrewarded_starts and not layout.arriving:
         yield (
             f"{some(census.unrewarded_starts, 'episode')} began with an empty reward. If a row's "

@@ -29,12 +29,13 @@ _Options = TypeVar("_Options", "Dialect", "Layout", "Destination", "Outputs")
 
 
 class Format(StrEnum):
-    """The kinds of file. CSV stands for any separator."""
+    """The kinds of file. CSV stands for any separator, and ARRAYS for HDF5 and .npz."""
 
     CSV = "csv"
     JSONL = "jsonl"
     PARQUET = "parquet"
     EXCEL = "excel"
+    ARRAYS = "arrays"
 
 
 class Ending(StrEnum):
@@ -94,6 +95,7 @@ class Layout:
     group: Sequence[str] = ()
     reward_on_arrival: bool = False
     episode: str | None = None
+    step: str | None = None
     terminated: str | None = None
     truncated: str | None = None
     ends: Ending | None = None
@@ -126,8 +128,6 @@ class Layout:
         _check_choice("--ends", self.ends, Ending)
         if self.step_limit is not None:
             checks.whole("--step-limit", self.step_limit, 1, 2**62)
-            if not (self.episode or self.terminated or self.truncated):
-                raise InvalidInput("--step-limit needs --episode, --terminated or --truncated")
         for name in ("horizon", "max_gap", "time_format", "long"):
             if getattr(self, name) not in (None, ()) and not self.time:
                 raise InvalidInput(f"{flag(name)} needs --time COLUMN")
@@ -150,15 +150,7 @@ class Layout:
         """Whether a row's reward and flags belong to the step into it, not the step out of it."""
         return bool(self.predict) or self.reward_on_arrival
 
-    @property
-    def unflagged_end(self) -> Ending:
-        """How an episode ends when neither a flag nor the step limit says."""
-        if self.ends:
-            return Ending(self.ends)
-        episodic = self.episode and not self.terminated and (self.step_limit or not self.predict)
-        return Ending.TERMINATED if episodic else Ending.TRUNCATED
-
-    def seconds(self, name: str, plain_unit: float) -> float | None:
+    def seconds(self, name: str, plain_unit: float | None) -> float | None:
         """The duration in that field, if given. A bare number counts `plain_unit` seconds each."""
         given = getattr(self, name)
         if given is None:
@@ -167,7 +159,7 @@ class Layout:
             given = f"{given.total_seconds()}s"
         if found := re.fullmatch(r"(\d*\.?\d+(?:e[-+]?\d+)?) *([a-zµ]*)", str(given).strip()):
             word = found[2] if len(found[2]) < 3 else found[2].removesuffix("s")
-            unit = SECONDS.get(_UNIT_NAMES.get(word, word)) if word else plain_unit
+            unit = SECONDS.get(_UNIT_NAMES.get(word, word)) if word else plain_unit or 1.0
             if unit and float(found[1]):
                 return float(found[1]) * unit
         raise InvalidInput(
@@ -238,6 +230,10 @@ def take(kind: type[_Options], options: dict[str, Any]) -> _Options:
         if value is not None and field.default == ():
             several = isinstance(value, Iterable) and not isinstance(value, str)
             given[field.name] = tuple(map(_listed, value if several else [value]))
+        elif isinstance(value, list | tuple):
+            if len(value) > 1:
+                raise InvalidInput(f"{flag(field.name)} takes one value: run a replay for each")
+            given |= dict(zip([field.name], value, strict=False))
         elif value is not None:
             given[field.name] = str(value) if field.type == str | None else value
     return kind(**given)

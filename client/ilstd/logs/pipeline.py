@@ -8,16 +8,16 @@ from typing import Any
 
 from ilstd.logs import notes, plot
 from ilstd.logs.learning import Lesson
-from ilstd.logs.loading import Log, load, open_table
+from ilstd.logs.loading import Log, load, with_d4rl_roles
 from ilstd.logs.options import Destination, Dialect, Layout, Outputs, check_known, take
 from ilstd.logs.predictions import write_predictions
+from ilstd.logs.reading import files
 from ilstd.logs.result import Result
 from ilstd.logs.returns import REMAINDER, realise
 from ilstd.logs.scoring import ALL, LAST_FIFTH, Scores
 from ilstd.logs.spool import Progress
 from ilstd.logs.steps import Census, Rules, make_steps
 from ilstd.logs.target import Target
-from ilstd.logs.timeline import discount
 from ilstd.logs.wording import some, with_notes
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import LITTLE_DATA, Caveat, Estimate
@@ -41,37 +41,28 @@ def replay(
             `Evaluator`, which goes on learning, and `server` a `Client`.
     """
     check_known(options)
-    dialect, layout = take(Dialect, options), take(Layout, options)
+    found = files.find(source, dialect := take(Dialect, options), [])
+    layout = take(Layout, with_d4rl_roles(found, options))
     destination, outputs = take(Destination, options), take(Outputs, options)
     with ExitStack() as stack:
-        table = open_table(source, dialect, stack)
-        outputs.check(getattr(table, "paths", ()), destination.load)
+        outputs.check([file.path for file in found], destination.load)
         figure = plot.blank_figure(Path(outputs.plot)) if outputs.plot else None
         target = Target(destination, layout, stack)
-        log = load(table, dialect, layout, target.expected, progress or _ignore)
-        gamma = discount(layout, log.timeline, log.clock)
-        census = _pair_rows(log, layout, gamma, takes_missing=target.is_auto)
+        log = load(source, dialect, layout, target.expected, progress or _ignore)
+        gamma, census = log.gamma, _pair_rows(log, layout, takes_missing=target.is_auto)
+        is_one_stream = (census.terminated, census.truncated) == (0, 1)
 
-        learner = target.open(log, gamma)
+        learner = target.open(log, census.lanes)
         clipped = learner.answers.stats().clipped
         lesson = Lesson(log.spool, learner, timed=bool(layout.time), predicts=bool(layout.predict))
         intervals = intervals and learner.answers.settings.method.keeps_matrix
-        verdicts: list[Estimate] = []
-
-        def judge() -> None:
-            verdicts.append(learner.answers.policy_value(outputs.level))
-
-        # Once the log's end has cut an endless stream, it would count as a single episode.
-        lesson.run(
-            outputs.level if intervals else None, judge if _is_endless(layout, census) else None
-        )
-        if not verdicts:
-            judge()
+        lesson.run(outputs.level if intervals else None)
+        verdict = learner.answers.policy_value(outputs.level)
         clipped = learner.answers.stats().clipped - clipped
         if outputs.save:
             learner.answers.save(outputs.save)
 
-        realise(log.spool, gamma, lesson.repeated_rows)
+        realise(log.spool, lesson.repeated_rows)
         scores = _score(log, layout, gamma)
         if outputs.predictions:
             write_predictions(log, Path(outputs.predictions))
@@ -95,12 +86,13 @@ def replay(
             name: {span: each.errors(parts) for span, parts in spans.items()}
             for name, each in scores.items()
         },
-        policy_value=verdicts[0] if layout.reward or layout.action else None,
-        warnings=_warnings(verdicts[0], layout, scores),
+        policy_value=verdict if layout.reward or layout.action else None,
+        warnings=_warnings(verdict, layout, scores),
         notes=(
             *log.notes,
             *notes.on_columns(log, layout),
-            *notes.on_time(log, layout, gamma, census),
+            *notes.on_roles(log, layout, is_one_stream=is_one_stream),
+            *notes.on_time(log, layout, census),
             *notes.on_steps(census, layout),
             *notes.on_clipping(clipped, is_auto=target.is_auto),
             *_on_learning(lesson, census, scores, plotted=bool(outputs.plot)),
@@ -109,19 +101,15 @@ def replay(
     )
 
 
-def _pair_rows(log: Log, layout: Layout, gamma: float, *, takes_missing: bool) -> Census:
-    max_gap = log.timeline.max_gap if layout.time else math.inf
-    census = make_steps(log.spool, Rules(layout, gamma, max_gap, takes_missing))
+def _pair_rows(log: Log, layout: Layout, *, takes_missing: bool) -> Census:
+    max_gap = log.timeline.max_gap if layout.time and log.timeline else math.inf
+    step = log.timeline.usual_step if layout.horizon and log.timeline else math.nan
+    census = make_steps(log.spool, Rules(layout, log.gamma, max_gap, step, takes_missing))
     if not census.steps:
-        hints = (*notes.on_time(log, layout, gamma, census), *notes.on_steps(census, layout))
+        hints = (*log.notes, *notes.on_time(log, layout, census), *notes.on_steps(census, layout))
         cause = "that takes two consecutive rows of one episode, with their reward"
         raise InvalidInput(with_notes(f"{log.name} has no step to learn from: {cause}", hints))
     return census
-
-
-def _is_endless(layout: Layout, census: Census) -> bool:
-    has_episodes = layout.episode or layout.terminated or layout.truncated or layout.step_limit
-    return not has_episodes and (census.terminated, census.truncated) == (0, 1)
 
 
 def _warnings(policy: Estimate, layout: Layout, scores: dict[str, Scores]) -> tuple[Caveat, ...]:

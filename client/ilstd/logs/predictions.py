@@ -18,10 +18,10 @@ def columns_of(log: Log, rows: Chunk) -> dict[str, NDArray[Any]]:
     A user's text never begins a name, so a spreadsheet cannot take one for a formula.
     """
     columns = {"row": rows["row"]}
-    if log.columns.time and log.clock:
-        if log.clock.unit:
-            columns["time"] = rows["time"] / log.clock.unit
-        elif log.timeline.dated:
+    if log.columns.time and log.timeline:
+        if unit := log.timeline.clock.unit:
+            columns["time"] = rows["time"] / unit
+        elif log.timeline.clock.dated:
             columns["time"] = np.round(rows["time"] * 1e6).astype("datetime64[us]")
         else:
             columns["time"] = rows["time"]

@@ -9,7 +9,7 @@ from ilstd.logs.spool import Chunk, Role, Spool
 REMAINDER = 0.01
 
 
-def realise(spool: Spool, gamma: float, unknown: int) -> None:
+def realise(spool: Spool, unknown: int) -> None:
     """Set each row's `return`, or NaN where the log does not hold enough of it.
 
     Past a cut, the value predicted there stands in for the rest. A step with a ratio other than 1,
@@ -22,21 +22,19 @@ def realise(spool: Spool, gamma: float, unknown: int) -> None:
         early = chunk["place"] < unknown
         chunk["value"][early] = chunk["margin"][early] = math.nan
         for signal in range(chunk["value"].shape[1]):
-            chunk["return"][::-1, signal] = _returns(chunk[::-1], signal, gamma, ahead[signal])
+            chunk["return"][::-1, signal] = _returns(chunk[::-1], signal, ahead[signal])
 
 
-def _returns(
-    rows: Chunk, signal: int, gamma: float, ahead: dict[int, tuple[float, float]]
-) -> list[float]:
+def _returns(rows: Chunk, signal: int, ahead: dict[int, tuple[float, float]]) -> list[float]:
     follows = (
         (rows["role"] == Role.STEP)
         & (rows["rho"] == 1)
         & ("policy" not in (rows.dtype.names or ()))
     )
-    numbers = rows["reward"][:, signal], rows["value"][:, signal]
+    numbers = rows["discount"], rows["reward"][:, signal], rows["value"][:, signal]
     columns = (each.tolist() for each in (rows["lane"], follows, rows["terminates"], *numbers))
     returns = []
-    for lane, goes_on, terminates, reward, value in zip(*columns, strict=True):
+    for lane, goes_on, terminates, gamma, reward, value in zip(*columns, strict=True):
         if not goes_on:
             total, unseen = value, 1.0
         elif terminates:

@@ -1,21 +1,18 @@
-"""The second reading of a log, which turns the chosen columns into checked numbers."""
+"""The chosen columns as checked numbers: for the evidence on episodes, and for the spool."""
 
-import hashlib
+import re
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ilstd.logs.columns import Columns
-from ilstd.logs.reading.blocks import Block
-from ilstd.logs.reading.cells import Notation, as_text, as_texts
-from ilstd.logs.reading.times import Clock
-from ilstd.logs.spool import Chunk, row_type
-from ilstd.logs.survey import Profile
+from ilstd.logs.reading import evidence
+from ilstd.logs.reading.database import literal
+from ilstd.logs.reading.table import Table
+from ilstd.logs.spool import Progress, Spool, row_type
+from ilstd.logs.survey import WITH_MARKS, Profile, identity
 from ilstd.logs.wording import excerpt, listing
-from ilstd_core.data.features import Floats
+from ilstd_core.data.actions import MAX_CONTINUOUS, ROUNDING
 from ilstd_core.data.observations import MAX_LABELS, Label, check_text
 from ilstd_core.errors import InvalidInput, LimitExceeded
 from ilstd_core.limits import Limits
@@ -23,112 +20,127 @@ from ilstd_core.limits import Limits
 _PEAK = Limits().magnitude
 
 
-class Converter:
-    """Takes the log's blocks in order, and refuses a bad cell.
+def check_cells(table: Table, columns: Columns) -> None:
+    """Refuse the first cell that its column's role does not allow."""
 
-    A label is stored as its place in `labels`. `clock` is that of --time or, without that option,
-    of a column that is only watched.
-    """
+    def demand(profiles: list[Profile | None] | list[Profile], good: str, rule: str) -> None:
+        for each in filter(None, profiles):
+            table.refuse(f"NOT ({good.format(x=each.number)})", each.key, rule)
 
-    def __init__(self, columns: Columns, notation: Notation, clock: Clock | None) -> None:
-        self._columns, self._notation, self._clock = columns, notation, clock
-        self._done = 0
-        self.dtype = row_type(len(columns.observed), len(columns.signals), columns.choices.actions)
-        self.labels: dict[Label, int] = {}
-        self.empty_cells = Counter[str]()
-
-    def convert(self, block: Block) -> Chunk:
-        """The block's rows."""
-        columns, rows = self._columns, np.zeros(block.size, self.dtype)
-        empty: dict[str, int] = {}
-
-        def read(profile: Profile, convert: Callable[[Block, Profile], Floats]) -> Floats:
-            numbers = convert(block, profile)
-            empty[profile.key.name] = int(np.isnan(numbers).sum())
-            return numbers
-
-        for at, (name, profile) in enumerate(columns.observed.items()):
-            convert = partial(self._codes, at) if name in columns.labelled else self._numbers
-            rows["state"][:, at] = read(profile, convert)
-        for at, profile in enumerate(columns.signals):
-            rows["signal"][:, at] = read(profile, self._numbers)
-        rows["ratio"] = read(columns.ratio, self._ratios) if columns.ratio else 1
-        if columns.choices.actions:
-            columns.choices.fill(rows, block, lambda profile: read(profile, self._numbers))
-        if columns.terminated:
-            rows["ends_for_good"] = read(columns.terminated, self._flags) == 1
-        if columns.truncated:
-            rows["ends_early"] = read(columns.truncated, self._flags) == 1
-        if columns.episode:
-            rows["episode"] = self._episodes(block, columns.episode)
-        rows["margin"] = np.nan
-        rows["time"] = self._times(block)
-        rows["row"] = np.arange(self._done, self._done + block.size) + 1
-        self._done += block.size
-        self.empty_cells += Counter(empty)
-        return rows
-
-    def _numbers(self, block: Block, profile: Profile) -> Floats:
-        numbers = self._notation.numbers(block.cells(profile.key))
-        for row in _first(np.abs(numbers) > _PEAK):
-            text = as_text(block.cells(profile.key)[row])
-            cause = (
-                f"beyond ±{_PEAK:g}: rescale it, or pass --missing={text[:30]} if it is no reading"
+    numeric = [each for name, each in columns.observed.items() if name not in columns.labelled]
+    for each in filter(None, (*numeric, *columns.signals, columns.ratio)):
+        if each.texts or (each.numbers and max(each.high, -each.low) > _PEAK):
+            _refuse_number(table, each, is_signal=each in columns.signals)
+    demand([columns.ratio], "{x} >= 0", "a ratio cannot be negative")
+    flags = [columns.terminated, columns.truncated]
+    demand(flags, "{x} IN (0, 1)", "a flag must be true, false, 1, 0 or empty")
+    demand([columns.step], "coalesce(isfinite({x}), false)", "every row needs a count of steps")
+    if (episode := columns.episode) and episode.numbers < table.rows:
+        table.refuse(f"{episode.text} = ''", episode.key, "every row needs an episode")
+    rule = "the probability of an action that was taken must be from 1e-09 to 1"
+    demand([columns.probability], "{x} BETWEEN 1e-9 AND 1", rule)
+    if not isinstance(count := columns.actions, int):
+        rule = f"an action must be within ±{MAX_CONTINUOUS:g}"
+        return demand([*columns.action, *columns.policy], f"abs({{x}}) <= {MAX_CONTINUOUS}", rule)
+    rule = f"the actions are the whole numbers from 0 to {count - 1}, or pass --continuous"
+    chosen = columns.action + columns.policy * (len(columns.policy) == 1)
+    demand(chosen, f"{{x}} BETWEEN 0 AND {count - 1} AND {{x}} % 1 = 0", rule)
+    if columns.policy[1:]:
+        demand(columns.policy, "{x} >= 0", "a probability cannot be negative")
+        total = " + ".join(each.number for each in columns.policy)
+        for row, found in table.database.run(
+            f"SELECT rowid, {total} AS p FROM {table.sql} WHERE abs(p - 1) > {ROUNDING} LIMIT 1"
+        ):
+            raise InvalidInput(
+                f"{table.where(row)}: the probabilities of --policy sum to {found:g}, not 1"
             )
-            if np.isinf(numbers[row]):
-                cause = self._notation.why_no_number(text)
-                if profile not in self._columns.signals:
-                    cause += ". --labels takes a column as labels, and --ignore leaves it out"
-                if block.places[row] == block.below_header:
-                    cause += ". For a line of units, pass --skip-after-header N"
-            raise InvalidInput(f"{block.quote(profile.key, row)}, {cause}")
-        return numbers
-
-    def _ratios(self, block: Block, profile: Profile) -> Floats:
-        ratios = self._numbers(block, profile)
-        for row in _first(ratios < 0):
-            raise InvalidInput(f"{block.quote(profile.key, row)}, but a ratio cannot be negative")
-        return ratios
-
-    def _flags(self, block: Block, profile: Profile) -> Floats:
-        flags = self._notation.numbers(block.cells(profile.key))
-        for row in _first((flags != 0) & (flags != 1) & ~np.isnan(flags)):
-            cell = block.quote(profile.key, row)
-            raise InvalidInput(f"{cell}, but a flag must be true, false, 1, 0 or empty")
-        return flags
-
-    def _codes(self, column: int, block: Block, profile: Profile) -> Floats:
-        labels = self._notation.labels(block.cells(profile.key))
-        codes = dict.fromkeys(labels, np.nan)
-        for text in filter(None, codes):
-            check_text(f"in {excerpt(profile.key.name)}, the label", text)
-            codes[text] = self.labels.setdefault((column, text), len(self.labels))
-        if len(self.labels) > MAX_LABELS:
-            raise LimitExceeded(
-                f"{listing(self._columns.labelled)} have more labels than the limit of "
-                f"{MAX_LABELS:,} in all: leave out {excerpt(profile.key.name)}"
-            )
-        return np.array([codes[text] for text in labels], np.float64)
-
-    def _episodes(self, block: Block, profile: Profile) -> list[int]:
-        """A 64-bit hash of each name, so that no table of names grows with the log."""
-        names = as_texts(block.cells(profile.key))
-        if "" in names:
-            cell = block.quote(profile.key, names.index(""))
-            raise InvalidInput(f"{cell}, but every row needs an episode")
-        hashes = {name: _hash(name) for name in set(names)}
-        return [hashes[name] for name in names]
-
-    def _times(self, block: Block) -> Floats | float:
-        if self._clock is None:
-            return np.nan
-        return (self._clock.checked_seconds if self._columns.time else self._clock.seconds)(block)
+    return None
 
 
-def _first(bad: NDArray[np.bool_]) -> list[int]:
-    return [int(bad.argmax())] if bad.any() else []
+def _refuse_number(table: Table, column: Profile, *, is_signal: bool) -> None:
+    quoted, text = table.first(f"abs({column.number}) > {_PEAK}", column.key) or ("", "")
+    cause = f"not a finite number: mend it, or pass --missing={text[:30]!r} if it means no reading"
+    if table.dialect.decimal_comma and WITH_MARKS.fullmatch(text) and "." in text:
+        cause = "but with --decimal-comma a number has no point and no thousands separator"
+    elif re.fullmatch(r"[-+]?[\d.]+([eE]\+?\d+)?", text) and text.count(".") < 2:
+        cause = f"beyond ±{_PEAK:g}: rescale it, or pass --missing={text[:30]} if it is no reading"
+    elif WITH_MARKS.fullmatch(text) and "," in text:
+        cause = "not a number: pass --decimal-comma, or remove thousands separators"
+    cause += ". --labels takes a column as labels, and --ignore leaves it out" * (not is_signal)
+    if table.advice and quoted.startswith(table.where(0) + ":"):
+        cause += ". For a line of units, pass --skip-after-header N"
+    raise InvalidInput(f"{quoted}, {cause}")
 
 
-def _hash(name: str) -> int:
-    digest = hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=8).digest()
-    return int.from_bytes(digest, signed=True)
+def gather_evidence(table: Table, columns: Columns, *, timed: bool) -> None:
+    """Make the table `rows`, of which `evidence.COLUMNS` tells."""
+    numeric = [columns.observed[name] for name in columns.ranges]
+    probes = evidence.create_rows(table.database, len(numeric))
+    cells = {x: numeric[at].number for x, at in probes.items()} | {"n": "n", "file": "file"}
+    for name, flag in (("terminated", columns.terminated), ("truncated", columns.truncated)):
+        cells[name] = f"coalesce({flag.number} = 1, false)" if flag else "false"
+    cells["reward"] = f"greatest({', '.join(f'abs({each.number})' for each in columns.signals)})"
+    cells["here"] = f"hash({identity(columns.following.values() or columns.observed.values())})"
+    cells |= {"there": f"hash({identity(columns.following)})"} if columns.following else {}
+    if episode := columns.episode:
+        cells["id"] = f"hash({table.exact(episode.key)})"
+    cells |= {"step": columns.step.number} if columns.step else {}
+    cells |= {"time": "time"} if timed else {}
+    table.database.run(f"""
+        INSERT INTO rows ({", ".join(cells)}) SELECT {", ".join(cells.values())}
+        FROM (SELECT rowid AS n, * FROM {table.sql}) {"POSITIONAL JOIN times" * timed}""")
+
+
+def spool_rows(
+    table: Table, columns: Columns, progress: Progress
+) -> tuple[Spool, tuple[Label, ...], Counter[str]]:
+    """The rows in the order of `plan`, the labels that their cells number, and the empty cells."""
+    database, labels = table.database, list[Label]()
+    ratio = columns.ratio or columns.probability
+    roles = {"state": list(columns.observed.values()), "signal": columns.signals}
+    roles |= {"action": columns.action, "policy": columns.policy, "ratio": [ratio] if ratio else []}
+    fields = {(role, at): it.number for role in roles for at, it in enumerate(roles[role])}
+    for at, (name, each) in enumerate(columns.observed.items()):
+        if name in columns.labelled:
+            fields["state", at] = _codes(table, each, at, labels, columns)
+    spool = Spool(row_type(len(columns.inputs), len(columns.signals), columns.actions), progress)
+    database.run("""CREATE TABLE placed AS SELECT n + 1 AS row, turn AS place, age, elapsed, gap,
+        last, terminated, dropped, if(dropped, -1, rowid - age) AS lane FROM plan ORDER BY n""")
+    for block in database.blocks(table.sql, list(fields.values())):
+        rows = np.zeros(len(block[0]), spool.dtype)
+        span = f"WHERE rowid >= {spool.rows} AND rowid < {spool.rows + len(rows)}"
+        rows["ratio"], rows["time"], rows["margin"] = 1, np.nan, np.nan
+        for (field, at), cells in zip(fields, block, strict=True):
+            rows[field].reshape(len(rows), -1)[:, at] = cells
+        for name, cells in database.arrays(f"FROM placed {span}").items():
+            rows[name] = cells
+        if isinstance(columns.actions, int) and len(columns.policy) == 1:
+            chosen = rows["policy"][:, :1]
+            rows["policy"] = (chosen == np.arange(columns.actions)) + 0 * chosen
+        if columns.time or columns.clock:
+            time, ahead = database.arrays(f"FROM times {span}").values()
+            rows["time"] = time if columns.time else np.nan
+            rows["state"][:, len(columns.observed) :] = (time + ahead)[:, None]
+        for run in np.split(rows, np.flatnonzero(np.diff(rows["place"]) != 1) + 1):
+            spool.write(int(run["place"][0]), run)
+        spool.rows += len(rows)
+        progress("Reading", len(rows), None)
+    read = dict.fromkeys([*columns.observed.values(), *columns.with_roles])
+    counted = (each for each in read if each not in (columns.episode, *columns.time))
+    empty = {each.key.name: spool.rows - each.numbers - each.texts for each in counted}
+    return spool, tuple(labels), +Counter(empty)
+
+
+def _codes(table: Table, column: Profile, at: int, labels: list[Label], columns: Columns) -> str:
+    """SQL for the place of a cell's text among the labels, to which the column's own are added."""
+    texts = table.distinct(column.key, f"{column.number} NOTNULL", MAX_LABELS + 1)
+    for text in texts:
+        check_text(f"in {excerpt(column.key.name)}, the label", text)
+    labels += [(at, text) for text in texts]
+    if len(labels) > MAX_LABELS:
+        raise LimitExceeded(
+            f"{listing(columns.labelled)} have more labels than the limit of {MAX_LABELS:,} in "
+            f"all: leave out {excerpt(column.key.name)}"
+        )
+    place = f"list_position([{literal(*texts)}]::VARCHAR[], {column.text})"
+    return f"({place} + {len(labels) - len(texts) - 1})::DOUBLE"

@@ -30,17 +30,16 @@ class Role(IntEnum):
     TERMINAL = 2
     """It is a terminal state, worth 0."""
     GAP = 3
-    """It lacks a cell that the learner needs, so it has no value."""
+    """It has no value: it lacks a cell that the learner needs, or is part of no episode."""
 
 
 def row_type(width: int, signals: int, actions: Actions = None) -> np.dtype[Any]:
     """The fields of a row with `width` observed columns. An empty cell is NaN."""
     state, each = ("f8", (width,)), ("f8", (signals,))
-    read = {"row": "i8", "episode": "i8", "time": "f8", "state": state, "signal": each}
-    read |= {"ratio": "f8", "ends_for_good": "?", "ends_early": "?"}
+    read = {"row": "i8", "time": "f8", "state": state, "signal": each, "ratio": "f8"}
     of_episodes = {"lane": "i8", "age": "i8", "elapsed": "f8", "place": "i8"}
-    of_episodes |= {"terminated": "?", "truncated": "?"}
-    of_steps = {"role": "u1", "next_state": state, "reward": each, "rho": "f8"}
+    of_episodes |= dict.fromkeys(("gap", "last", "terminated", "dropped"), "?")
+    of_steps = {"role": "u1", "next_state": state, "reward": each, "rho": "f8", "discount": "f8"}
     of_steps |= {"terminates": "?", "truncates": "?", "waits": "?"}
     if actions:
         action, policy = ("f8", (action_width(actions),)), ("f8", (policy_width(actions),))
@@ -58,11 +57,6 @@ class Spool:
         self.chunk_rows = max(1, CHUNK_BYTES // dtype.itemsize)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the result.
         self.close = weakref.finalize(self, self._file.close)
-
-    def append(self, chunk: Chunk) -> None:
-        """Add rows at the end."""
-        self.write(self.rows, chunk)
-        self.rows += len(chunk)
 
     def write(self, start: int, chunk: Chunk) -> None:
         """Store rows from that place on."""

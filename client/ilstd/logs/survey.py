@@ -1,13 +1,15 @@
-"""The first reading of a log, which finds out what each column holds."""
+"""What each column of a log holds."""
 
 import re
+from collections.abc import Callable, Iterable
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 
-from ilstd.logs.reading.blocks import Block, Cells, Key, check_width
-from ilstd.logs.reading.cells import TRUTHS, Notation, as_texts, has_marks
+from ilstd.logs.reading.table import OPAQUE, Key, Table
 from ilstd.logs.reading.times import LOOKS_LIKE_TIME
+from ilstd.logs.spool import Progress
 from ilstd_core.data.features import Floats
 from ilstd_core.data.observations import MAX_LABELS, MAX_TEXT_BYTES
 
@@ -17,6 +19,8 @@ _TIME_WORDS |= {"elapsed", "sec", "secs", "seconds", "ms", "millis"}
 _COUNTER_WORDS = {"index", "idx", "id", "no", "number", "row", "step", "timestep", "frame", "seq"}
 _COUNTER_WORDS |= {"episode", "year"}
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+WITH_MARKS = re.compile(r"[-+−]?(?=.*[.,])[\d.,]*\d([eE][-+]?\d+)?")
+"""A number in some country's use of points and commas."""
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 # The share of steps that must agree. Lower takes counters of shorter episodes, and more sensors.
 _MOSTLY = 0.9
@@ -43,14 +47,13 @@ class Kind(StrEnum):
 class Profile:
     """What is known of one column. Its size does not grow with the log."""
 
-    def __init__(self, key: Key) -> None:
-        self.key = key
-        self.labels: set[str] = set()
+    def __init__(self, table: Table, key: Key) -> None:
+        self.key, self.number, self.text = key, table.number(key), table.text(key)
+        """`number` and `text` are SQL."""
+        self.labels: list[str] = []
         """Distinct texts, up to just past the limit."""
-        self.has_parts = self._wordy = False
-        self.numbers = self.texts = 0
-        self.whole = True
-        self._truths = self._times = self._marked = self._opaque = self._sampled = 0
+        self.has_parts, self.whole = False, True
+        self.numbers = self.texts = self.truths = 0
         self._rises = self._falls = self._even = 0
         self._step = self._sum = 0.0
         self._last = self._extremes = self._counts = np.empty(0)
@@ -75,45 +78,31 @@ class Profile:
         """The words of its name, in lower case."""
         return {word.lower() for word in _WORD.findall(self.key.name)}
 
-    @property
+    @cached_property
     def kind(self) -> Kind:
         """What the column holds, judging by all its cells and its name."""
         if not self.numbers + self.texts:
             return Kind.EMPTY
-        if self.has_parts or self._opaque:
+        if self.has_parts or OPAQUE in self.labels:
             return Kind.MIXED if self.has_parts else Kind.OPAQUE
-        if 2 * self._times > self._sampled > 0 and self.texts > self.numbers:
+        if self._mostly(LOOKS_LIKE_TIME.match) and self.texts > self.numbers:
             return Kind.TIMES
         if _UNNAMED.fullmatch(self.key.name):
             return Kind.UNNAMED
         # One word among numbers, however common, is more likely a mark for a missing cell.
-        numbers = self.numbers - self._truths
-        marked = 2 * self._marked > self._sampled or (numbers and len(self.labels) == 1)
+        numbers = self.numbers - self.truths
+        marked = self._mostly(WITH_MARKS.fullmatch) or (numbers and len(self.labels) == 1)
         if self.texts > numbers and not marked:
             crowded = len(self.labels) > max(_FEW_LABELS, min(MAX_LABELS, self.texts // 2))
-            return Kind.FREE_TEXT if crowded or self._wordy else Kind.LABELS
+            wordy = any(len(text.encode()) > MAX_TEXT_BYTES for text in self.labels)
+            return Kind.FREE_TEXT if crowded or wordy else Kind.LABELS
         return self._numeric_kind()
 
-    def add(self, cells: Cells, notation: Notation) -> None:
+    def add(self, numbers: Floats) -> None:
         """Take in the column's next cells."""
-        numbers = notation.numbers(cells)
+        self.texts += int(np.isinf(numbers).sum())
         if (finite := numbers[np.isfinite(numbers)]).size:
             self._add_numbers(finite)
-        if not (others := np.flatnonzero(np.isinf(numbers))).size:
-            return
-        self.texts += others.size
-        typed = isinstance(cells, np.ndarray) and cells.dtype.kind in "mM"
-        if not typed and isinstance(cells[int(others[0])], bytes):
-            self._opaque += 1
-        elif len(self.labels) <= MAX_LABELS:
-            texts = as_texts([cells[at] for at in others.tolist()])
-            fresh = set(texts) - self.labels
-            self.labels |= fresh
-            self._sampled += len(fresh)
-            self._wordy |= any(len(t.encode(errors="replace")) > MAX_TEXT_BYTES for t in fresh)
-            self._times += sum(typed or bool(LOOKS_LIKE_TIME.match(text)) for text in fresh)
-            self._marked += sum(map(has_marks, fresh))
-            self._truths += sum(str(cell).strip().lower() in TRUTHS for cell in cells)
 
     def suspect(self) -> tuple[float, int] | None:
         """A value far from all the others that repeats, and how often: perhaps a missing cell."""
@@ -125,6 +114,9 @@ class Profile:
             if abs(values[end] - values[near]) > far and counts[end] >= max(3, self.numbers / 1000):
                 return float(values[end]), int(counts[end])
         return None
+
+    def _mostly(self, test: Callable[[str], object]) -> bool:
+        return 2 * sum(map(bool, map(test, self.labels))) > len(self.labels)
 
     def _add_numbers(self, numbers: Floats) -> None:
         self.numbers += numbers.size
@@ -160,29 +152,29 @@ class Profile:
         return Kind.COUNTER if counts else Kind.NUMBERS
 
 
-class Survey:
-    """A profile of each column, in the order of the log."""
+def identity(columns: Iterable[Profile]) -> str:
+    """SQL for a list that is equal for equal cells, also if some were stored in 32 bits."""
+    cells = (f"hash({it.text}) % {2**24}" if it.texts else it.number for it in columns)
+    return f"try_cast([{', '.join(cells)}] AS FLOAT[])"
 
-    def __init__(self, notation: Notation) -> None:
-        self._notation, self._profiles = notation, dict[Key, Profile]()
-        self.rows = 0
 
-    def add(self, block: Block) -> None:
-        """Take in the next rows."""
-        self.rows += block.size
-        for key, cells in block.columns.items():
-            if key not in self._profiles:
-                self._profiles[key] = Profile(key)
-            self._profiles[key].add(cells, self._notation)
-        check_width(len(self._profiles))
-
-    def profiles(self) -> list[Profile]:
-        """The columns so far. The parts of a list stand together, in its place."""
-        parents = {(name, key.copy) for key in self._profiles for name in key.parents}
-        roots: dict[tuple[str, int], list[Profile]] = {}
-        for key, profile in self._profiles.items():
-            profile.has_parts = (key.name, key.copy) in parents
-            family = roots.setdefault(((*key.parents, key.name)[0], key.copy), [])
-            if not (profile.has_parts and profile.kind is Kind.EMPTY):
-                family.append(profile)
-        return [profile for family in roots.values() for profile in family]
+def survey(table: Table, progress: Progress) -> list[Profile]:
+    """A profile of each column, in the log's order. The parts of a list stand in its place."""
+    profiles = [Profile(table, key) for key in table.columns]
+    for block in table.database.blocks(table.sql, [each.number for each in profiles]):
+        for each, numbers in zip(profiles, block, strict=True):
+            each.add(numbers)
+        progress("Looking at the columns", len(block[0]), None)
+    parents = {(name, key.copy) for key in table.columns for name in key.parents}
+    roots: dict[tuple[str, int], list[Profile]] = {}
+    for each in profiles:
+        if each.texts:
+            each.labels = table.distinct(each.key, f"isinf({each.number})", MAX_LABELS + 1)
+        if each.texts and each.numbers:
+            truths = f"lower({each.text}) IN ('true', 'false', 'yes', 'no')"
+            (each.truths,) = table.database.one(f"SELECT count(*) FROM {table.sql} WHERE {truths}")
+        each.has_parts = (each.key.name, each.key.copy) in parents
+        family = roots.setdefault((each.key.root, each.key.copy), [])
+        if each.numbers + each.texts or not each.has_parts:
+            family.append(each)
+    return [each for family in roots.values() for each in family]

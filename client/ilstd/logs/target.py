@@ -33,6 +33,8 @@ class Learner(NamedTuple):
     feed: Feeds
     names: tuple[str, ...]
     labels: tuple[Label, ...]
+    has_clock: bool
+    """Whether a state's last cell is the time."""
 
     @property
     def has_history(self) -> bool:
@@ -46,7 +48,8 @@ class Learner(NamedTuple):
     def states(self, cells: Floats) -> Any:
         """Rows of the spool's observed columns, with their names and labels."""
         if not self.answers.settings.width:
-            return Observations.of(cells, self.names, self.labels)
+            clock = cells.shape[1] - 1 if self.has_clock else None
+            return Observations.of(cells, self.names, self.labels, clock=clock)
         return dict(zip(self.names, cells.T, strict=True)) if self.names else cells
 
 
@@ -87,16 +90,21 @@ class Target:
         labelled = [*schema.label_columns, *schema.categories]
         actions = self._existing.settings.actions if self._existing else None
         is_new = self.is_auto and not schema.started
-        return Expected(self.is_auto, is_new, schema.names, labelled, actions)
+        clock = schema.clock if isinstance(schema.clock, str) else ""
+        if isinstance(schema.clock, int) and schema.names:
+            clock = schema.names[schema.clock]
+        names = [name for name in schema.names if name != clock]
+        takes_clock = schema.clock is not None or (is_new and not schema.width)
+        return Expected(self.is_auto, is_new, names, labelled, actions, clock, takes_clock)
 
-    def open(self, log: Log, gamma: float) -> Learner:
+    def open(self, log: Log, lanes: int) -> Learner:
         """Refuse an existing learner that does not fit the log, or make a new one."""
-        names, groups = tuple(log.columns.observed), log.columns.groups
+        names, groups = log.columns.inputs, log.columns.groups
         check_names(names)
         if groups:
             self._given["groups"] = tuple(map(tuple, groups))
-        shape: dict[str, Any] = {"gamma": gamma, "signals": len(log.columns.signals)}
-        shape["actions"] = log.columns.choices.actions
+        shape: dict[str, Any] = {"gamma": log.gamma, "signals": len(log.columns.signals)}
+        shape["actions"] = log.columns.actions
         if (answers := self._existing) is None:
             answers = self._create(log.columns, shape)
         else:
@@ -104,10 +112,10 @@ class Target:
             self._check_columns(log, answers.settings.width or self._schema.width)
             names = names if self._schema.names or not self._schema.started else ()
         if not isinstance(answers, ilstd.Session):
-            return Learner(answers, answers, names, log.labels)
-        answers.info.limits.check("lanes", log.timeline.lanes, "episodes that are open at once")
+            return Learner(answers, answers, names, log.labels, bool(log.columns.clock))
+        answers.info.limits.check("lanes", lanes, "episodes that are open at once")
         writer = self._stack.enter_context(answers.writer(resume=_fingerprint(log)))
-        return Learner(answers, writer, names, log.labels)
+        return Learner(answers, writer, names, log.labels, bool(log.columns.clock))
 
     def _create(self, columns: Columns, shape: dict[str, Any]) -> "ilstd.Session | Evaluator":
         settings, tiling = _parts(self._given | shape)
@@ -115,7 +123,10 @@ class Target:
             # Trends would tell of the acting policy, which the evaluated one does not repeat.
             history = not settings["actions"]
             encoder: Any = ilstd.Auto(
-                columns.observed, categories=columns.labelled, history=history
+                columns.inputs,
+                categories=columns.labelled,
+                history=history,
+                clock=columns.clock or None,
             )
         else:
             encoder = ilstd.Tiles(*np.transpose(list(columns.ranges.values())), **tiling)
@@ -134,7 +145,7 @@ class Target:
                 raise InvalidInput(f"{self._name} has {name} {actual}, not {given}")
 
     def _check_columns(self, log: Log, width: int) -> None:
-        observed = list(log.columns.observed)
+        observed = log.columns.inputs
         if width not in (0, len(observed)):
             raise InvalidInput(
                 f"{self._name} takes {width} columns, but --observe has {len(observed)}: "

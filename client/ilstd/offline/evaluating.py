@@ -3,7 +3,7 @@
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,11 +12,9 @@ from numpy.typing import NDArray
 
 import ilstd
 from ilstd import policies
-from ilstd.offline.d4rl import Columns
-from ilstd.offline.source import Piece, Source
+from ilstd.logs.datasets import Dataset, Piece, read
 from ilstd.policies import Policy
 from ilstd_core.data.actions import Actions, ratios_of
-from ilstd_core.data.arrays import if_imported
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, Estimate, checked_level
 
@@ -27,6 +25,8 @@ def evaluate(
     *,
     gamma: float,
     level: float = DEFAULT_LEVEL,
+    episodes: Any = None,
+    steps: Any = None,
     progress: bool | Callable[[int, int], None] | None = None,
     **settings: Any,
 ) -> Estimate:
@@ -35,25 +35,38 @@ def evaluate(
     The data is read in pieces, so it need not fit in memory.
 
     Args:
-        data: A Minari dataset, or a mapping of D4RL's columns: `observations`, `actions`,
-            `rewards`, `terminals`, `timeouts` and optionally `next_observations`. With discrete
-            actions it may add `action_probabilities`: the acting policy's, of each action taken.
+        data: A Minari dataset, or D4RL's columns in a mapping, an HDF5 file or an .npz file:
+            `observations`, `actions`, `rewards`, `terminals`, and optionally `timeouts` and
+            `next_observations`. With discrete actions it may add `action_probabilities`: the
+            acting policy's, of each action taken.
         policy: Maps a batch of observations to a row of probabilities, or one action, for each.
             Without it, the policy that acted is evaluated.
         gamma: The discount.
         level: How often such intervals should cover, between 0 and 1.
+        episodes: Each row's episode, or the name of that column. By default it is `episodes`.
+        steps: Likewise, each row's count of steps. With both, the rows may be in any order.
         progress: Whether to count the steps on standard error, which by default is done on a
             terminal. Or a function, which is told the steps so far and the steps in all.
         **settings: Those of `Evaluator`. By default `actions` is taken from the data.
     """
-    level, source = checked_level(level), _open(data, acts=policy is not None)
+    with read(data, acts=policy is not None, episodes=episodes, steps=steps) as source:
+        return _evaluate(source, policy, gamma, checked_level(level), progress, settings)
+
+
+def _evaluate(
+    source: Dataset,
+    policy: Policy | None,
+    gamma: float,
+    level: float,
+    progress: bool | Callable[[int, int], None] | None,
+    settings: dict[str, Any],
+) -> Estimate:
     if policy is None:
         settings.pop("actions", None)
     else:
         policies.check_callable(policy)
     asked = ((p, policy and policies.ask(policy, p.observations)) for p in source.pieces())
-    if (first := next(asked, None)) is None:
-        raise InvalidInput("data has no transition: that takes two rows of an episode, or its end")
+    first = next(asked)
     if first[1] is not None and settings.get("actions") is None:
         settings["actions"] = source.actions(first[1])
     evaluator, done = ilstd.Evaluator(gamma=gamma, **settings), 0
@@ -67,26 +80,12 @@ def evaluate(
                     given[name] = source.states(piece.observations, rows, evaluator.settings)
                 evaluator.add_batch(**given)
             report(done := done + piece.now.size, source.steps)
-        if done != source.steps:
-            report(source.steps, source.steps)
     estimate = evaluator.policy_value(level)
     return estimate if policy else replace(estimate, effective_share=1.0)
 
 
-def _open(data: Any, *, acts: bool) -> Source:
-    if isinstance(data, Mapping):
-        return Columns(data, acts=acts)
-    if isinstance(data, if_imported("minari", "MinariDataset") or ()):
-        from ilstd.offline.minari import Episodes  # noqa: PLC0415 - it needs Gymnasium.
-
-        return Episodes(data, acts=acts)
-    raise InvalidInput(
-        f"data must be a Minari dataset or a mapping of D4RL's columns, not {type(data).__name__}"
-    )
-
-
 def _choices(
-    source: Source, piece: Piece, answer: NDArray[Any], actions: Actions
+    source: Dataset, piece: Piece, answer: NDArray[Any], actions: Actions
 ) -> dict[str, NDArray[Any]]:
     """The keywords that say what the evaluated policy does."""
     rows = policies.one_row_each(answer, piece.size, actions)

@@ -26,8 +26,8 @@ def command(
         list[Path],
         typer.Argument(
             metavar="FILE...",
-            help="CSV, JSON Lines, Parquet or Excel files in order, a folder, or - for standard "
-            "input.",
+            help="CSV, JSON Lines, Parquet, Excel, HDF5 or .npz files in order, a folder, or - "
+            "for standard input.",
         ),
     ],
     predict: Annotated[
@@ -38,9 +38,10 @@ def command(
         list[str] | None,
         _option("--reward", "COLUMN", "The reward for the step out of each row. Repeatable."),
     ] = None,
-    gamma: Annotated[float | None, _option("--gamma", "G", "The discount γ.")] = None,
+    gamma: Annotated[list[float] | None, _option("--gamma", "G", "The discount γ.")] = None,
     horizon: Annotated[
-        str | None, _option("--horizon", "DURATION", "With --time, sets γ: such as 10min or 6h.")
+        list[str] | None,
+        _option("--horizon", "DURATION", "With --time, discount by time: such as 10min or 6h."),
     ] = None,
     observe: Annotated[
         list[str] | None,
@@ -83,6 +84,12 @@ def command(
     episode: Annotated[
         str | None,
         _option("--episode", "COLUMN", "Names each row's episode or machine. They may interleave."),
+    ] = None,
+    step: Annotated[
+        str | None,
+        _option(
+            "--step", "COLUMN", "Counts each episode's steps. It shows starts, order and gaps."
+        ),
     ] = None,
     terminated: Annotated[
         str | None, _option("--terminated", "COLUMN", "True where an episode ends for good.")

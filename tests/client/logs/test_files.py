@@ -8,7 +8,6 @@ import lzma
 import os
 import subprocess
 import sys
-import tracemalloc
 import zipfile
 
 import numpy as np
@@ -19,7 +18,7 @@ import pytest
 
 import ilstd
 import ilstd.logs
-from ilstd.logs.reading import blocks, frames
+from ilstd.logs.reading import arrays, database, table
 from tests.support.replaying import refusal, replay, saved, waves, write_log
 
 OPTIONS = "--predict x --gamma 0.5 --tilings 4"
@@ -187,7 +186,7 @@ REFUSED = {
     "one row": ("x,y\n1,2\n", ["no step to learn from"]),
     "no rows": ("x,y\n", ["has no rows"]),
     "nothing": ("", ["is empty"]),
-    "too wide": ("x" + ",c" * blocks.MAX_COLUMNS + "\n", ["limit of 16,384"]),
+    "too wide": ("x" + ",c" * table.MAX_COLUMNS + "\n", ["limit of 16,384"]),
 }
 
 
@@ -234,16 +233,15 @@ def test_one_changed_digit_fails_the_checksum(tmp_path):
 
 
 def test_one_large_row_group_of_parquet_is_read_in_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_CELLS", 2**14)
     cells = np.random.default_rng(0).random((4, 500_000))
-    table = pa.table(list(cells), names=[f"c{at}" for at in range(4)])
-    log = saved(tmp_path / "log.parquet", parquet(table, use_dictionary=False))
+    columns = pa.table(list(cells), names=[f"c{at}" for at in range(4)])
+    log = saved(tmp_path / "log.parquet", parquet(columns, use_dictionary=False))
     before, held = pa.total_allocated_bytes(), []
-    with log.open("rb") as file:
-        tracemalloc.start()
-        for _block in frames.read_parquet(file, "log"):
-            held.append(pa.total_allocated_bytes() - before + tracemalloc.get_traced_memory()[0])
-        tracemalloc.stop()
+    monkeypatch.setattr(
+        table.Table, "add", lambda *_: held.append(pa.total_allocated_bytes() - before)
+    )
+    with log.open("rb") as file, database.scratch() as scratch:
+        arrays.read_parquet(table.Table(scratch, None), file, "log")
     assert max(held) < cells.nbytes / 2
 
 
@@ -271,7 +269,7 @@ def test_episodes_may_be_named_by_nanosecond_times(tmp_path, kind):
 
 
 def test_late_rows_may_differ_from_all_before_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_ROWS", 100)
+    monkeypatch.setattr(database, "BLOCK_ROWS", 100)
     lines = '{"x": 1, "y": 0}\n' * 250 + '{"x": 1.25, "y": 0, "done": true}\n'
     result = replay(saved(tmp_path / "log.jsonl", lines), OPTIONS, "--terminated", "done").result
     assert (result["ranges"]["x"], result["episodes"]["terminated"]) == ([1, 1.25], 1)

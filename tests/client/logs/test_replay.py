@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ilstd
 from ilstd.logs import spool
-from ilstd.logs.reading import blocks
+from ilstd.logs.reading import database
 from tests.support.replaying import refusal, replay, run, waves, write_log
 
 PREDICT = "--observe x,y --predict x --gamma 0.8 --lam 0.7 --tilings 8"
@@ -197,14 +197,14 @@ def test_no_bit_depends_on_the_chunks(tmp_path, monkeypatch, reward):
     assert whole.result["rmse"]["all"]["scored"] > 40
     for rows in (1, 7, 64):
         monkeypatch.setattr(spool, "CHUNK_BYTES", spool.row_type(2, 1).itemsize * rows)
-        monkeypatch.setattr(blocks, "BLOCK_ROWS", rows)
+        monkeypatch.setattr(database, "BLOCK_ROWS", rows)
         chunked = replay(log, options, "--truncated", "cut")
         np.testing.assert_equal(tuple(chunked), tuple(whole))
 
 
 def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "CHUNK_BYTES", 2**16)
-    monkeypatch.setattr(blocks, "BLOCK_ROWS", 512)
+    monkeypatch.setattr(database, "BLOCK_ROWS", 512)
     peaks = []
     for count in (100, 12_000, 24_000):  # The first only loads modules.
         rows = [(row // 6, row % 3, 1) for row in range(count)]

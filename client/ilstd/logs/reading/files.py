@@ -2,25 +2,22 @@
 
 import bz2
 import gzip
-import io
 import lzma
 import os
 import re
 import shutil
 import sys
-import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+from urllib.parse import unquote
 
 from ilstd.extras import require
 from ilstd.logs.options import Dialect, Format, flag
-from ilstd.logs.reading import frames, grids, objects
-from ilstd.logs.reading.blocks import Block, Key
-from ilstd.logs.reading.nesting import unpack
+from ilstd.logs.reading import arrays, text
+from ilstd.logs.reading.table import Key, Table
 from ilstd.logs.wording import listing
 from ilstd_core.errors import InvalidInput
 
@@ -29,20 +26,21 @@ _FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), Format.JSONL),
     **dict.fromkeys((".parquet", ".pq"), Format.PARQUET),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), Format.EXCEL),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".npz"), Format.ARRAYS),
 }
 _ONLY_FOR = {
-    "delimiter": {Format.CSV},
-    "decimal_comma": {Format.CSV},
-    "skip_lines": {Format.CSV, Format.EXCEL},
-    "skip_after_header": {Format.CSV, Format.EXCEL},
-    "short_rows": {Format.CSV},
-    "no_header": {Format.CSV, Format.EXCEL},
-    "encoding": {Format.CSV, Format.JSONL},
-    "sheet": {Format.EXCEL},
+    **dict.fromkeys(("delimiter", "decimal_comma", "short_rows"), (Format.CSV,)),
+    **dict.fromkeys(("skip_lines", "skip_after_header", "no_header"), (Format.CSV, Format.EXCEL)),
+    "encoding": (Format.CSV, Format.JSONL),
+    "sheet": (Format.EXCEL,),
 }
-_NOT_DATA = re.compile(r"[._]|~\$|readme|licen[cs]e", re.IGNORECASE)
-# Folders that describe a data set, as in LeRobot's.
-_METADATA = {"meta", "metadata"}
+_NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.|$)|meta(data)?$", re.IGNORECASE)
+# Their folders keep files that were deleted or replaced, which only their own logs tell apart.
+_VERSIONED = {
+    "_delta_log": "a Delta",
+    ".hoodie": "a Hudi",
+    "metadata/*.metadata.json": "an Iceberg",
+}
 
 
 def _open_zip(path: Path) -> IO[bytes]:
@@ -62,142 +60,126 @@ _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
     ".zst": lambda path: require("pyarrow").input_stream(path.open("rb"), "zstd"),
     ".zip": _open_zip,
 }
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
-class _File(NamedTuple):
-    name: str
+class File(NamedTuple):
+    """One part of a log."""
+
     path: Path
     format: Format
+    constants: dict[Key, str]
+    """The columns that its folders' names give, as in `machine=7/`."""
 
 
-class Files:
-    """A pipe, or "-" for standard input, is first copied to a file that `stack` removes."""
+def find(source: Any, dialect: Dialect, notes: list[str]) -> list[File]:
+    """The files that a source names. A table in memory has none."""
+    paths = source if isinstance(source, list | tuple) else [source]
+    files = []
+    for given in map(Path, paths) if all(isinstance(p, str | os.PathLike) for p in paths) else ():
+        if str(given) != "-" and not given.exists():
+            raise InvalidInput(f"{given} does not exist")
+        for path in _in_folder(given, notes) if str(given) != "-" and given.is_dir() else [given]:
+            pairs = (part.partition("=") for part in path.parent.parts if "=" in part)
+            cells = {
+                Key(unquote(k)): unquote(v).removeprefix("__HIVE_DEFAULT_PARTITION__")
+                for k, _, v in pairs
+            }
+            files.append(
+                File(path, Format(dialect.format or _FORMATS.get(_suffix(path), "csv")), cells)
+            )
+    # Folders above all the files, such as `seed=0/`, tell no rows apart.
+    same = (
+        {k for k, v in files[0].constants.items() if all(f.constants.get(k) == v for f in files)}
+        if files
+        else set()
+    )
+    named = {Key(part.partition("=")[0]) for path in paths if files for part in Path(path).parts}
+    files = [
+        f._replace(constants={k: v for k, v in f.constants.items() if k not in same & named})
+        for f in files
+    ]
+    formats = {file.format for file in files}
+    for option, given in vars(dialect).items():
+        if given == getattr(Dialect, option) or option == "missing":
+            continue
+        if not files and option != "decimal_comma":
+            raise InvalidInput(f"{flag(option)} is only for files")
+        if files and not formats & {*(fitting := _ONLY_FOR.get(option, formats))}:
+            raise InvalidInput(f"{flag(option)} is only for {' and '.join(fitting)} files")
+    return files
 
-    def __init__(
-        self, paths: Sequence[str | os.PathLike[str]], dialect: Dialect, stack: ExitStack
-    ) -> None:
-        self._dialect, self._skipped = dialect, list[str]()
-        self._files = [file for path in paths for file in self._find(Path(path), stack)]
-        self.paths = [file.path for file in self._files]
-        self.notes: list[str] = []
-        self.name = "the log" if len(self._files) > 1 else self._files[0].name
-        formats = {file.format for file in self._files}
-        self.has_header = Format.JSONL not in formats
-        for option, fitting in _ONLY_FOR.items():
-            if getattr(dialect, option) != getattr(Dialect, option) and not fitting & formats:
-                raise InvalidInput(
-                    f"{flag(option)} is only for {' and '.join(sorted(fitting))} files"
-                )
-        self.advice = ""
-        if formats & {Format.CSV, Format.EXCEL}:
-            self.advice = (
+
+def read(table: Table, files: Sequence[File], done: Callable[[], None]) -> None:
+    """Add the files to the table, and call `done` after each."""
+    first: tuple[File, set[str]] | None = None
+    for file in files:
+        name = "standard input" if str(file.path) == "-" else str(file.path)
+        table.name, table.constants = "the log" if files[1:] else name, file.constants
+        table.origins.append(f"{name}, {'line' if file.format is Format.CSV else 'row'}")
+        try:
+            names = {key.name for key in _read(table, file, name) if key.name}
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise InvalidInput(f"{name} is damaged or cut short: {error}") from None
+        first = first or (file, names)
+        # A row of JSON may leave out any key.
+        if names != first[1] and not (
+            Format.JSONL in (file.format, first[0].format) and names & first[1]
+        ):
+            raise InvalidInput(
+                f"{name} and {first[0].path} are not parts of one log: only one of them has "
+                f"{listing(sorted(names ^ first[1]))}"
+            )
+        if file.format in (Format.CSV, Format.EXCEL):
+            table.advice = (
                 "If that is not the header, pass --skip-lines N for a title above it, --no-header, "
                 "or --delimiter with the separator (--delimiter whitespace for aligned columns)"
             )
-
-    def blocks(self) -> Iterator[Block]:
-        """All the rows, with lists and objects unpacked."""
-        self.notes = [f"did not read {listing(self._skipped)}."] if self._skipped else []
-        first: tuple[_File, set[Key]] | None = None
-        for file in self._files:
-            with _explained(file, self._dialect):
-                for number, block in enumerate(self._read(file)):
-                    if not number:
-                        names = {key for key in block.columns if key.name}
-                        first = first or (file, names)
-                        _check_alike(*first, file, names)
-                    yield unpack(block)
-
-    def _find(self, path: Path, stack: ExitStack) -> Iterator[_File]:
-        if str(path) != "-" and path.is_dir():
-            for each in self._in_folder(path):
-                yield from self._find(each, stack)
-            return
-        name, kind = str(path), self._dialect.format or _FORMATS.get(_suffix(path), Format.CSV)
-        if name != "-" and not path.exists():
-            raise InvalidInput(f"{path} does not exist")
-        if name == "-" or not path.is_file():
-            folder = stack.enter_context(tempfile.TemporaryDirectory())
-            copy = Path(folder, "log").with_suffix(path.suffix)
-            source = sys.stdin.buffer if name == "-" else stack.enter_context(path.open("rb"))
-            with copy.open("wb") as file:
-                shutil.copyfileobj(source, file)
-            name, path = "standard input" if name == "-" else name, copy
-        if not path.stat().st_size:
-            raise InvalidInput(f"{name} is empty")
-        yield _File(name, path, Format(kind))
-
-    def _in_folder(self, folder: Path) -> list[Path]:
-        """Its tables, at any depth and in natural order: 2 comes before 10."""
-        found = [
-            path
-            for path in sorted(folder.rglob("*"), key=_natural)
-            if path.is_file() and not any(map(_NOT_DATA.match, path.relative_to(folder).parts))
-        ]
-        # Beside tables, a .json or .txt file is a description of them.
-        tables = [path for path in found if _suffix(path) in _FORMATS.keys() - {".json"}] or found
-        tables = [t for t in tables if not _METADATA & {*t.relative_to(folder).parts[:-1]}]
-        if not tables:
-            raise InvalidInput(f"the folder {folder} has no files")
-        self._skipped += [str(path.relative_to(folder)) for path in sorted({*found} - {*tables})]
-        return tables
-
-    def _read(self, file: _File) -> Iterator[Block]:
-        dialect = self._dialect
-        decompress = _DECOMPRESSORS.get(file.path.suffix.lower())
-        with decompress(file.path) if decompress else file.path.open("rb") as stream:
-            if file.format is Format.PARQUET:
-                yield from frames.read_parquet(stream, file.name)
-            elif file.format is Format.EXCEL:
-                yield from grids.read_workbook(stream, file.name, dialect, self.notes)
-            else:
-                with io.TextIOWrapper(stream, dialect.encoding) as text:
-                    if file.format is Format.JSONL:
-                        yield from objects.read_json(text, file.name)
-                    else:
-                        yield from grids.read_delimited(
-                            _lines(text), file.name, dialect, self.notes
-                        )
+        done()
 
 
-def _lines(text: IO[str]) -> Iterator[str]:
-    """Each line, without the byte order mark that begins a file, or each of several joined."""
-    count = 0
-    try:
-        for line in text:
-            count += 1
-            yield line.removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        error.add_note(f"line {count + 1 + error.object.count(10, 0, error.start)}")
-        raise
+def _read(table: Table, file: File, name: str) -> list[Key]:
+    path, encoding = file.path, table.dialect.encoding
+    if str(path) == "-" or not path.is_file():  # A pipe.
+        path = Path(table.database.folder, "piped").with_suffix(path.suffix)
+        with path.open("wb") as copy:
+            shutil.copyfileobj(
+                sys.stdin.buffer if name != str(file.path) else file.path.open("rb"), copy
+            )
+    if not path.stat().st_size:
+        raise InvalidInput(f"{name} is empty")
+    if file.format is Format.ARRAYS:
+        return arrays.read_arrays(table, path)
+    unpack = _DECOMPRESSORS.get(path.suffix.lower())
+    with unpack(path) if unpack else path.open("rb") as stream:
+        if file.format is Format.PARQUET:
+            return arrays.read_parquet(table, stream, name)
+        if file.format is Format.EXCEL:
+            return text.read_workbook(table, stream, name)
+        if file.format is Format.JSONL:
+            return text.read_json(table, text.decoded(stream, name, encoding, 2**20), name)
+        return text.read_delimited(table, text.decoded(stream, name, encoding), name)
 
 
-@contextmanager
-def _explained(file: _File, dialect: Dialect) -> Iterator[None]:
-    """Put what the decoder and the decompressor refuse in the user's terms."""
-    try:
-        yield
-    except UnicodeError as error:
-        place = getattr(error, "__notes__", ["it"])[0]
-        raise InvalidInput(
-            f"{file.name}: {place} is not {dialect.encoding} text: pass --encoding with the file's "
-            "own, such as cp1252 (Excel on Windows), latin-1 or utf-16; or else --format"
-        ) from None
-    except _DAMAGE as error:
-        if getattr(error, "errno", None):
-            raise
-        raise InvalidInput(f"{file.name} is damaged or cut short: {error}") from None
-
-
-def _check_alike(first: _File, expected: set[Key], file: _File, found: set[Key]) -> None:
-    if Format.JSONL in (first.format, file.format) and expected & found:
-        return  # A row of JSON may leave out any key.
-    if differing := sorted(key.name for key in expected ^ found):
-        raise InvalidInput(
-            f"{file.name} and {first.name} are not parts of one log: only one of them has "
-            f"{listing(differing)}"
-        )
+def _in_folder(folder: Path, notes: list[str]) -> list[Path]:
+    """Its tables, at any depth and in natural order: 2 comes before 10."""
+    for pattern, kind in _VERSIONED.items():
+        if any(folder.rglob(pattern)):
+            raise InvalidInput(
+                f"{folder} holds {kind} table, whose files include deleted rows: export it to "
+                "Parquet, or pass it from Python as a DataFrame"
+            )
+    found = [path for path in sorted(folder.rglob("*"), key=_natural) if path.is_file()]
+    data = [p for p in found if not any(map(_NOT_DATA.match, p.relative_to(folder).parts))]
+    # Beside tables, a .json or .txt file is a description of them.
+    tables = [path for path in data if _suffix(path) in _FORMATS.keys() - {".json"}] or data
+    if not tables:
+        raise InvalidInput(f"the folder {folder} has no files of data")
+    others = {*data, *(path for path in found if _suffix(path) in _FORMATS)} - {*tables}
+    if others:
+        notes.append(f"did not read {listing(sorted(str(p.relative_to(folder)) for p in others))}.")
+    return tables
 
 
 def _suffix(path: Path) -> str:
@@ -206,5 +188,4 @@ def _suffix(path: Path) -> str:
 
 
 def _natural(path: Path) -> list[Any]:
-    parts = re.split(r"(\d+)", str(path))
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", str(path)))]

@@ -1,89 +1,74 @@
 """Lists and objects in cells, unpacked into a column for each part."""
 
-import ast
-import json
-import re
-import warnings
-from collections.abc import Iterator
-from typing import Any
+from ilstd.logs.reading.database import Database, literal
+from ilstd.logs.reading.table import MAX_COLUMNS, MAX_PARTS, OPAQUE, TEXT, Key, Table, check_width
 
-import numpy as np
-
-from ilstd.logs.reading.blocks import Block, Cells, Key, check_width
-
-MAX_PARTS = 4096
-"""A cell with more parts than this, such as an image, stays whole."""
-
-_CONTAINERS = (dict, list, tuple, np.ndarray)
-_BRACKET = re.compile(r"[\[{(]")
-# What NumPy and PyTorch print round the numbers of an array or a scalar.
-_WRAPPING = re.compile(r"\b(array|tensor|np\.[a-z]+\d*)(?=\()|,\s*(dtype|device|grad_fn)=[^,)]+")
-# NumPy prints an array with spaces for commas, and Python prints NaN in a way that it cannot read.
-_NUMPY_GAP = re.compile(r"(?<=[\d.\]e])\s+(?=[-\d\[TFN])")
-_NAN = re.compile(r"\bnan\b")
+_DEEPEST = 16
+_WRAPPER = r"\b(?:array|tensor|np\.[a-z]+\d*)\(([^()]*)\)"
+# These make JSON of what Python, NumPy and PyTorch print. Accountants write -5 as (5), so it stays.
+_TO_JSON = (
+    (r",\s*(dtype|device|grad_fn)=[^,)]+", ""),
+    *[(_WRAPPER, r"\1"), (r"\(([^()]*,[^()]*)\)", r"[\1]")] * 2,
+    (r"(\d)\.([^\d]|$)", r"\1.0\2"),
+    *[(r"([\d\]efn])\s+([-\d\[TFNin])", r"\1,\2")] * 2,
+    *((r"\bTrue\b", "true"), (r"\bFalse\b", "false"), (r"\bNone\b", "null"), ("'", '"')),
+)
 
 
-def unpack(block: Block) -> Block:
-    """The block with columns such as `state[0]` and `pose.x` in place of `state` and `pose`."""
-    columns: dict[Key, Cells] = {}
-    for key, cells in block.columns.items():
-        columns.update(_leaves(key, cells))
-        check_width(len(columns))
-    return block._replace(columns=columns)
+def unpack(table: Table) -> None:
+    """Put columns such as `state[0]` and `pose.x` in the place of `state` and `pose`."""
+    keys = [key for key, column in table.columns.items() if table.types[column] == TEXT]
+    for _ in range(_DEEPEST):
+        cells = f"unnest([{', '.join(table.columns[key] for key in keys)}]::VARCHAR[]) AS c"
+        nested = table.database.run(f"""
+            SELECT DISTINCT i
+            FROM (SELECT {cells}, unnest(range({len(keys)})) AS i FROM {table.sql})
+            WHERE c LIKE '%]%' OR c LIKE '%}}%' OR c LIKE '%)%' ORDER BY i""")
+        if not (keys := [part for (at,) in nested for part in _split(table, keys[at])]):
+            break
 
 
-def _leaves(key: Key, cells: Cells) -> Iterator[tuple[Key, Cells]]:
-    if isinstance(cells, np.ndarray) or not _may_nest(cells):
-        yield key, cells
-        return
-    own: list[Any] = [None] * len(cells)
-    parts: dict[int | str, list[Any]] = {}
-    for row, cell in enumerate(cells):
-        value = _from_text(cell) if isinstance(cell, str) else cell
-        if not isinstance(value, _CONTAINERS):
-            # Accountants write a negative number in brackets, so those alone are not dropped.
-            own[row] = value if isinstance(cell, str) and _WRAPPING.match(cell) else cell
-        elif not isinstance(value, dict) and _count(value) > MAX_PARTS:
-            own[row] = b"a long list"
-        else:
-            named = isinstance(value, dict)
-            for name, part in value.items() if named else enumerate(value):  # type: ignore[union-attr]
-                if name not in parts:
-                    parts[name] = [None] * len(cells)
-                    check_width(len(parts))
-                parts[name][row] = part
-    if not parts or any(cell is not None for cell in own):
-        yield key, own
-    for name, part in parts.items():
-        suffix = f"[{name}]" if isinstance(name, int) else f".{name}"
-        yield from _leaves(Key(key.name + suffix, (*key.parents, key.name), key.copy), part)
+def members(database: Database, table: str, cell: str) -> tuple[list[int | str], str]:
+    """The names of the parts of a column of JSON, and SQL for the list of their cells."""
+    shapes = database.run(
+        f"SELECT json_keys({cell}), json_array_length({cell}) FROM {table} WHERE {cell} NOTNULL "
+        f"GROUP BY ALL ORDER BY min(rowid) LIMIT {64 * MAX_COLUMNS}"
+    )
+    names: list[int | str] = [*range(max((length for _, length in shapes), default=0))]
+    names += dict.fromkeys(name for keys, _ in shapes for name in keys)
+    check_width(len(names))
+    paths = ("/" + str(name).replace("~", "~0").replace("/", "~1") for name in names)
+    return names, f"json_extract_string({cell}, [{literal(*paths)}]::VARCHAR[])"
 
 
-def _may_nest(cells: Cells) -> bool:
-    kinds = set(map(type, cells))
-    if any(issubclass(kind, _CONTAINERS) for kind in kinds):
-        return True
-    texts = cells if kinds == {str} else [cell for cell in cells if isinstance(cell, str)]
-    return bool(_BRACKET.search("".join(texts)))
-
-
-def _count(value: Any) -> int:
-    """How many parts a list has, if its items are all like the first."""
-    is_list = isinstance(value, list | tuple | np.ndarray)
-    return len(value) and len(value) * _count(value[0]) if is_list else 1
-
-
-def _from_text(text: str) -> Any:
-    """The list or object that JSON, Python, NumPy or PyTorch wrote as `text`, or else the text."""
-    if not _BRACKET.match(text := text.strip()) and not _WRAPPING.match(text):
-        return text
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            source = _NAN.sub("None", _WRAPPING.sub("", text))
-            return ast.literal_eval(source if "," in source else _NUMPY_GAP.sub(",", source))
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return text
+def _split(table: Table, key: Key) -> list[Key]:
+    database, column = table.database, table.columns[key]
+    printed = f"trim({column})"
+    for pattern, replacement in _TO_JSON:
+        printed = f"regexp_replace({printed}, {literal(pattern, replacement)}, 'g')"
+    database.run(f"""
+        CREATE OR REPLACE TABLE nested AS SELECT
+            if(whole AND NOT long, json, NULL) AS parts,
+            CASE WHEN whole THEN if(long, '{OPAQUE}', NULL)
+                WHEN regexp_matches(cell, {literal(_WRAPPER)}) THEN json ELSE cell END AS own
+        FROM (SELECT *, ltrim(json)[1] IN ('[', '{{') AND json_valid(json) AS whole,
+                ltrim(json)[1] = '['
+                    AND strlen(json) - strlen(replace(json, ',', '')) >= {MAX_PARTS} AS long
+            FROM (SELECT {column} AS cell, if(json_valid(cell), cell, {printed}) AS json
+                FROM {table.sql}))
+        """)
+    names, cells = members(database, "nested", "parts")
+    parts = {key.part(name): f"{column}_{at}" for at, name in enumerate(names, 1)}
+    table.columns |= parts
+    table.types |= dict.fromkeys(parts.values(), TEXT)
+    check_width(len(table.columns))
+    database.allow(len(table.columns))
+    added = "".join(f", cells[{at}] AS {each}" for at, each in enumerate(parts.values(), 1))
+    database.run(f"""
+        CREATE OR REPLACE TABLE nested AS
+            SELECT own{added} FROM (SELECT own, {cells if names else 0} AS cells FROM nested);
+        CREATE OR REPLACE TABLE {table.sql} AS
+            SELECT * EXCLUDE (own) REPLACE (own AS {column})
+            FROM {table.sql} POSITIONAL JOIN nested;
+        DROP TABLE nested""")
+    return list(parts)

@@ -1,19 +1,14 @@
-"""Cells as times, in seconds."""
+"""Cells as times."""
 
-import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
-from functools import lru_cache
 
-import numpy as np
+import duckdb
 
 from ilstd.logs.options import SECONDS
-from ilstd.logs.reading.blocks import Block, Key, Table
-from ilstd.logs.reading.cells import Notation, as_texts
+from ilstd.logs.reading.database import literal
+from ilstd.logs.reading.table import Key, Table
 from ilstd.logs.wording import excerpt
-from ilstd_core.data.features import Floats
 from ilstd_core.errors import InvalidInput
 
 LOOKS_LIKE_TIME = re.compile(
@@ -21,164 +16,160 @@ LOOKS_LIKE_TIME = re.compile(
     r"|([a-z]{3},? )?[a-z]{3,9} +\d\d?,? \d\d(\d\d|:)",
     re.IGNORECASE,
 )
-FIRST_DATE = 1e8
-"""Times before this, in 1973, count from some start of their own."""
-
-# ISO 8601 is read first. These are the other usual ways to write a date, and then a time of day.
+_ISO = "iso"
 _DATES = (
-    *("", "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%d.%m.%Y", "%d.%m.%y"),
-    *("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y"),
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
-    *("%Y %m %d", "%Y %m %d %H", "%Y %m %d %H %M", "%Y %m %d %H %M %S"),
-    *("%Y-%m-%d %H", "%d/%m/%Y %H", "%m/%d/%Y %H", "%d/%m/%y %H", "%m/%d/%y %H"),
+    *(_ISO, "", "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m", "%Y %m %d", "%d.%m.%Y", "%d.%m.%y"),
+    *("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y", "%Y%m%d"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%a, %d %b %Y"),
+)
+_CLOCKS = (
+    *(" %H:%M:%S", " %H:%M", "", " %H:%M:%S.%n", " %I:%M:%S %p", " %I:%M %p", " %H.%M.%S"),
+    *(" %H:%M:%S,%n", " %H", " %H %M", " %H %M %S", "T%H%M%S", "T%H%M"),
 )
 # Dates that pass for numbers, by their count of digits. As seconds they would lie in the 2030s.
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-_CLOCKS = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p", "%H.%M.%S")
-_DATE_AND_CLOCK = re.compile(r"(.*?)(?:(?:^|[ T])(\d\d?:\d\d.*)| (\d\d\.\d\d\.\d\d))?")
-_MIDNIGHT_OF_DATE = re.compile(r"[ T]00:00:00[.0]* (?=\d)")
-_EPOCH, _MIDNIGHT = datetime(1970, 1, 1), datetime(1900, 1, 1)
+_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2}
+_HOURS |= {
+    "EEST": 3,
+    "JST": 9,
+    "KST": 9,
+    "AEST": 10,
+    "AEDT": 11,
+    "NZST": 12,
+    "NZDT": 13,
+    "HST": -10,
+}
+_HOURS |= {"PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CST": -6, "CDT": -5, "EST": -5, "EDT": -4}
+_ZONE = rf"([:T]\d\d[\d:.]*(?: [AP]M)?) ?({'|'.join(_HOURS)}|(?:UTC|GMT)?[-+]\d\d:?(?:\d\d)?)$"
+_FIRST_DATE = 1e8  # Times before this, in 1973, count from some start of their own.
 _LAST_SECOND = 1e10  # In 2286. A larger number counts milliseconds, or something finer.
+_SERIAL_1970 = 25_569  # Spreadsheets count days from the end of 1899.
 
 
 class Clock:
-    """Reads the time that one or several columns hold, such as a date and a time of day."""
+    """Reads the time that one or several columns hold, such as a date and a time of day.
 
-    def __init__(
-        self, table: Table, keys: Sequence[Key], written: str | None, notation: Notation
-    ) -> None:
-        self.keys, self._notation = keys, notation
-        self.name = ",".join(key.name for key in keys)
+    It makes the table `times`, with each row's `time` in seconds, or NULL, and the seconds by
+    which its local clock is `ahead` of that.
+    """
+
+    def __init__(self, table: Table, keys: Sequence[Key], name: str, written: str | None) -> None:
+        self._table, self.keys, self.name = table, keys, name
         self.unit = SECONDS.get(written or "")
         """The seconds in each unit, if the times are plain numbers."""
-        self.unit_assumed = False
-        self.dateless = False
-        """Whether these are times of day, which start again at midnight."""
-        self._format, self._dates = None if self.unit else written, [""]
-        if not written:
-            self._examine(table)
+        self.unit_assumed = self._ambiguous = self.dateless = False
+        time, source, ahead = "", table.sql, "0"
+        if self.unit or (not written and len(keys) == 1):
+            time, written = self._of_numbers(table.number(keys[0]))
+        if not time:
+            source, ahead = "texts", self._split_zones()
+            form = written and re.sub(r" ?(%[zZ]|Z|UTC|GMT)$", "", written)
+            time = (_parsed([form]) if form else self._of_dates()) + f" - {ahead}"
+        try:
+            query = f"SELECT {time} AS time, {ahead}::DOUBLE AS ahead FROM {source}"
+            table.database.run(
+                f"CREATE OR REPLACE TABLE times AS {query}; DROP TABLE IF EXISTS texts"
+            )
+        except duckdb.InvalidInputException as error:
+            raise InvalidInput(f"--time-format: {str(error).splitlines()[0]}") from None
+        farthest, span = table.database.one(
+            "SELECT coalesce(max(abs(time)), 0), coalesce(max(time) - min(time), 0) FROM times"
+        )
+        self.dated = farthest > _FIRST_DATE
+        self.has_days = self.dated or span > SECONDS["d"]
+        """Whether a time of day can be told from it."""
 
-    def seconds(self, block: Block) -> Floats:
-        """Each row's time. It is NaN where a cell is empty or holds no time."""
-        cells = block.cells(self.keys[0])
-        if len(self.keys) == 1 and isinstance(cells, np.ndarray) and cells.dtype.kind in "mM":
-            since = cells - np.datetime64(0, "s") if cells.dtype.kind == "M" else cells
-            return np.asarray(since / np.timedelta64(1, "s"), np.float64)
-        if self.unit:
-            numbers = self._notation.numbers(cells)
-            return np.where(np.isinf(numbers), np.nan, numbers * self.unit)
-        return np.array([self._parse(text, self._dates[0]) for text in self._texts(block)])
-
-    def checked_seconds(self, block: Block) -> Floats:
-        """The same, for a log in which every row must have a time."""
-        if len(self._dates) > 1:
+    def check(self) -> None:
+        """Refuse a log in which a row has no time, or the dates could be read in two ways."""
+        if self._ambiguous:
             raise InvalidInput(
                 f"--time: the dates of {excerpt(self.name)} could have the day or the month first: "
                 "pass --time-format, such as '%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'"
             )
-        seconds = self.seconds(block)
-        for row in np.flatnonzero(np.isnan(seconds))[:1].tolist():
-            cells = " and ".join(block.quote(key, row) for key in self.keys)
+        for (row,) in self._table.database.run(
+            "SELECT rowid FROM times WHERE time IS NULL LIMIT 1"
+        ):
+            cells = (self._table.first(f"rowid = {row}", key) for key in self.keys)
             raise InvalidInput(
-                f"{cells}, but every row needs a time: mend it, or say how times are written with "
-                "--time-format, such as '%d/%m/%Y %H:%M:%S'"
+                f"{' and '.join(cell[0] for cell in cells if cell)}, but every row needs a time: "
+                "mend it, or say how times are written with --time-format, such as "
+                "'%d/%m/%Y %H:%M:%S'"
             )
-        return seconds
 
-    def _texts(self, block: Block) -> list[str]:
-        columns = (as_texts(block.cells(key)) for key in self.keys)
-        texts = [" ".join(parts) for parts in zip(*columns, strict=True)]
-        # A workbook or a DataFrame gives a date the time 00:00, which the next column replaces.
-        return [_MIDNIGHT_OF_DATE.sub(" ", text) for text in texts] if self.keys[1:] else texts
+    def _of_numbers(self, x: str) -> tuple[str, str | None]:
+        """SQL for the seconds that a column of numbers stands for, or else its dates' format."""
+        low, high, whole, round_, on_seconds = self._table.database.one(f"""
+            SELECT min({x}), max(abs({x})), bool_and({x} % 1 = 0),
+                bool_and(abs({x} - round({x}, 3)) < 1e-7),
+                avg((abs({x} * 86400 - round({x} * 86400)) < 0.1)::INT) > 0.95
+            FROM {self._table.sql} WHERE isfinite({x})""")
+        x = f"if(isfinite({x}), {x}, NULL)"
+        if not self.unit:
+            if low is None:
+                return "", None
+            form = (
+                _COMPACT.get(len(str(int(high))))
+                if whole and str(low)[:2] in ("19", "20")
+                else None
+            )
+            undated = f"try_strptime({x}::BIGINT::VARCHAR, '{form}') IS NULL AND {x} NOTNULL"
+            if form and not self._table.first(undated, self.keys[0]):
+                return "", form
+            says_days = re.search("date|serial|day$", self.name, re.IGNORECASE)
+            if 1e4 < low <= high < 8e4 and (says_days or (on_seconds and not round_)):
+                return f"round(({x} - {_SERIAL_1970}) * 86400, {0 if on_seconds else 3})", None
+            units = (unit for unit in (1.0, 1e-3, 1e-6) if high * unit < _LAST_SECOND)
+            self.unit, self.unit_assumed = next(units, 1e-9), True
+        return f"{x} * {self.unit}::DOUBLE", None
 
-    def _examine(self, table: Table) -> None:
-        """Find the unit or the form of date. It reads on only while several forms fit."""
-        spans: dict[str, tuple[float, float]] | None = None
-        for block in table.blocks():
-            texts = [text for text in self._texts(block) if text.strip()]
-            if not texts:
-                continue
-            if spans is None:
-                numbers = self._notation.numbers(block.cells(self.keys[0]))
-                if len(self.keys) == 1 and np.isfinite(numbers).any():
-                    if form := _compact_form(texts):
-                        self._format = form
-                        return
-                    size = float(np.abs(numbers[np.isfinite(numbers)]).max())
-                    units = (unit for unit in (1.0, 1e-3, 1e-6) if size * unit < _LAST_SECOND)
-                    self.unit, self.unit_assumed = next(units, 1e-9), True
-                    return
-                if not math.isnan(_iso(texts[0])):
-                    return
-                self.dateless = bool(re.match(r"\d\d?:", texts[0]))
-                fitting = (form for form in _DATES if not math.isnan(self._parse(texts[0], form)))
-                spans = dict.fromkeys(fitting, (math.inf, -math.inf))
-            times = {form: np.array([self._parse(text, form) for text in texts]) for form in spans}
-            fewest = min((np.isnan(each).sum() for each in times.values()), default=0)
-            spans = {
-                form: (
-                    np.fmin.reduce(times[form], initial=low),
-                    np.fmax.reduce(times[form], initial=high),
-                )
-                for form, (low, high) in spans.items()
-                if np.isnan(times[form]).sum() == fewest
-            }
-            if len(spans) < 2:
-                break
-        # Forms that give one span, as within a single day, give the same order and steps.
-        by_span = {high - low: form for form, (low, high) in reversed((spans or {}).items())}
-        self._dates = [by_span[span] for span in sorted(by_span)] or [""]
+    def _split_zones(self) -> str:
+        """Make the table `texts`, of the local times `t` and their zones. Gives SQL for `ahead`."""
+        table, run = self._table, self._table.database.run
+        text = f"concat_ws(' ', {', '.join(map(table.text, self.keys))})"
+        if self.keys[1:]:  # A workbook gives a date the time 00:00, which the next column replaces.
+            text = rf"regexp_replace({text}, '[ T]00:00:00[.0]* (\d)', ' \1')"
+        run(f"CREATE TABLE texts AS SELECT {text} AS t FROM {table.sql}")
+        if not run(f"FROM texts WHERE regexp_matches(t, '{_ZONE}') LIMIT 1"):
+            return "0"
+        run(rf"""CREATE OR REPLACE TABLE texts AS SELECT regexp_replace(t, '{_ZONE}', '\1') AS t,
+            regexp_extract(t, '{_ZONE}', 2) AS zone FROM texts""")
+        cases = ""
+        for (zone,) in run("SELECT DISTINCT zone FROM texts"):
+            digits = re.sub(r"\D", "", zone).ljust(4, "0")
+            hours = (int(digits[:2]) + int(digits[2:]) / 60) * (-1 if "-" in zone else 1)
+            cases += f" WHEN '{zone}' THEN {round(3600 * _HOURS.get(zone, hours))}"
+        return f"(CASE zone{cases} END)"
 
-    def _parse(self, text: str, date_format: str) -> float:
-        if self._format:
-            return _strptime(text, self._format)
-        if not date_format and not math.isnan(seconds := _iso(text)):
-            return seconds
-        date, clock, dotted = _DATE_AND_CLOCK.fullmatch(text).groups()  # type: ignore[union-attr]
-        day = (
-            _strptime(date, date_format) if date else 0.0 if clock and not date_format else math.nan
+    def _of_dates(self) -> str:
+        """SQL for the seconds, by the form of date that fits the most rows."""
+        one, forms = self._table.database.one, {}
+        for date in _DATES:
+            clocks = [(date + clock).strip() for clock in _CLOCKS if date or ":" in clock]
+            forms[date] = _parsed(clocks) + " + 2208988800" * (not date)
+        # A cast would take 01-02-24 for the year 1, and drop a zone that it does not know.
+        forms[_ISO] = (
+            r"if(regexp_full_match(t, '\d{4}-[-\d:. T]*'), epoch(try_cast(t AS TIMESTAMP)), NULL)"
         )
-        if math.isnan(day) and not date_format:
-            day = _iso(date)
-        return day + _time_of_day(clock or dotted or "0:00")
+        fits: dict[str, tuple[int, float]] = {}
+        for rows in ("(FROM texts WHERE t != '' LIMIT 64)", "texts"):
+            if len(forms) > 1:
+                fits = {
+                    d: one(f"SELECT count(x), max(x) - min(x) FROM (SELECT {x} AS x FROM {rows})")
+                    for d, x in forms.items()
+                }
+                best = [date for date in forms if fits[date][0] == max(n for n, _ in fits.values())]
+                forms = {date: forms[date] for date in ([_ISO] if _ISO in best else best)}
+        # Forms that give one span, as within a single day, give the same order and steps.
+        self._ambiguous = len({fits[date][1] for date in forms}) > 1
+        date = min(forms, key=lambda date: fits[date][1] or 0)
+        self.dateless = not date
+        return forms[date]
 
 
-def _compact_form(texts: list[str]) -> str | None:
-    """The format that makes a date of each of these numbers, such as 202003131800, if one does."""
-    form = _COMPACT.get(len(texts[0]))
-    if form and all(re.fullmatch(r"(19|20)\d+", t) and len(t) == len(texts[0]) for t in texts):
-        return None if any(math.isnan(_strptime(text, form)) for text in texts) else form
-    return None
-
-
-def _iso(text: str) -> float:
-    try:
-        return _since_epoch(datetime.fromisoformat(text.removesuffix(" UTC")))
-    except ValueError:
-        return math.nan
-
-
-@lru_cache(1024)
-def _strptime(text: str, form: str) -> float:
-    try:
-        return _since_epoch(datetime.strptime(text, form))
-    except (ValueError, re.error):
-        return math.nan
-
-
-@lru_cache(2**12)
-def _time_of_day(text: str) -> float:
-    if text in ("24:00", "24:00:00"):  # Meters stamp each period with its end.
-        return SECONDS["d"]
-    if not math.isnan(seconds := _iso(f"1970-01-01T{text}")):
-        return seconds
-    for form in _CLOCKS:
-        with suppress(ValueError):
-            return (datetime.strptime(text, form) - _MIDNIGHT).total_seconds()
-    return math.nan
-
-
-def _since_epoch(moment: datetime) -> float:
-    """A time with no zone is taken as it stands, whatever this machine's zone."""
-    epoch = _EPOCH if moment.tzinfo is None else _EPOCH.replace(tzinfo=UTC)
-    return (moment - epoch).total_seconds()
+def _parsed(formats: list[str]) -> str:
+    """SQL for the seconds of `t` in the first format that fits. Meters end a day with 24:00."""
+    late = r"'(^|[ T])24:00(:00)?$'"
+    text = rf"if(contains(t, '24:00'), regexp_replace(t, {late}, '\100:00\2'), t)"
+    seconds = f"epoch(try_strptime({text}, [{literal(*formats)}]))"
+    # %Y takes a year of two digits too, as one of the first century.
+    return f"(nullif(greatest({seconds}, -3e10), -3e10) + 86400 * regexp_matches(t, {late})::INT)"

@@ -1,4 +1,4 @@
-"""What `evaluate` needs of a dataset, whatever its format."""
+"""The form in which the judges of policies get a dataset's transitions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -29,13 +29,17 @@ class Piece(NamedTuple):
     """The acting policy's, of the actions that it took."""
 
 
-class Source(ABC):
-    """A dataset that is read a piece at a time."""
+class Dataset(ABC):
+    """Episodes, one after another. Each ends with a flag, unless the dataset is `endless`."""
 
     steps: int
-    """About how many transitions it has."""
+    episodes: int
+    endless = False
+    """Whether it is one stream that never terminates."""
     first_action = 0
     """The number of the first discrete action."""
+    notes: tuple[str, ...] = ()
+    """What was mended or left out, and on what evidence."""
 
     @abstractmethod
     def pieces(self) -> Iterator[Piece]:

@@ -1,0 +1,122 @@
+"""Columns whose part shows in their cells, whatever their names: step counters and next states."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from ilstd.logs.reading.table import Table
+from ilstd.logs.survey import Kind, Profile, identity
+from ilstd.logs.wording import excerpt
+from ilstd_core.data.features import Floats
+from ilstd_core.errors import InvalidInput
+
+OF_NEXT_STEP = re.compile(
+    r"^(next(?![a-z])|Next(?![a-z])|NEXT(?![A-Z])|new_(?=obs))[_. ]?|_next(?![^[.])"
+)
+_STEP_WORDS = {"step", "steps", "timestep", "frame", "transition", "tick", "t"}
+_CALENDAR = {"second", "minute", "hour", "hr", "day", "weekday", "dow", "doy", "week", "month"}
+_EARLIER = {"lag", "lagged", "prev", "previous", "last", "past"}
+_HEAD, _VOTERS = 2048, 16
+
+
+def step_counter(
+    table: Table, free: Iterable[Profile], episode: Profile | None, *, episodic: bool
+) -> Profile | None:
+    """A column that is named for steps, and counts them: in order or, if `episodic`, in any."""
+    for each in free:
+        if each.words & _STEP_WORDS and _may_count(table, each):
+            ordered, ones, _ = _rises(table, each, episode)
+            if (ordered and ones > 0.5) or (episodic and _tallies(table, each)):
+                return each
+    return None
+
+
+def refuse_unnamed_counter(table: Table, columns: list[Profile]) -> None:
+    """Refuse a log with no episodes, in which a column counts as the steps of episodes would."""
+    for each in columns if columns[1:] else ():
+        if not each.words & _CALENDAR and _may_count(table, each) and each.high > 9:
+            ordered, ones, restarts = _rises(table, each, None)
+            if ordered and ones == 1 and restarts > 2:
+                name = excerpt(each.key.name)
+                raise InvalidInput(
+                    f"{name} counts up by 1, and starts again {restarts:,} times. If it counts the "
+                    f"steps of episodes, pass --step {name}. If the log is one unbroken stream, "
+                    "pass --ends truncated"
+                )
+
+
+def _may_count(table: Table, column: Profile) -> bool:
+    full = column.numbers == table.rows and column.whole
+    return full and column.low in (0, 1) and column.high > column.low
+
+
+def _rises(table: Table, column: Profile, episode: Profile | None) -> tuple[bool, float, int]:
+    """Whether it only rises or starts again, the share of rises that are 1, and its restarts."""
+    window = f"PARTITION BY {episode.text} ORDER BY rowid" if episode else ""
+    found: tuple[bool, float, int] = table.database.one(f"""
+        SELECT bool_and(d > 0 OR first), coalesce(avg((d = 1)::INT) FILTER (NOT first), 0),
+            count(d) FILTER (first)
+        FROM (SELECT {column.number} AS x, x = {column.low} AS first,
+            x - lag(x) OVER ({window}) AS d FROM {table.sql})""")
+    return found
+
+
+def _tallies(table: Table, column: Profile) -> bool:
+    """Whether each count occurs, and no more often than the one before it, as those of steps do."""
+    counts = f"SELECT {column.number} AS x, count(*) FROM {table.sql} GROUP BY x ORDER BY x"
+    steps, rows = np.diff(table.database.run(f"{counts} LIMIT {_HEAD}"), axis=0).T
+    return bool((steps == 1).all() and (rows <= 0).all() and rows.any())
+
+
+def next_states(
+    table: Table, columns: list[Profile], roles: list[Profile | None], *, lags: bool
+) -> dict[Profile, Profile]:
+    """The columns that hold another's cell of the next row, each with that other.
+
+    `roles` are the episode, the step and the flags. With `lags`, a column that is named for the
+    past is believed.
+    """
+    columns = [each for each in columns if each.kind in (Kind.NUMBERS, Kind.LABELS)]
+    named = {each.key.name: each for each in columns}
+    pairs = {each: named.get(OF_NEXT_STEP.sub("", name), each) for name, each in named.items()}
+    pairs = {later: now for later, now in pairs.items() if later is not now}
+    episode, step, *flags = roles
+    ended = " OR ".join(["false", *(f"coalesce({it.number} = 1, false)" for it in flags if it)])
+    stream = f"hash({episode.text if episode else 0})"
+    query = f"SELECT {stream} AS id, {ended} AS ended, {identity(columns)} FROM {table.sql}"
+    orders = [f"WHERE rowid < {_HEAD} ORDER BY id, rowid"]
+    orders += [f"ORDER BY id, {step.number}, rowid LIMIT {_HEAD}"] if episode and step else []
+    found: dict[Profile, Profile] = {}
+    for order in orders if columns[1:] else ():
+        ids, ends, lists = table.database.arrays(f"{query} {order}").values()
+        cells = np.nan_to_num(np.ma.stack([*lists]).filled(np.inf))
+        rows = np.flatnonzero((ids[1:] == ids[:-1]) & ~ends[:-1])
+        for leader, follower in _leads(cells[rows], cells[rows + 1]):
+            a, b = columns[follower], columns[leader]
+            # The parts of one list, such as a stack of frames, are all known at once.
+            one_list = a.key.parents and a.key.parents == b.key.parents
+            if not (one_list or (lags and a.words & _EARLIER)):
+                found.setdefault(b, a)
+    # Columns that lead each other in a circle, as those of the days of the week do, show no future.
+    for column, root in found.items():
+        for _ in range(len(found)):
+            root = found.get(root, root)
+        if root not in found:
+            pairs[column] = found[column]
+    return pairs
+
+
+def _leads(now: Floats, then: Floats) -> Iterable[tuple[int, int]]:
+    """Each pair of columns in which the first holds what the second will."""
+    moves = now != then
+    for column in np.flatnonzero(moves.sum(axis=0) >= _VOTERS // 2):
+        moved = np.flatnonzero(moves[:, column])
+        voters = moved[:: max(1, moved.size // _VOTERS)]
+        # Cells that seldom repeat agree only by design, though unmarked ends spoil some rows.
+        share = 0.4 if np.unique(now[:, column]).size > max(64, len(now) / 4) else 0.9
+        votes = (now[voters] == then[voters, column, None]).mean(axis=0)
+        for other in np.flatnonzero(votes > share / 2):
+            agrees = now[:, other] == then[:, column]
+            if min(agrees.mean(), agrees[moved].mean()) >= share:
+                yield int(other), int(column)

@@ -1,0 +1,178 @@
+"""Tables whose columns have types: DataFrames, mappings, and Parquet, HDF5 and .npz files."""
+
+import json
+import math
+import reprlib
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ilstd.extras import require
+from ilstd.logs.reading.database import block_rows
+from ilstd.logs.reading.table import MAX_PARTS, OPAQUE, Key, Table, header_keys
+from ilstd.logs.wording import listing
+from ilstd_core.data.arrays import as_number
+from ilstd_core.errors import InvalidInput
+
+
+def read_frame(table: Table, data: Any) -> None:
+    """Add a pandas DataFrame, a mapping of columns, or a table that Arrow takes, as Polars' are."""
+    table.origins.append("row")
+    if hasattr(data, "iloc"):
+        if any(data.index.names) or data.index.dtype.kind in "mM":
+            data = data.reset_index(allow_duplicates=True)
+        add_columns(table, header_keys(data.columns), [each for _, each in data.items()])
+    elif isinstance(data, Mapping):
+        columns = dict(_leaves(header_keys(data), data))
+        if len({len(column) for column in columns.values()}) > 1:
+            raise InvalidInput("the table's columns differ in length")
+        add_columns(table, list(columns), list(columns.values()))
+    elif hasattr(data, "__arrow_c_stream__"):
+        arrow = require("pyarrow").table(data)
+        _add_batches(table, arrow.column_names, arrow.to_batches(block_rows(arrow.num_columns)))
+    else:
+        raise InvalidInput(
+            "a log must be a path, a list of paths, a DataFrame or a mapping of columns, not "
+            f"{reprlib.repr(data)}"
+        )
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Mapping[str, Any]]:
+    """The arrays of an .npz or HDF5 file."""
+    zipped = zipfile.is_zipfile(path) or path.suffix.lower() == ".npz"
+    try:
+        file = np.load(path) if zipped else require("h5py").File(path, "r")
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InvalidInput(
+            f"{path}: not valid HDF5 or .npz, or damaged or cut short: {error}"
+        ) from None
+    with file:
+        yield file
+
+
+def read_arrays(table: Table, path: Path) -> list[Key]:
+    """Add the arrays that have a file's most common length."""
+    with opened(path) as file:
+        try:
+            found = dict(_leaves(header_keys(file), file))
+        except ValueError as error:
+            raise InvalidInput(f"{path}: an array is damaged, or is not numbers: {error}") from None
+        lengths = {key: each.shape[:1] for key, each in found.items()}
+        rows = lengths.get(Key("rewards")) or max(
+            lengths.values(), key=[*lengths.values()].count, default=()
+        )
+        keys = [key for key in found if lengths[key] == rows != ()]
+        if others := [key.name for key in found if key not in keys]:
+            table.notes.append(f"did not read {listing(others)}, which have another length.")
+        add_columns(table, keys, [found[key] for key in keys])
+    return keys
+
+
+def read_parquet(table: Table, file: IO[bytes], name: str) -> list[Key]:
+    """Add a Parquet file. PyArrow reads its pages, since DuckDB would not verify them."""
+    arrow = require("pyarrow")
+    try:
+        parquet = require("pyarrow.parquet").ParquetFile(
+            file, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+        )
+        layout, names = parquet.metadata, parquet.schema_arrow.names
+        groups = [layout.row_group(at) for at in range(layout.num_row_groups)]
+        weight = sum(group.total_byte_size for group in groups) // max(layout.num_rows, 1)
+        size = min(block_rows(len(names)), 2**24 // (weight + 1) + 1)
+        batches = (
+            b
+            for at in range(len(groups))
+            for b in parquet.iter_batches(size, [at], use_threads=False)
+        )
+        done = _add_batches(table, names, batches)
+    except (arrow.ArrowException, OSError, UnicodeError) as error:
+        raise InvalidInput(f"{name}: not valid Parquet, or damaged or cut short: {error}") from None
+    if done != layout.num_rows:
+        raise InvalidInput(f"{name} is damaged: it has {done:,} of its {layout.num_rows:,} rows")
+    return header_keys(names)
+
+
+def add_columns(table: Table, keys: list[Key], columns: list[Any], done: int = 0) -> None:
+    """Add rows that follow `done` others. A column of several dimensions has parts."""
+    shapes = [getattr(column, "shape", (0,))[1:] for column in columns]
+    size = block_rows(sum(min(math.prod(shape), MAX_PARTS) for shape in shapes))
+    for start in range(0, rows := max(map(len, columns), default=0), size):
+        stop, parts = min(start + size, rows), dict[Key, Any]()
+        for key, column, shape in zip(keys, columns, shapes, strict=True):
+            if math.prod(shape) > MAX_PARTS:
+                parts[key] = np.full(stop - start, OPAQUE, object)
+                continue
+            cells = getattr(column, "iloc", column)[start:stop]
+            for index in np.ndindex(shape):
+                part = key
+                for at in index:
+                    part = part.part(at)
+                parts[part] = _cells(cells[:, *index] if index else cells)
+        block = {f"c{at}": np.ascontiguousarray(each) for at, each in enumerate(parts.values())}
+        table.database.connection.register(
+            "block", {"place": done + np.arange(start, stop) + 1} | block
+        )
+        table.add(list(parts), "FROM block")
+
+
+def _leaves(keys: list[Key], data: Mapping[str, Any]) -> Iterator[tuple[Key, Any]]:
+    for key, column in zip(keys, data.values(), strict=True):
+        if isinstance(column, Mapping):
+            yield from _leaves([key.part(str(name)) for name in column], column)
+        else:
+            yield key, column
+
+
+def _cells(column: Any) -> NDArray[Any]:
+    """Numbers, times or else text."""
+    if isinstance(getattr(column, "dtype", None), np.dtype) and not np.ma.is_masked(column):
+        array: NDArray[Any] = np.asarray(column)
+        if array.dtype.kind == "m":
+            return np.asarray(array / np.timedelta64(1, "s"))
+        if array.dtype.kind in "biuf":
+            return array.astype(
+                np.float32 if array.dtype == np.float16 else array.dtype.newbyteorder("=")
+            )
+        if array.dtype.kind == "M":
+            return array.astype("datetime64[ns]")
+    cells = column.tolist() if hasattr(column, "tolist") else column
+    return np.array([each if type(each) is str else _text(each) for each in cells], object)
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, dict | list | tuple | np.ndarray):
+        return json.dumps(cell, default=lambda x: x.tolist() if hasattr(x, "tolist") else _text(x))
+    if isinstance(cell, bytes):
+        return OPAQUE
+    if isinstance(cell, timedelta):
+        return str(cell.total_seconds())
+    number = None if isinstance(cell, int | np.integer) else as_number(cell)
+    return (
+        str(cell)
+        if number is None
+        else ""
+        if math.isnan(number)
+        else str(number).removesuffix(".0")
+    )
+
+
+def _add_batches(table: Table, names: list[str], batches: Any) -> int:
+    arrow, keys, done = require("pyarrow"), header_keys(names), 0
+    for batch in batches:
+        block = {"place": np.arange(done, done := done + len(batch)) + 1}
+        for at, column in enumerate(batch.columns):
+            if "binary" in str(column.type) or column.nbytes > 16 * MAX_PARTS * len(batch):
+                column = arrow.array([OPAQUE] * len(batch), arrow.string())
+            elif getattr(column.type, "tz", None):  # DuckDB would forget the local clock.
+                column = require("pyarrow.compute").strftime(column, "%Y-%m-%d %H:%M:%S%z")
+            block[f"c{at}"] = column.cast("float32") if column.type == "halffloat" else column
+        table.database.connection.register("block", arrow.table(block))
+        table.add(keys, "FROM block")
+    return done

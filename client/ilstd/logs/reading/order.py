@@ -1,0 +1,252 @@
+"""Which rows belong to one stream, and in which order: by ids, times, counter and next states."""
+
+import math
+
+import numpy as np
+
+from ilstd.logs.reading.evidence import Evidence, ahead, latest
+from ilstd.logs.wording import excerpt, some
+from ilstd_core.errors import InvalidInput
+
+# More breaks than this share of the steps cannot be put down to a few lost rows.
+_FEW = 0.1
+# Up to this many interleaved environments are looked for, in this many rows.
+_WIDEST, _HEAD = 2048, 8192
+
+
+def arrange(log: Evidence) -> None:
+    """Put the rows in order, or refuse a log whose order cannot be known."""
+    log.measure()
+    if log.has_ids:
+        (apart,) = log.one("SELECT count(*) > count(DISTINCT id) FROM pairs WHERE NOT joined")
+        if apart:
+            log.sort("id", "n")
+        _split_reused_ids(log)
+    if log.has_times:
+        _by_time(log)
+    if log.first_step is not None:
+        _by_step(log)
+    if log.rules.following:
+        _by_next_observation(log)
+    elif log.has_flags and not log.has_ids and log.first_step is None:
+        _refuse_interleaving(log)
+
+
+def _split_reused_ids(log: Evidence) -> None:
+    """An id that comes back, in another file or after other ids, may be another episode's."""
+    for moved in ("dfile != 0", "dn != 1"):
+        returns = f"{moved} AND dstep IS DISTINCT FROM 1"
+        resumed, in_files = f"linked AND {returns}", "file" in moved
+        n = log.tally(
+            resumed=resumed,
+            linked="linked",
+            apart=f"{resumed} AND dn != 1",
+            rewound=f"{resumed} AND elapsed < 0",
+            backwards="linked AND elapsed < 0",
+        )
+        if not n.resumed or 2 * n.resumed > n.linked:
+            continue
+        own_time = not log.rules.dated and 2 * n.rewound > max(n.resumed, n.backwards)
+        if own_time or ((n.resumed > 2 or in_files) and log.jumpy(resumed)):
+            cause = "time starts again" if own_time else "observations jump"
+            log.notes.append(
+                f"took an id that comes back for a new episode, {some(n.resumed, 'time')} "
+                f"{log.first(resumed)}, as the {cause} there."
+            )
+            log.rewrite(id=latest(f"NOT joined OR ({returns})"))
+            log.sort("id", "n")
+        elif in_files and n.apart and log.rules.terminates is None and not log.has_times:
+            spreads = "".join(f", coalesce(stddev({x}), 0)" for x in log.probes)
+            _, *spread = log.one(f"SELECT count(*){spreads} FROM rows")
+            # Observations that move slowly would have shown a new start by a jump.
+            if not (2 * np.array(log.usual) < spread).any():
+                raise InvalidInput(
+                    f"ids come back in later files {log.first(resumed)}, and nothing shows whether "
+                    "their episodes go on: give each episode its own id, or pass "
+                    f"{log.rules.option('step')}"
+                )
+
+
+def _by_time(log: Evidence) -> None:
+    """Sort by time, unless that would shuffle runs of rows that were in order."""
+    rules = log.rules
+    back, forth, setback = log.one("""
+        SELECT count(*) FILTER (elapsed < 0), count(*) FILTER (elapsed > 0), -min(elapsed)
+        FROM pairs WHERE linked""")
+    # Streams with dates are learnt side by side. Those that count their own time keep their order.
+    falls = "(SELECT time < lag(time) OVER () AS falls FROM (SELECT time FROM rows ORDER BY n))"
+    if not back and not (rules.clock and rules.dated and log.has_ids and log.count("falls", falls)):
+        return
+    # Rows of one time keep their order, which in a log written newest first is the reverse.
+    order, rare = f"time, {'-n' if back > forth else 'n'}", min(back, forth)
+    daylight_saving = rules.dated and back and setback <= 3600
+    if rare and 5 * rare < max(back, forth) and not daylight_saving:
+        moves = "".join(f", abs({x} - lag({x}) OVER ()) AS d{x}" for x in log.probes)
+        far, *then = log.one(f"""
+            SELECT count(*) FILTER (far){"".join(f", avg(d{x})" for x in log.probes)}
+            FROM (SELECT abs(i - lag(i) OVER ()) > 1 AS far{moves}
+                FROM (SELECT rowid AS i, * FROM rows ORDER BY id, {order}))""")
+        ratios = [new / old for new, old in zip(then, log.usual, strict=True) if old and new]
+        log.shuffled_by_time = far > 5 * rare and np.median(ratios or [1]) > 0.9
+    if log.shuffled_by_time and rules.clock:
+        where = log.first(f"linked AND elapsed {'>' if back > forth else '<'} 0")
+        raise InvalidInput(
+            f"--time: {excerpt(rules.clock)} starts again at {some(rare, 'row')} {where}, so "
+            "sorting would shuffle the log. If these are several runs or machines, pass --episode. "
+            "If the clock wraps or lacks AM and PM, mend it or drop --time. Times of day that pass "
+            "midnight need --time date,time"
+        )
+    if rules.clock:
+        log.rewrite(turn=f"row_number() OVER (ORDER BY {order}) - 1")
+        log.sort("id", "turn")
+        log.reordered = True
+
+
+def _by_step(log: Evidence) -> None:
+    """Sort by the counter if it tells the rows apart. Rows that it shows to be lost leave a gap."""
+    # A final observation or a padded row may repeat the last count.
+    disordered = "linked AND (dstep < 0 OR (dstep = 0 AND reward NOTNULL))"
+    n = log.tally(wrong=disordered, restarts="restart")
+    streams = ("id", "(id, file)") if n.wrong else ("id",) if n.restarts and log.has_ids else ()
+    twice = "SELECT 1 FROM rows GROUP BY {}, step HAVING count(*) > 1 LIMIT 1"
+    if stream := next((each for each in streams if not log.run(twice.format(each))), None):
+        log.sort(stream, "step")
+        log.rewrite(turn="i")
+        log.notes.append("put the rows in order of their step counter.")
+    elif n.wrong and log.rules.following and not log.has_ids:
+        log.first_step = None  # The next observations may still show the order.
+        return log.measure()
+    elif n.wrong:
+        raise InvalidInput(
+            f"the step counter neither rises nor starts again at {some(n.wrong, 'row')} "
+            f"{log.first(disordered)}, so the rows are shuffled, repeated or interleaved: pass "
+            f"{log.rules.option('episode')} with ids that are not reused, or leave the counter out"
+        )
+    (stride,) = log.one("SELECT min(dstep) FROM pairs WHERE linked AND dstep > 0")
+    lost, late = f"linked AND dstep > {1.5 * (stride or 1)}", f"step > {log.first_step}"
+    n = log.tally(lost=lost, linked="linked", ids="NOT joined", late=f"NOT joined AND {late}")
+    if not log.rules.arriving and n.lost > _FEW * n.linked and 1 < n.late < n.ids - 1:
+        raise InvalidInput(
+            f"the step counter skips rows at {n.lost:,} places {log.first(lost)}, and {n.late:,} "
+            "episodes lack their start, as in a sample of a buffer: pass whole episodes"
+        )
+    if 0 < n.lost <= n.linked / 2:
+        log.notes.append(
+            f"cut the trace at {some(n.lost, 'place')} {log.first(lost)} where the step counter "
+            "skips rows."
+        )
+        log.rewrite(gap=lost)
+    return None
+
+
+def _by_next_observation(log: Evidence) -> None:
+    """Where a row does not start at the last one's next observation, find out why."""
+    rules, breaks = log.rules, "linked AND broken AND NOT gap"
+    n = log.tally(breaks=breaks, linked="linked")
+    if n.breaks > _FEW * n.linked and not log.has_ids and (width := _interleaving(log)):
+        log.notes.append(
+            f"took the rows for those of {width:,} environments in turn, as {rules.following} "
+            "shows."
+        )
+        log.sort(f"n % {width}", "n")
+        n = log.tally(breaks=breaks, linked="linked")
+    if not (count := n.breaks):
+        return
+    where, few = log.first(breaks), count <= max(1, _FEW * n.linked)
+    log.run(f"""CREATE TABLE breaks AS SELECT here, was, run FROM (
+            SELECT *, lag(there) OVER () AS was, i - lag(start) OVER () AS run
+            FROM (SELECT *, {latest("NOT linked OR broken")} AS start FROM pairs))
+        WHERE {breaks}""")
+    (longest,) = log.one("SELECT max(run) FROM breaks")
+    n = log.tally("breaks", resumed="was IN (SELECT here FROM breaks)", full=f"run = {longest}")
+    resumed, at_limit = 2 * n.resumed > count, longest > 1 and n.full >= max(2, 0.9 * count)
+    if resumed and _link(log):
+        log.notes.append(f"put the rows in the order that {rules.following} shows.")
+    elif at_limit or (few and not resumed and log.jumpy(breaks)):
+        log.notes.append(
+            f"took {some(count, 'episode')} {where} as cut short, where {rules.following} is not "
+            "the next row's observation."
+        )
+        log.rewrite(truncated=f"truncated OR {ahead(breaks)}")
+        log.has_flags = True
+    elif few:
+        log.notes.append(
+            f"took rows to be lost at {some(count, 'place')} {where}, as {rules.following} shows."
+        )
+        log.rewrite(gap=f"gap OR ({breaks})")
+    else:
+        raise InvalidInput(
+            f"{count:,} rows {where} do not start at the {rules.following} of the row before, so "
+            "the rows are shuffled or interleaved, and where episodes start is unknown: pass "
+            f"{rules.option('episode')} and {rules.option('step')}. If the rows are in order, "
+            f"leave out {rules.following}"
+        )
+
+
+def _interleaving(log: Evidence) -> int:
+    """The number of rows after which nearly every step goes on, or 0."""
+    here, there, flag = log.database.arrays(
+        f"SELECT here, there, flag FROM pairs LIMIT {_HEAD}"
+    ).values()
+    for width in range(2, min(_WIDEST, len(here) // 4) + 1):
+        goes_on = (there[:-width] == here[width:])[~flag[:-width]]
+        if goes_on.size and goes_on.mean() > 1 - _FEW:
+            return width
+    return 0
+
+
+def _refuse_interleaving(log: Evidence) -> None:
+    """With no next observations, rows that are far nearer to those some way back still show it."""
+    flag, *probes = log.database.arrays(
+        f"SELECT {', '.join(['flag', *log.probes])} FROM pairs LIMIT {_HEAD // 4}"
+    ).values()
+    cells = np.nan_to_num([x for x, by in zip(probes, log.usual, strict=True) if by])
+    if not cells.size or flag.size < 100 or flag.mean() > _FEW * 2:
+        return
+    widths = np.arange(1, min(_WIDEST // 8, flag.size // 8))
+    steps = (np.abs(cells[:, by:] - cells[:, :-by]) for by in widths)
+    moves = np.array([each.mean(axis=1) for each in steps])
+    nearness = np.median(moves / np.maximum(moves[0], 1e-30), axis=1)
+    width = int(widths[nearness.argmin()])
+    # Rows also come back near their old places in episodes that repeat themselves, but then it is
+    # the very next row that starts afresh after a flag.
+    if 0 < nearness.min() < 0.4 and not log.jumpy("after"):
+        jumps = np.abs(cells[:, width:] - cells[:, :-width]) / (moves[width - 1, :, None] + 1e-30)
+        if (ends := flag[:-width]).sum() > 2 and jumps[:, ends].mean() > 2:
+            raise InvalidInput(
+                f"each row resembles the one {width} rows before it far more than its neighbour, "
+                f"so {width} environments seem interleaved: pass {log.rules.option('episode')} "
+                f"with each row's environment, such as its number modulo {width}"
+            )
+
+
+def _link(log: Evidence) -> bool:
+    """Chain the rows by pointer jumping, if that gives whole episodes, and in one way only."""
+    states = """(SELECT sum(own) AS leaving, sum(1 - own) AS arriving FROM (
+        SELECT here AS state, 1 AS own FROM rows UNION ALL SELECT there, 0 FROM pairs WHERE NOT flag
+        ) GROUP BY state)"""
+    if log.count("leaving * arriving > 1", states):
+        return False
+    log.run("""CREATE TABLE links AS SELECT b.n, coalesce(a.n, b.n) AS root,
+            (a.n NOTNULL)::BIGINT AS depth, b.terminated OR b.truncated AS flag
+        FROM rows b LEFT JOIN (FROM rows WHERE NOT (terminated OR truncated)) a
+            ON b.here = a.there""")
+    for doubling in range(math.ceil(math.log2(log.count("true", "links"))) + 1):
+        log.run("""CREATE OR REPLACE TABLE links AS
+            SELECT b.n, a.root, a.depth + b.depth AS depth, b.flag
+            FROM links b JOIN links a ON b.root = a.n""")
+        if log.one("SELECT max(depth) FROM links")[0] < 2 ** (doubling + 1):
+            break
+    else:
+        return False  # A cycle.
+    # Pieces of episodes, as in a sample of a buffer, would pass their first rows off as starts.
+    chains = """(SELECT bool_or(flag) AS flag, count(*) AS size, max(size) OVER () AS longest
+        FROM links GROUP BY root)"""
+    n = log.tally(chains, chains="true", pieces="NOT flag AND (size < longest OR size = 1)")
+    if n.pieces > max(1, _FEW * n.chains):
+        return False
+    log.run("""CREATE OR REPLACE TABLE rows AS SELECT rows.* REPLACE (root AS id, depth AS turn)
+        FROM rows JOIN links USING (n)""")
+    log.sort("id", "turn")
+    log.rewrite(turn="i")
+    return True

@@ -1,0 +1,185 @@
+"""What every source is read into: one table, whose cells can be asked for as numbers or as text."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ilstd.logs.options import Dialect
+from ilstd.logs.reading.database import Database, literal
+from ilstd.logs.wording import excerpt
+from ilstd_core.errors import InvalidInput, LimitExceeded
+
+MAX_COLUMNS, MAX_PARTS = 16_384, 4096
+OPAQUE = "<bytes or a long list>"
+"""Stands for a cell, such as an image, that is bytes or has over `MAX_PARTS` parts."""
+TEXT = "VARCHAR"
+_EMPTY = "", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none"
+_KEPT = {"DOUBLE", "FLOAT", "BIGINT", TEXT}
+_WHOLE = {"BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "UTINYINT", "USMALLINT", "UINTEGER"}
+
+
+class Key(NamedTuple):
+    """Identifies a column."""
+
+    name: str
+    parents: tuple[str, ...] = ()
+    """The names of the lists and objects that it is part of, outermost first."""
+    copy: int = 0
+    """How many columns before it in the header have the same name."""
+
+    @property
+    def root(self) -> str:
+        """The name in the header."""
+        return (*self.parents, self.name)[0]
+
+    def part(self, name: int | str) -> "Key":
+        """The key of an item of a list, or of an object."""
+        suffix = f"[{name}]" if isinstance(name, int) else f".{name}"
+        return Key(self.name + suffix, (*self.parents, self.name), self.copy)
+
+
+def header_keys(names: Iterable[object]) -> list[Key]:
+    """A key for each name of a header, repeated or not."""
+    keys, seen = [], Counter[str]()
+    for name in (str(each).strip() for each in names):
+        keys.append(Key(name, copy=seen[name]))
+        seen[name] += 1
+    check_width(len(keys))
+    return keys
+
+
+def check_width(columns: int) -> None:
+    """Refuse a log with too many columns."""
+    if columns > MAX_COLUMNS:
+        raise LimitExceeded(f"the log has more columns than the limit of {MAX_COLUMNS:,}")
+
+
+class Table:
+    """In SQL it has each row's `file` and `place` there, and a column for each key."""
+
+    def __init__(self, database: Database, dialect: Dialect, sql: str = "cells") -> None:
+        self.database, self.dialect, self.sql = database, dialect, sql
+        self.name, self.advice = "the table", ""
+        """`advice` is what else to try when a column is not found."""
+        self.notes: list[str] = []
+        self.origins: list[str] = []
+        """For each file, the start of a row's place in messages, such as "log.csv, line"."""
+        self.columns: dict[Key, str] = {}
+        self.types: dict[str, str] = {}
+        self.constants: dict[Key, str] = {}
+        """Cells that all the rows now being added share."""
+
+    def add(self, keys: Sequence[Key], query: str, *parameters: object) -> None:
+        """Append rows of the latest file. The query gives their places, and then their cells."""
+        run, keys = self.database.run, list(keys)
+        constants = {key: cell for key, cell in self.constants.items() if key not in keys}
+        self.database.allow(len({*self.columns, *keys}))
+        cells = [_plain(*each[:2]) for each in run(f"DESCRIBE {query}", *parameters)]
+        cells += [(literal(cell), TEXT) for cell in constants.values()]
+        keys, changes = [*keys, *constants], []
+        for key, (_, kind) in zip(keys, cells[1:], strict=True):
+            column = self.columns.setdefault(key, f"c{len(self.columns)}")
+            if (old := self.types.get(column)) != kind and old != TEXT:
+                self.types[column] = kind if old is None or kind == TEXT else "DOUBLE"
+                changes.append(f"{'ALTER' if old else 'ADD'} {column} {'TYPE' if old else ''}")
+        check_width(len(self.columns))
+        declared = "".join(f", {column} {kind}" for column, kind in self.types.items())
+        if run("FROM duckdb_tables() WHERE table_name = ?", self.sql):
+            for change in changes:
+                run(f"ALTER TABLE {self.sql} {change} {self.types[change.split()[1]]}")
+        else:
+            run(f"CREATE TABLE {self.sql} (file INTEGER, place BIGINT{declared})")
+        names = "".join(f", {self.columns[key]}" for key in keys)
+        chosen = f"{len(self.origins) - 1}, {', '.join(cell for cell, _ in cells)}"
+        insert = f"INSERT INTO {self.sql} (file, place{names}) SELECT {chosen} FROM ({query})"
+        run(insert, *parameters)
+
+    def parse_numbers(self) -> None:
+        """Read each cell's number, once the table is whole."""
+        missing, comma = [mark.strip() for mark in self.dialect.missing], self.dialect.decimal_comma
+        marks = literal("nan", *(mark.replace(",", ".") if comma else mark for mark in missing))
+        # Swapping the marks makes 1.234 an error too, where it could mean a thousand or one.
+        self.database.run(f"""
+            CREATE OR REPLACE MACRO word(c, number) AS CASE
+                WHEN lower(c) IN ({literal(*_EMPTY)}) OR c IN ({literal("", *missing)}) THEN NULL
+                WHEN lower(c) IN ('true', 'yes') THEN 1 WHEN lower(c) IN ('false', 'no') THEN 0
+                WHEN c NOTNULL
+                    THEN coalesce(try_cast(translate(number, '−_', '-x') AS DOUBLE), 'inf')
+            END;
+            CREATE OR REPLACE MACRO parsed(c, number) AS coalesce(
+                if(contains(c, '_'), NULL, try_cast(number AS DOUBLE)), word(trim(c), trim(number))
+            )""")
+        cast = "SELECT try_cast(m AS DOUBLE) AS x FROM unnest([{}]) t(m) WHERE x NOTNULL"
+        found = literal(*(repr(x) for (x,) in self.database.run(cast.format(marks))))
+        # One expression serves a list of columns of text, since DuckDB plans each one slowly.
+        cells, texts = ["file", "place", *self.columns.values()], defaultdict[str, list[str]](list)
+        for key, column in self.columns.items():
+            if (kind := self.types[column]) == TEXT:
+                texts["translate(c, ',.', '.,')" if comma and not key.parents else "c"] += [column]
+            else:  # A file of 32-bit floats holds a mark such as -999.9 rounded.
+                cell = column if kind == "FLOAT" else f"{column}::DOUBLE"
+                cells.append(f"if({cell} IN ({found}), NULL, {column})::DOUBLE AS n{column}")
+        lists = ["*"]
+        for group, (number, columns) in enumerate(texts.items()):
+            parsed = f"list_transform([{', '.join(columns)}], lambda c: parsed(c, {number}))"
+            lists.append(
+                f"list_transform({parsed}, lambda x: if(x IN ({found}), NULL, x)) g{group}"
+            )
+            cells += [f"g{group}[{at}] AS n{column}" for at, column in enumerate(columns, 1)]
+        self.database.run(f"""CREATE OR REPLACE TABLE {self.sql} AS SELECT {", ".join(cells)}
+            FROM (SELECT {", ".join(lists)} FROM {self.sql})""")
+
+    @property
+    def rows(self) -> int:
+        """How many there are."""
+        return int(self.database.one(f"SELECT count(*) FROM {self.sql}")[0]) if self.columns else 0
+
+    def distinct(self, key: Key, condition: str, limit: int) -> list[str]:
+        """The first few texts among the rows that meet a condition."""
+        query = f"""SELECT {self.text(key)} FROM (
+            SELECT {self.columns[key]}, min(rowid) AS row FROM {self.sql} WHERE {condition}
+            GROUP BY ALL ORDER BY row LIMIT {4 * limit})"""
+        return list(dict.fromkeys(text for (text,) in self.database.run(query)))[:limit]
+
+    def number(self, key: Key) -> str:
+        """SQL for a cell's number: NULL if it is empty, and infinity if it is no number."""
+        return f"n{self.columns[key]}"
+
+    def text(self, key: Key) -> str:
+        """SQL for a cell as a name, in which one kind of space or accent is as good as another."""
+        column = self.columns[key]
+        if self.types[column] != TEXT:
+            return rf"coalesce(regexp_replace({column}::VARCHAR, '\.0$|^nan$', ''), '')"
+        return rf"coalesce(trim(regexp_replace(nfc_normalize({column}), '[\s\pZ]+', ' ', 'g')), '')"
+
+    def exact(self, key: Key) -> str:
+        """SQL that tells cells apart as their texts do, but is quicker."""
+        return self.text(key) if self.types[self.columns[key]] == TEXT else self.columns[key]
+
+    def where(self, row: int) -> str:
+        """A row's place, as messages give it."""
+        file, place = self.database.one(f"SELECT file, place FROM {self.sql} WHERE rowid = {row}")
+        return f"{self.origins[file]} {place}"
+
+    def first(self, condition: str, key: Key) -> tuple[str, str] | None:
+        """For the first row that meets the condition: a quotation of its cell, and the cell."""
+        query = f"SELECT rowid, {self.text(key)} FROM {self.sql} WHERE {condition} LIMIT 1"
+        if not (found := self.database.one(query)):
+            return None
+        content = excerpt(found[1]) if found[1] else "empty"
+        return f"{self.where(found[0])}: {excerpt(key.name)} is {content}", found[1]
+
+    def refuse(self, condition: str, key: Key, rule: str) -> None:
+        """Refuse the log if a row meets the condition."""
+        if found := self.first(condition, key):
+            raise InvalidInput(f"{found[0]}, but {rule}")
+
+
+def _plain(name: str, kind: str) -> tuple[str, str]:
+    """SQL that makes numbers or text of a column, and their type."""
+    if kind in _KEPT or kind in _WHOLE:
+        return name, kind if kind in _KEPT else "BIGINT"
+    if kind == "INTERVAL":
+        return f"epoch({name})", "DOUBLE"
+    nested = kind.endswith("]") or "STRUCT" in kind or "MAP" in kind
+    return f"to_json({name})::VARCHAR" if nested else name, TEXT

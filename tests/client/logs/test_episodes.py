@@ -1,0 +1,261 @@
+"""However a library lays its episodes out, the reader finds the same ones, or names the cause."""
+
+from contextlib import nullcontext
+from functools import cache
+
+import gymnasium
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+import ilstd
+import ilstd.logs
+from ilstd.logs import datasets
+
+pytestmark = pytest.mark.filterwarnings("ignore:ilstd ")
+D4RL = ["observations", "actions", "rewards", "terminals", "timeouts", "next_observations"]
+BARE = D4RL[:4]
+
+
+@cache
+def played(name, episodes=40):
+    """A row for each step of a random policy."""
+    env, rows = gymnasium.make(name, max_episode_steps=30), []
+    env.action_space.seed(0)
+    for episode in range(episodes):
+        seen, step, over = env.reset(seed=episode)[0], 0, False
+        while not over:
+            reached, reward, *flags, _ = env.step(action := env.action_space.sample())
+            rows.append((episode, step, seen, action, float(reward), *flags, reached))
+            seen, step, over = reached, step + 1, any(flags)
+    return pd.DataFrame(rows, columns=["episodes", "steps", *D4RL])
+
+
+CARTPOLE, PENDULUM, LAKE = "CartPole-v1", "Pendulum-v1", "FrozenLake-v1"
+TASKS = [CARTPOLE, PENDULUM, LAKE]
+
+
+def mapping(table, names=D4RL):
+    return {name: np.array(table[name].tolist()) for name in names}
+
+
+def found(data, **options):
+    """Each episode's length, total reward and whether it terminated, in any order."""
+    with datasets.read(data, acts=False, **options) as log:
+        columns = pd.concat(pd.DataFrame(piece.columns) for piece in log.pieces())
+    ends = columns.terminated | columns.truncated
+    return summary(columns.groupby((ends.cumsum() - ends).to_numpy()), "reward", "terminated")
+
+
+def summary(episodes, reward="rewards", ending="terminals"):
+    return sorted((len(e), round(e[reward].sum(), 4), bool(e[ending].any())) for _, e in episodes)
+
+
+def truth(table, *, whole=True):
+    """Without next observations, the step at which an episode is cut has no end."""
+    return summary(table[whole | table.terminals | ~table.timeouts].groupby("episodes"))
+
+
+def extended(table, count, **cells):
+    """With rows after each episode that stay at its last observation, for no reward."""
+    parts = []
+    for _, run in table.groupby("episodes"):
+        last = run.iloc[[-1] * count(run)]
+        parts += [run, last.assign(observations=last.next_observations, rewards=0.0, **cells)]
+    return pd.concat(parts, ignore_index=True)
+
+
+def interleaved(table, width):
+    lanes = [table[table.episodes % width == lane] for lane in range(width)]
+    size = min(map(len, lanes))
+    rows = pd.concat(lane[:size].reset_index(drop=True) for lane in lanes)
+    return rows.sort_index(kind="stable").reset_index(drop=True)
+
+
+def replayed(source, **options):
+    if isinstance(source, pd.DataFrame):
+        source = mapping(source, source.columns)
+    return ilstd.logs.replay(source, gamma=0.9, reward="rewards", bins=2, tilings=1, **options)
+
+
+def endings(table):
+    terminated = int(table.terminals.sum())
+    return {"terminated": terminated, "truncated": table.episodes.nunique() - terminated}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("names", [D4RL, D4RL[:5], ["episodes", "steps", *D4RL]])
+def test_a_sound_log_is_read_as_it_stands_with_no_note(task, names):
+    table = played(task)
+    assert found(mapping(table, names)) == truth(table, whole="next_observations" in names)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("ending", [1.0, 0.9, 0.5])
+@pytest.mark.parametrize("names", [BARE, D4RL])
+def test_bandits_and_episodes_of_one_step_are_no_padding(ending, names):
+    random = np.random.default_rng(0)
+    x, ends = random.normal(size=(601, 2)), np.r_[random.random(599) < ending, True]
+    log = dict(zip(D4RL, [x[:-1], ends, x[1:, 0], ends, 0 * ends, x[1:]], strict=True))
+    assert len(found({name: log[name] for name in names})) == ends.sum()
+
+
+@pytest.mark.parametrize("names", [BARE, D4RL[:5], D4RL, ["episodes", *BARE]])
+@pytest.mark.parametrize("count", [lambda _: 1, lambda run: 40 - len(run)])
+@pytest.mark.parametrize("task", [CARTPOLE, LAKE])
+def test_a_flag_that_stays_set_ends_one_episode(task, count, names):
+    table = played(task)
+    table = table[table.groupby("episodes").terminals.transform("any")]
+    with pytest.warns(match="went on after an episode's flag"):
+        assert found(mapping(extended(table, count), names)) == truth(table)
+
+
+def test_an_agent_that_leaves_the_goal_again_starts_no_episode():
+    random = np.random.default_rng(0)
+    step = np.tile(np.arange(100), 30)
+    place = step + random.normal(0, 0.1, step.size)
+    at_goal = ((step > 49) & (step < 60)) | ((step > 69) & (step < 80))
+    log = dict(zip(D4RL, [place, step, 1.0 * at_goal, at_goal, step == 99], strict=False))
+    assert found(log) == [(51, 1, True)] * 30
+
+
+@pytest.mark.parametrize("task", [CARTPOLE, PENDULUM])
+def test_time_limits_are_found_with_no_timeouts(task):
+    table = played(task, 80)
+    assert found(mapping(table, [*BARE, "next_observations"])) == truth(table)
+    assert found(mapping(table, BARE)) == truth(table, whole=False)
+    ends = {"episode_terminals": (table.terminals | table.timeouts).to_numpy()}
+    assert found(mapping(table, BARE) | ends) == truth(table, whole=False)
+
+
+@pytest.mark.parametrize("task", [CARTPOLE, PENDULUM])
+def test_a_done_flag_that_includes_the_timeouts_does_not_make_them_terminal(task):
+    table = played(task)
+    table = table.assign(terminals=table.terminals & ~table.timeouts)
+    done = table.assign(terminals=table.terminals | table.timeouts)
+    assert found(mapping(done)) == truth(table)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_shuffled_rows_are_put_in_order_or_refused(task):
+    table = played(task)
+    shuffled = table.sample(frac=1, random_state=0)
+    order = {"episodes": shuffled.episodes.map("run {}".format), "steps": shuffled.steps}
+    assert found(mapping(shuffled), **order) == truth(table)
+    # States that recur do not show which row comes next.
+    refusal = pytest.raises(ilstd.InvalidInput, match=r"shuffled.*pass `episodes` and `steps`")
+    for names in (D4RL, ["steps", *D4RL], ["episodes", *D4RL]):
+        with refusal if task == LAKE else nullcontext():
+            assert found(mapping(shuffled, names)) == truth(table)
+
+
+@pytest.mark.parametrize("names", [D4RL, ["episodes", "steps", *D4RL]])
+@pytest.mark.parametrize("replace", [False, True])
+def test_a_sample_of_a_buffer_is_refused(names, replace):
+    sample = played(PENDULUM).sample(frac=0.6, replace=replace, random_state=0)
+    with pytest.raises(ilstd.InvalidInput, match=r"shuffled|sample"):
+        found(mapping(sample, names))
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_interleaved_environments_are_told_apart_by_their_next_observations(task):
+    table = interleaved(played(task), 4)
+    assert found(mapping(table)) == truth(table)
+
+
+@pytest.mark.parametrize("task", [CARTPOLE, PENDULUM])
+def test_interleaved_environments_are_refused_with_no_next_observations(task):
+    with pytest.raises(ilstd.InvalidInput, match="4 environments seem interleaved"):
+        found(mapping(interleaved(played(task), 4), D4RL[:5]))
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("names", [D4RL, D4RL[:5]])
+def test_rows_that_only_reset_are_left_out(task, names):
+    table = played(task)
+    logged = extended(table, lambda _: 1, terminals=False, timeouts=False)
+    logged["next_observations"] = logged.next_observations.where(
+        logged.episodes == logged.episodes.shift(-1), logged.observations.shift(-1)
+    )
+    with pytest.warns(match="only reset the environment"):
+        assert found(mapping(logged[:-1], names)) == truth(table, whole=names == D4RL)
+
+
+def test_a_few_lost_rows_start_no_episodes():
+    table = played(PENDULUM)
+    table = table.drop(table.index[[45, 400, 737]])
+    for names in (D4RL, ["episodes", "steps", *D4RL]):
+        assert found(mapping(table, names)) == truth(table)
+
+
+def test_one_unbroken_stream_has_the_value_that_an_evaluator_gives_it():
+    x = np.random.default_rng(0).normal(size=(3001, 1))
+    log = {"observations": x[:-1], "next_observations": x[1:], "rewards": 1 + x[1:, 0]}
+    estimate = ilstd.evaluate(log | {"terminals": np.zeros(3000)}, gamma=0.9)
+    assert estimate.over == "visits"
+    assert 8 < estimate.low < 10 < estimate.high < 12
+
+
+def test_whole_numbers_stored_as_floats_are_discrete_actions():
+    log = mapping(played(CARTPOLE))
+    with datasets.read(log | {"actions": log["actions"].astype("f4")}, acts=True) as read:
+        assert read.actions(np.ones(5, "f4")) == 2
+        assert read.actions(np.full(5, 0.5)) == ilstd.Continuous(1)
+
+
+@pytest.mark.parametrize("suffix", [".hdf5", ".npz"])
+def test_a_file_of_d4rls_columns_needs_no_roles(tmp_path, suffix):
+    log, path = mapping(table := played(CARTPOLE)), tmp_path / f"log{suffix}"
+    if suffix == ".npz":
+        np.savez_compressed(path, **log)
+    else:
+        with h5py.File(path, "w") as file:
+            file.update(log | {"metadata/algorithm": "random", "infos/qpos": log["observations"]})
+    result = ilstd.logs.replay(path, gamma=0.9, bins=2)
+    assert (result.episodes, len(result.columns)) == (endings(table), 4)
+    assert found(path) == truth(table)
+
+
+def test_ids_may_start_again_in_each_file(tmp_path):
+    table = played(CARTPOLE)
+    for worker, part in table.groupby(table.episodes // 10):
+        part = part.assign(episodes=part.episodes % 10)
+        part[["episodes", "observations", "rewards"]].to_csv(
+            tmp_path / f"{worker}.csv", index=False
+        )
+    assert sum(replayed(tmp_path, episode="episodes").episodes.values()) == 40
+
+
+@pytest.mark.parametrize("name", ["steps", "k"])
+def test_a_counter_alone_shows_the_episodes(name):
+    table = played(LAKE)[["steps", "observations", "rewards"]].rename(columns={"steps": name})
+    assert sum(replayed(table, step=name).episodes.values()) == 40
+    refusal = pytest.raises(ilstd.InvalidInput, match="pass --step 'k'")
+    with refusal if name == "k" else nullcontext():
+        assert sum(replayed(table).episodes.values()) == 40
+
+
+def test_a_counter_orders_shuffled_rows():
+    table = played(CARTPOLE)[["episodes", "steps", "observations", "rewards", "terminals"]]
+    options = {"episode": "episodes", "step": "steps", "terminated": "terminals"}
+    shuffled = replayed(table.sample(frac=1, random_state=0), **options)
+    assert shuffled.episodes == endings(table)
+    assert shuffled.steps == replayed(table, **options).steps
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_next_state_is_not_observed_under_any_name(task):
+    table = played(task)[["observations", "rewards", "next_observations", "terminals", "timeouts"]]
+    table = table.rename(columns={"next_observations": "sp"})
+    result = replayed(table, terminated="terminals", truncated="timeouts")
+    assert all(name.startswith("observations") for name in result.columns)
+
+
+def test_many_episodes_of_the_greatest_length_were_cut_short():
+    table = played(CARTPOLE, 80)
+    result = replayed(table[["episodes", "observations", "rewards"]], episode="episodes")
+    assert result.episodes["truncated"] == table.timeouts.sum()
+    with pytest.raises(ilstd.InvalidInput, match=r"--step-limit 30.*--ends terminated"):
+        replayed(played(PENDULUM)[["episodes", "observations", "rewards"]], episode="episodes")
