@@ -14,7 +14,7 @@ from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar
 
 import ilstd
 from ilstd import threads
-from ilstd.interface import Feeds
+from ilstd.interface import AddingMixin
 from ilstd.routes import Tls, TokenSource
 from ilstd.stream.intake import Intake
 from ilstd_core.data.batch import Batch, Prediction
@@ -153,10 +153,10 @@ class Writer:
         """How many of this writer's transitions, from the first, have been acknowledged."""
         return self._intake.durable if self._intake else 0
 
-    add = _fed(Feeds.add)
-    add_batch = _fed(Feeds.add_batch)
-    step = _fed(Feeds.step)
-    replay = _fed(Feeds.replay)
+    add = _fed(AddingMixin.add)
+    add_batch = _fed(AddingMixin.add_batch)
+    step = _fed(AddingMixin.step)
+    replay = _fed(AddingMixin.replay)
 
     async def flush(self) -> None:
         """Wait until all that was added is durable and learnt."""

@@ -21,8 +21,8 @@ from ilstd_core.data.features import (
     dense_vector,
     stack,
 )
-from ilstd_core.data.observations import Cells, Observations
-from ilstd_core.data.schema import Schema
+from ilstd_core.data.observations import Observations
+from ilstd_core.data.schema import Cells, Schema
 from ilstd_core.data.states import as_states, is_one_state, with_history
 from ilstd_core.data.tables import is_named
 from ilstd_core.errors import InvalidInput
@@ -30,7 +30,7 @@ from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
 
 
-class Converts(ABC):
+class ConversionMixin(ABC):
     """Converts states by a session's settings, its limits and what is known of its columns."""
 
     _limits: Limits

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from numpy.typing import ArrayLike
 
-from ilstd.converting import Converts
+from ilstd.converting import ConversionMixin
 from ilstd_core.data.features import Features, Rows
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import (
@@ -18,7 +18,7 @@ from ilstd_core.estimates import (
 from ilstd_core.forecasts import Forecast, checked_forecast_level
 
 
-class Estimates(Converts):
+class EstimateMixin(ConversionMixin):
     """Answers with confidence intervals. Asking changes nothing that is learnt."""
 
     def estimate(
@@ -108,7 +108,7 @@ class Estimates(Converts):
 
 
 def compare(
-    a: Estimates | Estimate, b: Estimates | Estimate, level: float = DEFAULT_LEVEL
+    a: EstimateMixin | Estimate, b: EstimateMixin | Estimate, level: float = DEFAULT_LEVEL
 ) -> Estimate:
     """The policy value of `a` less that of `b`. If the interval excludes 0, they differ.
 
@@ -118,7 +118,7 @@ def compare(
     """
     level = checked_level(level)
     for name, side in (("a", a), ("b", b)):
-        if not isinstance(side, Estimates | Estimate):
+        if not isinstance(side, EstimateMixin | Estimate):
             kind = type(side).__name__
             raise InvalidInput(f"{name} must be an Evaluator, a Session or an Estimate, not {kind}")
     if a is b:

@@ -4,9 +4,9 @@ import io
 import os
 from typing import IO, Any, Self
 
-from ilstd.estimating import Estimates
-from ilstd.host import WRITER, Host
-from ilstd.interface import Answers, Feeds
+from ilstd.embedded import WRITER, EmbeddedLearner
+from ilstd.estimating import EstimateMixin
+from ilstd.interface import AddingMixin, QueryMixin
 from ilstd.single_rows import Row
 from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows, Sparse, views
@@ -21,7 +21,7 @@ from ilstd_core.stats import Stats
 from ilstd_core.stored import checkpoint, snapshot
 
 
-class Evaluator(Feeds, Answers, Estimates):
+class Evaluator(AddingMixin, QueryMixin, EstimateMixin):
     """A session with no server. It gives the same bits as a served one, and is thread-safe.
 
     Takes the settings of `Client.create_session`. The server's default limits on input apply;
@@ -36,7 +36,7 @@ class Evaluator(Feeds, Answers, Estimates):
 
     def __getstate__(self) -> tuple[bytes, Limits | None]:
         file = io.BytesIO()
-        checkpoint.write(self._host.read(snapshot.capture), file)
+        checkpoint.write(self._embedded.read(snapshot.capture), file)
         return file.getvalue(), self._given_limits
 
     def __setstate__(self, state: tuple[bytes, Limits | None]) -> None:
@@ -53,38 +53,38 @@ class Evaluator(Feeds, Answers, Estimates):
     @property
     def settings(self) -> Settings:
         """What the evaluator was created with."""
-        return self._host.learner.settings
+        return self._embedded.learner.settings
 
     @property
     def encoder(self) -> Encoder:
         """The encoder as fitted so far, frozen."""
-        return self._host.read(lambda learner: learner.coder.encoder)
+        return self._embedded.read(lambda learner: learner.coder.encoder)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, atomically."""
-        captured = self._host.read(snapshot.capture)
+        captured = self._embedded.read(snapshot.capture)
         with checkpoint.replacing(path) as file:
             checkpoint.write(captured, file)
 
     def solve(self, ridge: float | None = None) -> None:
         """Set θ once to the solution of (A + ridge·I)θ = b. Learning goes on from there."""
-        self._host.change(lambda learner: learner.adopt(learner.solution(ridge)))
+        self._embedded.change(lambda learner: learner.adopt(learner.solution(ridge)))
 
     def reset(self) -> None:
         """Forget everything but the settings."""
-        self._host.change(Learner.reset)
+        self._embedded.change(Learner.reset)
 
     def stats(self) -> Stats:
         """The counters, and how good the estimate is."""
-        return self._host.read(Learner.stats)
+        return self._embedded.read(Learner.stats)
 
     @property
     def _learner(self) -> Learner:
-        return self._host.read(lambda learner: learner)
+        return self._embedded.read(lambda learner: learner)
 
     @property
     def _schema(self) -> Schema:
-        return self._host.learner.coder.schema  # No row that is held back adds to it.
+        return self._embedded.learner.coder.schema  # No row that is held back adds to it.
 
     def _extend_schema(self, batch: Batch) -> None:
         """The learner does so itself, once it takes the batch."""
@@ -96,7 +96,7 @@ class Evaluator(Feeds, Answers, Estimates):
         may_outgrow = limits is not None or (
             settings.method.keeps_inverse and settings.weight_count > self._limits.lstd_features
         )
-        self._host = Host(learner, self._limits if may_outgrow else None)
+        self._embedded = EmbeddedLearner(learner, self._limits if may_outgrow else None)
 
     def _batch(self, arguments: dict[str, Any], *, single: bool) -> Batch:
         width = self.settings.width  # No batch outlives its call here, so it need not be a copy.
@@ -106,7 +106,7 @@ class Evaluator(Feeds, Answers, Estimates):
         return super()._batch(arguments, single=single)
 
     def _hold(self, row: Row) -> None:
-        host = self._host
+        host = self._embedded
         if host.prompt_rows > 0:
             host.prompt_rows -= 1
             if host.step(row, asks=False) is not None:
@@ -119,39 +119,39 @@ class Evaluator(Feeds, Answers, Estimates):
             super()._hold(row)
 
     def _step(self, row: Row, level: float) -> Any:
-        found = self._host.step(row, asks=True, level=level)
+        found = self._embedded.step(row, asks=True, level=level)
         return (
             super()._step(row, level) if found is None else self._answer(found, level, single=True)
         )
 
     def _warnings(self) -> tuple[Caveat, ...]:
-        return self._host.read(Learner.recent_warnings)
+        return self._embedded.read(Learner.recent_warnings)
 
     def _quick_value(self, phi: Features) -> Any:
         state = self._quick_state(phi) if self._vector_bounds[0] else None
-        values = self._host.value(state) if type(state) is Sparse else None
+        values = self._embedded.value(state) if type(state) is Sparse else None
         return None if values is None else self._shaped(values.copy(), single=True)
 
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats:
-        return self._host.learn(batch, prediction)
+        return self._embedded.learn(batch, prediction)
 
     def _values(self, rows: Rows) -> Floats:
-        return self._host.read(lambda learner: learner.value_function().values(rows))
+        return self._embedded.read(lambda learner: learner.value_function().values(rows))
 
     def _estimates(self, rows: Rows, level: float) -> Estimate:
-        return self._host.change(lambda learner: learner.intervals().estimates(rows, level))
+        return self._embedded.change(lambda learner: learner.intervals().estimates(rows, level))
 
     def _forecasts(self, rows: Rows, level: float) -> Forecast:
-        return self._host.read(lambda learner: learner.forecaster().forecasts(rows, level))
+        return self._embedded.read(lambda learner: learner.forecaster().forecasts(rows, level))
 
     def _policy_value(self, level: float, over: Over | None) -> Estimate:
-        return self._host.read(lambda learner: learner.policy_value(level, over))
+        return self._embedded.read(lambda learner: learner.policy_value(level, over))
 
     def _coverage(self, rows: Rows) -> Offsets:
-        return self._host.read(lambda learner: learner.value_function().coverage(rows))
+        return self._embedded.read(lambda learner: learner.value_function().coverage(rows))
 
     def _weights(self) -> tuple[Indices, Floats]:
-        return self._host.read(lambda learner: learner.value_function().weights())
+        return self._embedded.read(lambda learner: learner.value_function().weights())
 
 
 def _restored(file: IO[bytes], name: str) -> Learner:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ilstd.converting import Converts
-from ilstd.single_rows import ROW_SIZE, Row, gather, suffice_for
+from ilstd.converting import ConversionMixin
+from ilstd.single_rows import ROW_SIZE, Row, gather, plain_rewards
 from ilstd_core.data.actions import each_action
 from ilstd_core.data.arrays import numeric_array
-from ilstd_core.data.batch import COLUMNS, Batch, Prediction, make_batch
+from ilstd_core.data.batch import COLUMNS, Batch, Prediction
+from ilstd_core.data.conversion import make_batch
 from ilstd_core.data.features import (
     Features,
     Floats,
@@ -21,7 +22,7 @@ from ilstd_core.data.features import (
     Rows,
     Sparse,
 )
-from ilstd_core.data.observations import Cells
+from ilstd_core.data.schema import Cells
 from ilstd_core.data.states import is_one_state
 from ilstd_core.errors import LimitExceeded
 from ilstd_core.estimates import Caveat
@@ -39,7 +40,7 @@ _ARGUMENTS = ["phi", "next_phi", "terminated", "truncated"] + [
 ]
 
 
-class Feeds(Converts):
+class AddingMixin(ConversionMixin):
     """Takes transitions. Bad input raises `InvalidInput` and changes nothing."""
 
     def add(
@@ -157,9 +158,9 @@ class Feeds(Converts):
         return self._predict(batch, Prediction.BEFORE_EACH, single=False)
 
     @functools.cached_property
-    def _quick_bounds(self) -> tuple[int, int, float]:
-        most = self._limits.active_features if suffice_for(self.settings) else -1
-        return self.settings.width or -1, most, self._limits.magnitude
+    def _quick_bounds(self) -> tuple[int, int, float, int]:
+        most = -1 if self.settings.actions else self._limits.active_features  # A row holds none.
+        return self.settings.width or -1, most, self._limits.magnitude, self.settings.signals
 
     def _is_one_transition(self, phi: Features, reward: ArrayLike) -> bool:
         settings, schema = self.settings, self._schema
@@ -182,7 +183,7 @@ class Feeds(Converts):
         ratio: Any,
     ) -> Row | None:
         """A plainly good transition as a row, or None to leave it for the general check."""
-        width, most, peak = self._quick_bounds
+        width, most, peak, signals = self._quick_bounds
         now: Any = phi
         then: Any = next_phi
         if type(now) not in _CONVERTED:
@@ -200,8 +201,11 @@ class Feeds(Converts):
                 states = now.data, now.schema, then.data, then.schema
         if (
             states
-            and type(reward) in _REAL
-            and -peak <= reward <= peak
+            and (
+                type(reward) in _REAL and -peak <= reward <= peak
+                if signals == 1
+                else (reward := plain_rewards(reward, signals, peak))
+            )
             and (terminated is False or type(terminated) in _TRUTH)
             and (truncated is False or type(truncated) in _TRUTH)
             and (next_phi is not None or terminated)
@@ -209,7 +213,7 @@ class Feeds(Converts):
             and (discount is None or (type(discount) in _REAL and 0 <= discount <= 1))
             and (ratio is _RATIO or (type(ratio) in _REAL and 0.0 <= ratio <= peak))
         ):
-            size += ROW_SIZE
+            size += ROW_SIZE * signals
             return states + (terminated, truncated, reward, lane, discount, ratio, size)  # noqa: RUF005
         return None
 
@@ -267,7 +271,7 @@ class Feeds(Converts):
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats: ...
 
 
-class Answers(Converts):
+class QueryMixin(ConversionMixin):
     """Answers queries. A method that has blown up raises `Diverged`."""
 
     @property

@@ -11,8 +11,8 @@ import numpy as np
 
 from ilstd import transfer
 from ilstd.connection import Connection
-from ilstd.estimating import Estimates
-from ilstd.interface import Answers
+from ilstd.estimating import EstimateMixin
+from ilstd.interface import QueryMixin
 from ilstd.stream import lifetime
 from ilstd.stream.sender import Sender
 from ilstd.writer import Writer
@@ -70,7 +70,7 @@ def _with_queries_up_to_date(kind: type[_Kind]) -> type[_Kind]:
 
 
 @_with_queries_up_to_date
-class Session(Answers, Estimates):
+class Session(QueryMixin, EstimateMixin):
     """From a `Client`. After a deletion it raises `NotFound`, even if the name is reused."""
 
     def __init__(self, connection: Connection, info: SessionInfo) -> None:

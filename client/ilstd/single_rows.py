@@ -13,8 +13,8 @@ import numpy as np
 from ilstd_core.data.arrays import SCALARS, as_number
 from ilstd_core.data.batch import COLUMNS, Batch, flags_of
 from ilstd_core.data.features import Rows, Sparse, from_bytes
-from ilstd_core.data.observations import Cells, Observations, join_states
-from ilstd_core.data.schema import Schema
+from ilstd_core.data.observations import Observations, join_states
+from ilstd_core.data.schema import Cells, Schema
 from ilstd_core.data.tables import flatten, paths_to
 from ilstd_core.errors import InvalidInput
 from ilstd_core.settings import Settings
@@ -97,17 +97,17 @@ class CellPacker:
         return numbers[cell]
 
 
-def suffice_for(settings: Settings) -> bool:
-    """Whether such a row can hold all that the session needs of a transition."""
-    return all(
-        column.shape(1, settings)[-1] == (column.keyword in (*_KEYWORDS, "flags"))
-        for column in COLUMNS.values()
-        if column.default is None
-    )
+def plain_rewards(given: Any, signals: int, peak: float) -> list[float] | None:
+    """A copy of one reward for each of several signals, or None unless they are plainly good."""
+    listed = given.tolist() if type(given) is np.ndarray and given.ndim == 1 else given
+    if type(listed) not in (list, tuple) or len(listed) != signals:
+        return None
+    good = {float, int, np.float64}.issuperset(map(type, listed))
+    return list(listed) if good and all(-peak <= each <= peak for each in listed) else None
 
 
 def gather(fields: list[Any], settings: Settings) -> Batch:
-    """The batch of one or more rows, which `Feeds.add` has checked."""
+    """The batch of one or more rows, which `AddingMixin.add` has checked."""
     lists, rows = [fields[at::FIELDS] for at in range(FIELDS - 1)], len(fields) // FIELDS
     given = dict(zip(_KEYWORDS, lists[4:], strict=True))
     columns: dict[str, Any] = {"flags": flags_of(given["terminated"], given["truncated"])}

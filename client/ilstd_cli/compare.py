@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 import ilstd
-from ilstd.estimating import Estimates
+from ilstd.estimating import EstimateMixin
 from ilstd_cli import remote, showing
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL
@@ -70,7 +70,7 @@ def command(
 
 
 def _policy_values(
-    a: Estimates, b: Estimates, level: float
+    a: EstimateMixin, b: EstimateMixin, level: float
 ) -> tuple[ilstd.Estimate, ilstd.Estimate]:
     return a.policy_value(level), b.policy_value(level)
 

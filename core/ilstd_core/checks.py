@@ -47,3 +47,9 @@ def identifier(kind: str, name: object) -> str:
             f"letter or digit, not {reprlib.repr(name)}"
         )
     return name
+
+
+def settle(frozen: object, **values: object) -> None:
+    """Store checked values on a frozen dataclass from its `__post_init__`."""
+    for name, value in values.items():
+        object.__setattr__(frozen, name, value)

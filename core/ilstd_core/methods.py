@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ilstd_core import checks
+from ilstd_core.checks import settle
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, MAX_MAGNITUDE, Limits
 
@@ -19,12 +20,6 @@ SCALINGS = ("none", "episode", "step")
 
 _RECOVER = "A and b are intact, so solve() brings the session back"
 _positive = partial(checks.number, low=0, high=MAX_MAGNITUDE, above=True)
-
-
-def settle(frozen: object, **values: object) -> None:
-    """Store checked values on a frozen dataclass from its `__post_init__`."""
-    for name, value in values.items():
-        object.__setattr__(frozen, name, value)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ilstd_core import checks
+from ilstd_core.checks import settle
 from ilstd_core.data.actions import Actions, checked_actions, feature_count
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
@@ -13,7 +14,7 @@ from ilstd_core.encoders.plain import Plain
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, Limits
-from ilstd_core.methods import ILSTD, LSTD, TD, Method, settle
+from ilstd_core.methods import ILSTD, LSTD, TD, Method
 
 # Fitted features never hold the true values. A longer trace makes up for more of what they miss,
 # and takes more noise from the returns.

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ilstd_core.data.batch import make_batch
+from ilstd_core.data.conversion import make_batch
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.inference import returns

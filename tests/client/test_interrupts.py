@@ -109,7 +109,7 @@ def test_a_solve_or_a_reset_happens_whole_or_not_at_all(method):
 
 def test_a_signal_stops_a_long_batch_between_two_parts(monkeypatch):
     evaluator, learn, parts = ilstd.Evaluator(**SETTINGS), Learner.learn, itertools.count()
-    noting, note = threading.Event(), evaluator._host._note_length
+    noting, note = threading.Event(), evaluator._embedded._note_length
 
     def learn_and_signal(*arguments):
         if next(parts) == 0:
@@ -118,8 +118,8 @@ def test_a_signal_stops_a_long_batch_between_two_parts(monkeypatch):
         return learn(*arguments)
 
     monkeypatch.setattr(Learner, "learn", learn_and_signal)
-    monkeypatch.setattr(evaluator._host, "_note_length", lambda e: (noting.set(), note(e)))
-    monkeypatch.setattr("ilstd.host._STOP_WITHIN", 200)
+    monkeypatch.setattr(evaluator._embedded, "_note_length", lambda e: (noting.set(), note(e)))
+    monkeypatch.setattr("ilstd.embedded._STOP_WITHIN", 200)
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt) as caught:

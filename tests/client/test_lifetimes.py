@@ -240,7 +240,7 @@ def test_a_forked_evaluator_answers_and_warns_if_it_is_fed():
 def test_an_evaluator_that_was_busy_in_a_fork_says_so():
     evaluator, busy, forked = ilstd.Evaluator(**SETTINGS), threading.Event(), threading.Event()
     with ThreadPoolExecutor() as pool:
-        pool.submit(evaluator._host.change, lambda _: (busy.set(), forked.wait()))
+        pool.submit(evaluator._embedded.change, lambda _: (busy.set(), forked.wait()))
         busy.wait()
         try:
             assert "during a fork" in in_a_fork(evaluator.stats)[0]

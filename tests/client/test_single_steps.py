@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd.host import Host
+from ilstd.embedded import EmbeddedLearner
 from tests.support.methods import METHODS
 from tests.support.streams import Stream, learnt_bits, random_stream
 
@@ -24,6 +24,7 @@ CASES = {
     **{name: ({"features": 100, "lam": 0.5, **given}, SPARSE) for name, given in METHODS.items()},
     "no traces": ({"features": 100}, SPARSE),
     "tiles": ({"encoder": ilstd.Tiles([-2, -2], [2, 2]), "lam": 0.9}, walk(2)),
+    "signals": ({"features": 100, "signals": 3}, random_stream(0, ROWS, 100, signals=3)),
     "dense": ({"features": 12, "lam": 0.9}, walk(12)),
 }
 
@@ -35,8 +36,10 @@ def arguments(stream, t):
 
 @pytest.fixture
 def slow_calls(monkeypatch):
-    calls, change = [], Host.change
-    monkeypatch.setattr(Host, "change", lambda *given: calls.append(given[0]) or change(*given))
+    calls, change = [], EmbeddedLearner.change
+    monkeypatch.setattr(
+        EmbeddedLearner, "change", lambda *given: calls.append(given[0]) or change(*given)
+    )
     return calls
 
 
@@ -46,12 +49,12 @@ def test_they_give_the_values_and_the_bits_of_batches(case, slow_calls):
     stepping, adding, batches = (ilstd.Evaluator(gamma=0.9, **settings) for _ in range(3))
     for t in range(ROWS):
         row, options = arguments(stream, t)
-        expected = stream.feed(batches, t, t + 1, "step").item()
-        assert stepping.step(*row, **options) == expected
+        expected = stream.feed(batches, t, t + 1, "step")[0]
+        assert np.array_equal(stepping.step(*row, **options), expected)
         adding.add(*row, **options)
-        assert adding.value(row[0]) == batches.values(stream.phi[t : t + 1]).item()
+        assert np.array_equal(adding.value(row[0]), batches.values(stream.phi[t : t + 1])[0])
     assert learnt_bits(stepping) == learnt_bits(adding) == learnt_bits(batches)
-    assert max(map(slow_calls.count, (stepping._host, adding._host))) < 0.5 * ROWS
+    assert max(map(slow_calls.count, (stepping._embedded, adding._embedded))) < 0.5 * ROWS
 
 
 def stepped(rows=100, **settings):

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ilstd
-from ilstd_core.data.batch import Prediction, make_batch
+from ilstd_core.data.batch import Prediction
+from ilstd_core.data.conversion import make_batch
 from ilstd_core.data.features import stack
 from ilstd_proto.batches import decode_batch, encode_batch
 from ilstd_proto.v1 import evaluator_pb2

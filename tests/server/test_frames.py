@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd_core.data.batch import Prediction, make_batch
+from ilstd_core.data.batch import Prediction
+from ilstd_core.data.conversion import make_batch
 from ilstd_proto.batches import encode_batch
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from tests.support.servers import eventually, served_bits

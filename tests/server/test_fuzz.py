@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ilstd
-from ilstd_core.data.batch import Prediction, make_batch
+from ilstd_core.data.batch import Prediction
+from ilstd_core.data.conversion import make_batch
 from ilstd_core.data.features import as_rows
-from ilstd_core.learning import room
+from ilstd_core.learning import memory_bound
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
 from ilstd_core.stored import checkpoint
@@ -88,7 +89,9 @@ def ingest(machine, data):
     before = state_of(machine)
     try:
         numbered = Numbered.of(parse(IngestRequest, data).batch, machine.learner.settings, LIMITS)
-        room.check(machine.learner, room.bound(machine.learner, numbered.batch, "w"), LIMITS)
+        memory_bound.check(
+            machine.learner, memory_bound.bound(machine.learner, numbered.batch, "w"), LIMITS
+        )
     except ilstd.InvalidInput:
         assert state_of(machine) == before
         return

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ilstd
-from ilstd_core.data.batch import Prediction, make_batch
+from ilstd_core.data.batch import Prediction
+from ilstd_core.data.conversion import make_batch
 from ilstd_proto.batches import decode_batch, encode_batch
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.v1.evaluator_pb2_grpc import EvaluatorServiceStub

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd_core.data.batch import Prediction, make_batch
+from ilstd_core.data.batch import Prediction
+from ilstd_core.data.conversion import make_batch
 from ilstd_lab.bench import workloads
 from ilstd_proto.batches import encode_batch
 from tests.support.servers import eventually

@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv  # noqa: E402
 
 from ilstd.gym.outlet import Target  # noqa: E402
 from ilstd.gym.wrappers import Attached, AttachedVector  # noqa: E402
-from ilstd.interface import Answers  # noqa: E402
+from ilstd.interface import QueryMixin  # noqa: E402
 from ilstd.policies import Policy  # noqa: E402
 from ilstd_core.errors import InvalidInput  # noqa: E402
 
@@ -42,7 +42,7 @@ def attach(
 
     A step with a bad value raises `InvalidInput`, once every other lane's step is recorded.
     """
-    if not isinstance(target, Answers):
+    if not isinstance(target, QueryMixin):
         raise InvalidInput(f"attach to a Session or an Evaluator, not {type(target).__name__}")
     if isinstance(env, VectorEnv):
         return AttachedVector(env, target, policy)

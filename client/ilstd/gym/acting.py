@@ -11,7 +11,7 @@ from ilstd import policies
 from ilstd.gym.observations import stacked
 from ilstd.gym.outlet import Target
 from ilstd.gym.recorder import Lane, Recorder
-from ilstd.interface import Feeds
+from ilstd.interface import AddingMixin
 from ilstd.policies import Policy
 from ilstd_core.data import actions
 from ilstd_core.data.arrays import numeric_array
@@ -52,7 +52,7 @@ class _Visit:
 class _ActingLane(Lane):
     """Its observations are `_Seen`, and its states `_Visit`."""
 
-    def __init__(self, space: spaces.Space[Any], feed: Feeds, number: int) -> None:
+    def __init__(self, space: spaces.Space[Any], feed: AddingMixin, number: int) -> None:
         super().__init__(space, feed, number)
         self._add, self._actions = self._add_visits, feed.settings.actions
         self.action: Any = None

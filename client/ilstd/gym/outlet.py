@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
-from ilstd.interface import Feeds
+from ilstd.interface import AddingMixin
 from ilstd.session import Session
 
 if TYPE_CHECKING:  # An agent that only streams never loads numba.
@@ -20,7 +20,7 @@ _FIRST_LANE = 2**30
 class Outlet(NamedTuple):
     """A writer or an Evaluator, a lane of it for each environment, and how to let go of them."""
 
-    feed: Feeds
+    feed: AddingMixin
     lanes: list[int]
     flush: Callable[[], None]
     close: Callable[[], None]
@@ -40,7 +40,7 @@ class _Pool:
         return self._next - 1
 
 
-_pools: WeakKeyDictionary[Feeds, _Pool] = WeakKeyDictionary()
+_pools: WeakKeyDictionary[AddingMixin, _Pool] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from ilstd.gym.observations import check_space, general_form
 from ilstd.gym.outlet import Target, open_outlet
-from ilstd.interface import Feeds
+from ilstd.interface import AddingMixin
 from ilstd.session import Session
 from ilstd_core.errors import Error, InvalidInput, WriterLost
 
@@ -26,7 +26,7 @@ class Lane:
     on from the next good observation.
     """
 
-    def __init__(self, space: spaces.Space[Any], feed: Feeds, number: int) -> None:
+    def __init__(self, space: spaces.Space[Any], feed: AddingMixin, number: int) -> None:
         self._feed, self._number = feed, number
         self._add: Callable[..., None] = feed.add
         settings = feed.settings

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 import ilstd
-from ilstd.interface import Feeds
+from ilstd.interface import AddingMixin
 from ilstd.logs.columns import Columns, Expected
 from ilstd.logs.loading import Log
 from ilstd.logs.options import Destination, Layout
@@ -30,7 +30,7 @@ class Learner(NamedTuple):
     """What answers queries, what takes transitions, and the form in which they take states."""
 
     answers: "ilstd.Session | Evaluator"
-    feed: Feeds
+    feed: AddingMixin
     names: tuple[str, ...]
     labels: tuple[Label, ...]
     has_clock: bool

@@ -14,7 +14,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from ilstd.connection import Connection
-from ilstd.interface import Feeds
+from ilstd.interface import AddingMixin
 from ilstd.pending import FULL, size_of
 from ilstd.single_rows import Row
 from ilstd.stream import lifetime
@@ -23,8 +23,8 @@ from ilstd.stream.outbox import Request, Until
 from ilstd.stream.sender import Sender, rounds
 from ilstd_core.data.batch import Batch, Prediction, concatenate
 from ilstd_core.data.features import NO_FLOATS, Features, Floats, Sparse
-from ilstd_core.data.observations import Cells, Observations
-from ilstd_core.data.schema import Schema
+from ilstd_core.data.observations import Observations
+from ilstd_core.data.schema import Cells, Schema
 from ilstd_core.data.tables import is_named
 from ilstd_core.errors import Diverged
 from ilstd_core.estimates import Caveat
@@ -36,7 +36,7 @@ from ilstd_core.stats import DISCONTINUITY_WARNING
 Notify = Callable[[], object]
 
 
-class Intake(Feeds):
+class Intake(AddingMixin):
     """A writer but for its waiting. Whoever adds must first see to it that there is room."""
 
     def __init__(

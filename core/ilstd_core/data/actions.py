@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core import checks
+from ilstd_core.checks import settle
 from ilstd_core.data.arrays import numeric_array
 from ilstd_core.data.features import Floats, Rows, first_outside, magnitude_cause
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import Limits
-from ilstd_core.methods import settle
 
 # Each action or dimension has features of its own, and A grows as their number squared.
 MAX_ACTIONS, MAX_DIMENSIONS = 256, 32

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,19 @@ from ilstd_core.data.arrays import numeric_array
 from ilstd_core.data.features import first_outside, magnitude_cause, whole_numbers
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import Limits
-from ilstd_core.settings import Settings
+
+
+class RowSettings(Protocol):
+    """Those of a session's `Settings` that say what a row holds."""
+
+    @property
+    def width(self) -> int: ...  # noqa: D102
+    @property
+    def gamma(self) -> float: ...  # noqa: D102
+    @property
+    def signals(self) -> int: ...  # noqa: D102
+    @property
+    def actions(self) -> actions.Actions: ...  # noqa: D102
 
 
 @dataclass(frozen=True)
@@ -26,16 +38,16 @@ class Column:
     """The least value. None stands for minus the limit on magnitude."""
     high: float | None = None
     """The greatest value. None stands for the limit on magnitude."""
-    default: Callable[[Settings], float] | None = None
+    default: Callable[[RowSettings], float] | None = None
     """What a row that leaves it out means. None if every row must have it."""
-    width: Callable[[Settings], int] | None = None
+    width: Callable[[RowSettings], int] | None = None
     """How many numbers a row has, which makes the column 2-D. 0 if the session takes none."""
 
-    def shape(self, rows: int, settings: Settings) -> tuple[int, ...]:
+    def shape(self, rows: int, settings: RowSettings) -> tuple[int, ...]:
         """The shape of this column in a batch of `rows`, unless it is left empty."""
         return (rows,) if self.width is None else (rows, self.width(settings))
 
-    def left_out(self, rows: int, settings: Settings) -> NDArray[Any]:
+    def left_out(self, rows: int, settings: RowSettings) -> NDArray[Any]:
         """The column of a batch that does not give it."""
         if self.default is not None:
             return np.empty(0, self.dtype)
@@ -43,13 +55,13 @@ class Column:
             raise InvalidInput(f"{self.keyword} must be real numbers, but it is missing")
         return np.empty(shape, self.dtype)
 
-    def filled(self, values: NDArray[Any], rows: int, settings: Settings) -> NDArray[Any]:
+    def filled(self, values: NDArray[Any], rows: int, settings: RowSettings) -> NDArray[Any]:
         """`values`, or the default in each of `rows` if they are empty."""
         if values.size or self.default is None:
             return values
         return np.full(self.shape(rows, settings), self.default(settings), self.dtype)
 
-    def convert(self, given: object, rows: int, settings: Settings) -> NDArray[Any]:
+    def convert(self, given: object, rows: int, settings: RowSettings) -> NDArray[Any]:
         """A copy of what a user gave for `rows` transitions, in this column's type and shape."""
         if given is None or (
             self.default and type(given) in (int, float) and given == self.default(settings)
@@ -78,7 +90,7 @@ class ActionColumn(Column):
 
     read: Callable[[str, object, int, actions.Actions], NDArray[Any]] = actions.as_policy
 
-    def left_out(self, rows: int, settings: Settings) -> NDArray[Any]:
+    def left_out(self, rows: int, settings: RowSettings) -> NDArray[Any]:
         """No numbers, in a session without actions."""
         if settings.actions:
             raise InvalidInput(
@@ -86,7 +98,7 @@ class ActionColumn(Column):
             )
         return np.empty((rows, 0))
 
-    def convert(self, given: object, rows: int, settings: Settings) -> NDArray[Any]:
+    def convert(self, given: object, rows: int, settings: RowSettings) -> NDArray[Any]:
         """See `Column`."""
         if given is None:
             return self.left_out(rows, settings)

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,6 @@ from numpy.typing import NDArray
 from ilstd_core.data.features import Floats, Rows, even_offsets, join, magnitude_cause
 from ilstd_core.errors import InvalidInput, LimitExceeded
 from ilstd_core.limits import Limits
-
-if TYPE_CHECKING:
-    from ilstd_core.data.schema import Schema
 
 Label: TypeAlias = tuple[int, str]
 """A column, and a text that occurs in it. The whole number 3 is the same label as the text "3"."""
@@ -149,19 +146,6 @@ class Observations(Rows):
             cells[rows, column] = len(labels) + places
             labels += [(column, str(int(number))) for number in distinct]
         return self.of(cells, self.names, tuple(labels), self.history, self.clock)
-
-
-class Cells:
-    """One immutable, checked observation, as the bytes of its cells under a schema."""
-
-    __slots__ = ("data", "schema")
-    data: bytes
-    schema: "Schema"
-
-    def observations(self) -> Observations:
-        """The same observation, as a batch of one."""
-        cells = np.frombuffer(self.data).reshape(1, -1)
-        return self.schema.observations(cells)
 
 
 def join_states(parts: Sequence[Rows]) -> Rows:

@@ -4,11 +4,12 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ilstd_core import checks
+from ilstd_core.data.batch import Batch
 from ilstd_core.data.clock import check_seconds, not_a_time, not_the_clock
 from ilstd_core.data.features import Floats, Rows
 from ilstd_core.data.observations import (
@@ -21,9 +22,6 @@ from ilstd_core.data.observations import (
     column_title,
 )
 from ilstd_core.errors import InvalidInput, LimitExceeded
-
-if TYPE_CHECKING:
-    from ilstd_core.data.batch import Batch
 
 UNSEEN_LABEL = -1
 """The number of a label that the schema does not hold, in a query or with a frozen schema."""
@@ -78,7 +76,7 @@ class Schema:
         clock = self.clock if isinstance(self.clock, int) else None
         return Observations.of(cells, self.names, self.labels, clock=clock)
 
-    def after(self, batch: "Batch") -> "Schema":
+    def after(self, batch: Batch) -> "Schema":
         """This schema with what `batch` adds to it. Refuses a batch that does not fit."""
         if not len(batch):
             return self
@@ -95,20 +93,20 @@ class Schema:
             return schema
         return schema._with_cells(sides)
 
-    def fits(self, batch: "Batch") -> bool:
+    def fits(self, batch: Batch) -> bool:
         """Whether `batch` is in this schema's columns and label numbers as it stands."""
         if not isinstance(batch.phi, Observations):
             return self.started and batch.names in ((), self.names)
         return self._holds(batch.phi) and self._holds(batch.next_phi)
 
-    def conform(self, batch: "Batch") -> "Batch":
+    def conform(self, batch: Batch) -> Batch:
         """A batch that `after` has taken, `aligned` and with this schema's label numbers."""
         if not (isinstance(batch.phi, Observations) and len(batch)):
             return self.aligned(batch)
         phi, next_phi = map(self._numbered, self._aligned_sides(batch))
         return replace(batch, phi=phi, next_phi=next_phi)
 
-    def aligned(self, batch: "Batch") -> "Batch":
+    def aligned(self, batch: Batch) -> Batch:
         """A batch that `after` has taken, in this schema's order of columns.
 
         The next observation of a terminated row is all missing, since nothing is learnt from it.
@@ -223,7 +221,7 @@ class Schema:
         started = replace(self, width=width, names=names, started=True)
         return replace(started, undecided=undecided, clock=clock)
 
-    def _aligned_sides(self, batch: "Batch") -> tuple[Observations, Observations]:
+    def _aligned_sides(self, batch: Batch) -> tuple[Observations, Observations]:
         phi, next_phi, ended = batch.phi, batch.next_phi, batch.terminated
         assert isinstance(phi, Observations)
         assert isinstance(next_phi, Observations)
@@ -321,3 +319,16 @@ def text_among_numbers(row: int, title: str, text: str) -> InvalidInput:
         f"row {row}: {title} holds numbers, not text such as {reprlib.repr(text)}: use None for "
         "a missing cell, or list the column in Auto(categories=...) if it holds labels"
     )
+
+
+class Cells:
+    """One immutable, checked observation, as the bytes of its cells under a schema."""
+
+    __slots__ = ("data", "schema")
+    data: bytes
+    schema: Schema
+
+    def observations(self) -> Observations:
+        """The same observation, as a batch of one."""
+        cells = np.frombuffer(self.data).reshape(1, -1)
+        return self.schema.observations(cells)

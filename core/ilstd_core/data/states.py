@@ -23,7 +23,6 @@ from ilstd_core.data.features import (
     stack,
 )
 from ilstd_core.data.observations import (
-    Cells,
     Label,
     Observations,
     check_names,
@@ -31,7 +30,7 @@ from ilstd_core.data.observations import (
     column_title,
     not_a_label,
 )
-from ilstd_core.data.schema import Schema, text_among_numbers
+from ilstd_core.data.schema import Cells, Schema, text_among_numbers
 from ilstd_core.data.tables import Table, flatten, is_named, paths_to, read_table
 from ilstd_core.errors import InvalidInput
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ilstd_core import checks
+from ilstd_core.checks import settle
 from ilstd_core.data.arrays import numeric_array
 from ilstd_core.encoders.base import Coder, Encoder
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, MAX_MAGNITUDE, Limits
-from ilstd_core.methods import settle
 
 # Tiles multiply with each column of a group, and past this many most are never seen twice.
 MAX_JOINT_COLUMNS = 4

@@ -99,5 +99,7 @@ def _rescaled(state: State, settings: Settings) -> State:
     row_size = mass / np.maximum(size, 1e-300)  # So a faint equation stays whole until it goes.
     least = _NEGLIGIBLE * row_size[rows] * size[whole.column_numbers()]
     kept = (np.abs(values) > least) & (mass[rows] > 0)
-    columns = storage.Columns(np.append(0, kept.cumsum())[offsets], rows[kept], values[kept])
+    columns = storage.CompressedColumns(
+        np.append(0, kept.cumsum())[offsets], rows[kept], values[kept]
+    )
     return state._replace(matrix=storage.from_columns(columns, state.seen.features.size))

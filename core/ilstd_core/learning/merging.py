@@ -49,7 +49,7 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
         places = slots[a.rows], slots[a.column_numbers()]
         total += scipy.sparse.csc_array((a.values * fade, places), shape=total.shape)
     allocation.update_inverse_mass(state)
-    columns = storage.Columns(
+    columns = storage.CompressedColumns(
         total.indptr.astype(np.int64), total.indices.astype(np.uint32), total.data
     )
     merged.state = state._replace(matrix=storage.from_columns(columns, state.seen.features.size))

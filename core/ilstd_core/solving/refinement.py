@@ -19,9 +19,12 @@ from ilstd_core.solving.solve import SMALL, solve
 from ilstd_core.solving.stacking import Stack
 from ilstd_core.solving.system import System
 
-# The data grows by these shares between solves: as a rule, and at least while steps are paused.
+# The data grows by these shares between solves: as a rule, and while a small A's steps are paused.
 # Smaller shares track LSTD more closely, and spend more time solving.
 _GROWTH, _PAUSED_GROWTH = 0.25, 0.02
+# A young session also takes this many steps per feature between solves. Fewer make its first
+# hundred values a little better, and a crowd of new sessions much slower.
+_PER_FEATURE = 0.5
 # A cold start is taken unless it leaves over this many times the residual of a warm one. Higher
 # clears more hidden divergences, and throws away more sound progress on long horizons.
 _TIE = 2.0
@@ -29,9 +32,6 @@ _TIE = 2.0
 # standard error. That is about this share of the TD errors' variance, in terms of μⱼ²/Cⱼ. Wider
 # saves more searching, and lags further behind the data.
 _DEAD_BAND = 0.05
-# A solve may take this share of the multiplications that the steps since the last one took. More
-# buys accuracy with time per step.
-_SHARE = 0.15
 # Bounds on GMRES iterations. Fewer make no headway on a long horizon; more hold up learning.
 _MIN_ITERATIONS, _MAX_ITERATIONS = 20, 200
 # GMRES stops once the residual has shrunk by this factor. Tighter only fits sampling noise.
@@ -62,15 +62,15 @@ def refine(state: State, settings: Settings, stack: Stack | None) -> float:
     if stack:
         interval = _restack(system, settings, stack, span, variance)
     else:
-        interval = max(MIN_INTERVAL, int(span * _GROWTH))
+        interval = max(
+            MIN_INTERVAL, int(span * _GROWTH), int(min(system.size, SMALL) * _PER_FEATURE)
+        )
         troubled |= _correct(system, settings, verdicts, doubtful=doubtful)
     counters["recoveries" if troubled else "refinements"] += 1
     guard.move(counters, guard.Event.RECOVERY if troubled else guard.Event.REFINEMENT, interval)
-    if steps < counters["paused_until"] and not stack:  # Solves stand in for steps, if affordable.
-        work_per_step = counters["work"] / max(1, steps - counters["solved_at"]) + 1
-        earned = _MIN_ITERATIONS * system.product_cost / work_per_step
-        interval = min(interval, int(max(MIN_INTERVAL, span * _PAUSED_GROWTH, earned)))
-    counters["refine_at"], counters["solved_at"], counters["work"] = steps + interval, steps, 0
+    if steps < counters["paused_until"] and not stack and system.size <= SMALL:
+        interval = max(MIN_INTERVAL, int(span * _PAUSED_GROWTH))
+    counters["refine_at"], counters["solved_at"] = steps + interval, steps
     signals["td_absolute"] = 0.0
     return residual
 
@@ -145,9 +145,7 @@ def _corrected(system: System, settings: Settings, verdicts: Array, *, cold: boo
     if not settings.half_life:
         damping /= max(1.0, int(state.counters[0]["steps"]) / (_WELL_SEEN * n + 1)) ** 2
     if n > SMALL:
-        affordable = int(_SHARE * state.counters[0]["work"]) // system.product_cost
-        needed = _REACH * n // (system.extent[0] + 1)
-        iterations = min(max(affordable, needed, _MIN_ITERATIONS), _MAX_ITERATIONS)
+        iterations = min(max(_REACH * n // (system.extent[0] + 1), _MIN_ITERATIONS), iterations)
     proposal, chooses = _new_proposal(system), settings.method.chooses_ridge
     refining.propose(reference(state), verdicts, cold, chooses, damping, proposal)
     planes = proposal[:, :, :n]

@@ -31,10 +31,10 @@ _RESERVE = 3
 # Rows held, for a small A and a large one. More pass over A less often, and slow coordinate steps.
 _FEW_HELD, _MANY_HELD, _LARGE = 32, 64, 512
 EXPORTED_BYTES = 12
-"""Of each entry of `Columns`."""
+"""Of each entry of `CompressedColumns`."""
 
 
-class Columns(NamedTuple):
+class CompressedColumns(NamedTuple):
     """A square matrix in compressed sparse column form, with rows in any order."""
 
     offsets: Array
@@ -73,7 +73,7 @@ def stored_entries(matrix: Matrix, seen: int) -> int:
     return min(seen, len(matrix.block)) ** 2 if matrix.is_dense else int(matrix.usage[FILLED])
 
 
-def to_columns(matrix: Matrix, seen: int) -> Columns:
+def to_columns(matrix: Matrix, seen: int) -> CompressedColumns:
     """A's non-zero entries, copied."""
     settle(matrix, seen)
     offsets = np.zeros(seen + 1, np.int64)
@@ -81,10 +81,10 @@ def to_columns(matrix: Matrix, seen: int) -> Columns:
     rows, values = np.empty(most + 1, np.uint32), np.empty(most + 1)
     if most:
         export_columns(matrix, offsets, rows, values)
-    return Columns(offsets, rows[: offsets[-1]], values[: offsets[-1]])
+    return CompressedColumns(offsets, rows[: offsets[-1]], values[: offsets[-1]])
 
 
-def from_columns(columns: Columns, capacity: int, spare_cells: int = 0) -> Matrix:
+def from_columns(columns: CompressedColumns, capacity: int, spare_cells: int = 0) -> Matrix:
     """Store `columns` in whichever layout suits them, with room for `capacity` slots."""
     if suits_dense(capacity, columns.rows.size):
         matrix = _dense(zeros((capacity, capacity)))

@@ -63,7 +63,9 @@ def restore(checkpoint: Checkpoint, name: str, limits: Limits | None = None) -> 
     """Rebuild a learner, trusting nothing in `checkpoint` that a kernel would index with."""
     learner = _open_all_but_a(checkpoint, name, limits)
     if learner.settings.method.keeps_matrix:
-        columns = storage.Columns(*(checkpoint.arrays[f"a_{n}"] for n in storage.Columns._fields))
+        columns = storage.CompressedColumns(
+            *(checkpoint.arrays[f"a_{n}"] for n in storage.CompressedColumns._fields)
+        )
         with reading(name):
             matrix = storage.from_columns(columns, learner.state.seen.features.size)
         learner.state = learner.state._replace(matrix=matrix)

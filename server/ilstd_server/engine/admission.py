@@ -21,7 +21,7 @@ from ilstd_core.data.features import NO_FLOATS, Rows, even_offsets
 from ilstd_core.data.observations import Observations
 from ilstd_core.data.schema import Schema
 from ilstd_core.errors import InvalidInput, LimitExceeded
-from ilstd_core.learning import room
+from ilstd_core.learning import memory_bound
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import MAX_MAGNITUDE
 from ilstd_server.engine.decoding import SMALL_BYTES, Numbered
@@ -40,7 +40,7 @@ _CREDIT_PART = 1 / 1024
 # The rows of a credit, and the entries of all its vectors. Renewing one costs some 50 rows' time.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_ENTRIES = 8, 512, 2**14
 _LANE_ZERO = (0,)
-_ceiling = functools.lru_cache(maxsize=4096)(room.ceiling)
+_ceiling = functools.lru_cache(maxsize=4096)(memory_bound.ceiling)
 _JITTER = random.Random()  # So that sessions that began together do not all renew together.
 
 
@@ -48,7 +48,7 @@ _JITTER = random.Random()  # So that sessions that began together do not all ren
 class Credit:
     """Room for one batch and for `rows` more rows. It is reserved while any of them is unlearnt."""
 
-    demand: room.Demand
+    demand: memory_bound.Demand
     size: int
     schema: Schema
     """The learner's, once it has taken that batch."""
@@ -61,7 +61,7 @@ class Credit:
 class Needs(NamedTuple):
     """What a batch asks of a learner: room, and a change from one schema to another."""
 
-    demand: room.Demand
+    demand: memory_bound.Demand
     before: Schema
     after: Schema
 
@@ -116,10 +116,12 @@ class Admission:
             return credit
         await self._evict_for_lanes(machine, request.link.writer, batch)
         after, given = request.needs.after, (request.link.writer, self._limits, self._memory.limit)
-        demand = await session.work(lambda: room.measure(learner, after.aligned(batch), *given))
+        demand = await session.work(
+            lambda: memory_bound.measure(learner, after.aligned(batch), *given)
+        )
         session.check()
         assert session.published
-        if size := room.check(learner, demand, self._limits):
+        if size := memory_bound.check(learner, demand, self._limits):
             self._memory.check_possible(session.published.memory + size, "the session could take")
         return Credit(demand, size, after)
 
@@ -158,14 +160,16 @@ class Admission:
         after = before.after(batch)
         if not isinstance(batch.phi, Observations):  # Named features are counted by their places.
             batch = after.aligned(batch)
-        request.needs = Needs(room.bound(learner, batch, request.link.writer), before, after)
+        request.needs = Needs(
+            memory_bound.bound(learner, batch, request.link.writer), before, after
+        )
 
-    def _growth(self, learner: Learner, demand: room.Demand) -> int | None:
+    def _growth(self, learner: Learner, demand: memory_bound.Demand) -> int | None:
         """The bytes that `demand` adds after what is reserved, or None unless that plainly fits."""
         for credit in self._reserved:
             demand = demand.plus(credit.demand)
         try:
-            size = room.check(learner, demand, self._limits)
+            size = memory_bound.check(learner, demand, self._limits)
         except LimitExceeded:
             return None
         return size if not size or self._is_slight(size) else None
@@ -190,7 +194,7 @@ class Admission:
         ):
             return None
         schema = self._schema(learner).after(whole)
-        return Credit(room.Demand(lanes=new), most, schema, math.inf, math.inf)
+        return Credit(memory_bound.Demand(lanes=new), most, schema, math.inf, math.inf)
 
     def _extended(
         self, learner: Learner, request: Request, numbered: Numbered, own: Credit
@@ -202,7 +206,7 @@ class Admission:
         self._credit_rows = min(1.25 * self._credit_rows, _MOST_ROWS)
         if not (0 < len(batch) <= rows >= _FEWEST_ROWS and _adds_no_columns(batch, own.schema)):
             return own
-        more = room.bound(learner, _worst(batch, rows, entries), request.link.writer)
+        more = memory_bound.bound(learner, _worst(batch, rows, entries), request.link.writer)
         if settings.width and not settings.encoder:
             more = more._replace(features=min(2 * rows * entries, settings.weight_count))
         demand = own.demand.plus(more._replace(lanes=0))

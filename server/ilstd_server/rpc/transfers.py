@@ -12,7 +12,7 @@ import grpc
 
 from ilstd_core import pausing
 from ilstd_core.errors import InvalidInput, Unavailable
-from ilstd_core.learning import room
+from ilstd_core.learning import memory_bound
 from ilstd_core.learning.merging import merge
 from ilstd_core.limits import Limits
 from ilstd_core.stored import checkpoint, snapshot
@@ -156,7 +156,7 @@ def _build(
 ) -> tuple[str, Machine]:
     with pausing.borrowing(2 * max(file.tell() for file in files)):
         uid, machine = _read_uploads(first, files, limits)
-    room.check_held(machine.learner, limits)
+    memory_bound.check_held(machine.learner, limits)
     return uid, machine
 
 

@@ -6,7 +6,8 @@ import pytest
 from ilstd import Limits, Settings, WriterLost, sparse
 from ilstd.stream import outbox as module
 from ilstd.stream.outbox import Outbox, Request, Until
-from ilstd_core.data.batch import Prediction, make_batch
+from ilstd_core.data.batch import Prediction
+from ilstd_core.data.conversion import make_batch
 from ilstd_proto.v1 import evaluator_pb2 as pb
 
 SETTINGS = Settings.of({"features": 2, "gamma": 0.5})

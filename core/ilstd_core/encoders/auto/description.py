@@ -10,11 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from ilstd_core import checks
+from ilstd_core.checks import settle
 from ilstd_core.data.observations import MAX_COLUMNS, MAX_LABELS, check_names, check_width
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.base import Coder, Encoder
 from ilstd_core.errors import InvalidInput
-from ilstd_core.methods import settle
 
 # A is dense, so memory and the time of a step grow as the square of this.
 MAX_SIZE = 4096

@@ -17,7 +17,7 @@ from ilstd.single_rows import LANE_FIELD, TRUNCATED_FIELD, Row
 from ilstd_core.data.batch import Batch, Prediction, concatenate
 from ilstd_core.data.features import NO_FLOATS, Floats, Sparse
 from ilstd_core.errors import Diverged, Error
-from ilstd_core.learning import room
+from ilstd_core.learning import memory_bound
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 
@@ -39,7 +39,7 @@ _FORK_WARNING = (
 )
 
 
-class Host:
+class EmbeddedLearner:
     """Lets one caller at a time reach a learner, which has by then learnt all that was added.
 
     The main thread never changes the learner in several steps, between which a signal handler could
@@ -60,7 +60,7 @@ class Host:
         self._last_warning = ""
         self.prompt_rows = 0
         """How many more rows of `add` to offer to `step`, since a question is likely to follow."""
-        _hosts.add(self)
+        _instances.add(self)
 
     def step(self, row: Row, *, asks: bool, level: float = 0.0) -> Floats | None:
         """Learn a row through the buffer, and return V(φ′) or its forecast. None if it was not."""
@@ -169,7 +169,7 @@ class Host:
     def _learn_in_parts(self, batch: Batch, prediction: Prediction) -> Floats:
         learner, rows = self.learner, len(batch)
         if self._limits:
-            room.admit(learner, batch, WRITER, self._limits)
+            memory_bound.admit(learner, batch, WRITER, self._limits)
         if rows <= _FIRST_PART or prediction is Prediction.NEXT:  # Those values need all the rows.
             return learner.learn(batch, WRITER, prediction)
         values, start, divergence = [], 0, None
@@ -209,10 +209,10 @@ class Host:
 
 
 def _after_fork() -> None:
-    for host in _hosts:
-        host._inherit()
+    for each in _instances:
+        each._inherit()
 
 
-_hosts: weakref.WeakSet[Host] = weakref.WeakSet()
+_instances: weakref.WeakSet[EmbeddedLearner] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
