@@ -25,9 +25,8 @@ from ilstd_server.config import Config, split_address
 from ilstd_server.engine import allocator
 from ilstd_server.engine.checkpointer import Checkpointer
 from ilstd_server.engine.registry import Registry
-from ilstd_server.engine.reporting import report
+from ilstd_server.engine.reporting import Watched, report
 from ilstd_server.engine.resources import Resources
-from ilstd_server.engine.watching import Watched
 from ilstd_server.monitoring.endpoint import Monitoring
 from ilstd_server.monitoring.history import History
 from ilstd_server.monitoring.metrics import Metrics

@@ -1,4 +1,4 @@
-"""What clients and Prometheus are told of sessions. None of it loads a session."""
+"""What clients, Prometheus and the page are told of sessions. None of it loads a session."""
 
 import time
 from dataclasses import replace
@@ -17,10 +17,31 @@ async def describe(session: Session, registry: Registry) -> SessionInfo:
     summary = await session.summary()
     if isinstance(session.fault, Unavailable):  # It is sound, and the server is stopping.
         session.check()
-    stats, problem, revision = _completed(session, summary, registry)
-    settings = None if session.fault else session.settings
-    limits = registry.shared.config.limits
-    return SessionInfo(session.name, session.uid, settings, stats, limits, problem, revision)
+    return _described(session, summary, registry)
+
+
+class Watched:
+    """The sessions as `monitoring.history` sees them, from threads other than the event loop's."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    def revisions(self) -> dict[str, tuple[str, int]]:
+        """The uid and revision that `describe` would soon give for each name."""
+        sessions = self._registry.sessions.copy().items()
+        return {name: (each.uid, 0 if each.fault else each.journalled) for name, each in sessions}
+
+    def lags(self) -> dict[str, float]:
+        """How far behind each session is, if at all."""
+        inboxes = self._registry.inboxes.copy().items()
+        return {
+            each.name: box.backlog()[1] for each, box in inboxes if each.busy or each.contenders
+        }
+
+    def describe(self, name: str) -> SessionInfo | None:
+        """A session's description, unless it has gone."""
+        session = self._registry.sessions.get(name)
+        return _described(session, _summary(session), self._registry) if session else None
 
 
 def report(registry: Registry) -> Report:
@@ -28,11 +49,9 @@ def report(registry: Registry) -> Report:
     shared, placement, now = registry.shared, registry.placement, time.monotonic()
     memory, sessions = shared.memory, {}
     for name, session in registry.sessions.copy().items():
-        published = session.published
-        summary = published.summary(block=True) if published else session.last_summary
         sessions[name] = SessionReport(
-            stats=_completed(session, summary, registry).stats,
-            loaded=bool(published),
+            stats=_completed(session, _summary(session), registry).stats,
+            loaded=bool(session.published),
             idle_seconds=0.0 if session.busy else now - session.last_used,
             checkpoint_age=max(0.0, now - (session.unsaved_since or now)),
         )
@@ -51,6 +70,18 @@ def report(registry: Registry) -> Report:
         moving=bool(placement.moving_from),
         misplaced_sessions=sum(not placement.owns(name) for name in sessions),
     )
+
+
+def _summary(session: Session) -> Summary | None:
+    published = session.published
+    return published.summary(block=True) if published else session.last_summary
+
+
+def _described(session: Session, summary: Summary | None, registry: Registry) -> SessionInfo:
+    stats, problem, revision = _completed(session, summary, registry)
+    settings = None if session.fault else session.settings
+    limits = registry.shared.config.limits
+    return SessionInfo(session.name, session.uid, settings, stats, limits, problem, revision)
 
 
 def _completed(session: Session, summary: Summary | None, registry: Registry) -> Summary:

@@ -13,7 +13,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ilstd_core.stats import RECOVERING, Stats, pooled_error, pooled_value
+from ilstd_core.estimates import MESSAGES
+from ilstd_core.stats import LEARNING, PAUSED, RECOVERING, pooled_error, pooled_value
 from ilstd_proto.sessions import SessionInfo
 from ilstd_server.monitoring.instruments import Instruments
 
@@ -59,6 +60,9 @@ class Track:
         self.info: SessionInfo | None = None
         self.points = np.empty((0, 6))
         """Each has the time, the policy's value with its two ends, and the two errors."""
+        self.figures: dict[str, float | None] = {}
+        """What it is sorted by. This and `text` are kept ready, so that a page costs little."""
+        self.text = name.lower()
         self.latest, self.due_at, self._gap = 0, 0.0, 0.0
 
     @property
@@ -69,33 +73,39 @@ class Track:
 
     def add(self, info: SessionInfo) -> None:
         """Take in a new description."""
-        before, self.info = self.info.stats.steps if self.info else 0, info
-        if info.stats.steps < before:  # It was reset.
+        stats = info.stats
+        if self.info and stats.steps < self.info.stats.steps:  # It was reset.
             self.points, self._gap = self.points[:0], 0.0
-        if info.stats.steps:
+        values = stats.policy_value, stats.policy_value_low, stats.policy_value_high
+        value, low, high = map(pooled_value, values)
+        error, constant = map(pooled_error, (stats.prediction_error, stats.constant_error))
+        codes = [each.code for each in stats.warnings if stats.steps]
+        self.figures = {
+            **{"value": value, "low": low, "high": high, "error": error, "constant": constant},
+            "steps": stats.steps,
+            "ratio": error / constant if error is not None and constant else None,
+            "trouble": len(codes) if stats.state in (LEARNING, PAUSED) else len(MESSAGES),
+        }
+        self.info, self.text = info, " ".join([self.name.lower(), stats.state, *codes])
+        if stats.steps:
             points = self.points
             if len(points) > 1 and points[-1, 0] - points[-2, 0] < self._gap:
                 points = points[:-1]
-            points = np.vstack([points, np.array([time.time(), *pooled(info.stats)], float)])
+            point = np.array([time.time(), value, low, high, error, constant], float)
+            points = np.vstack([points, point])
             if len(points) > _POINTS:
                 points, self._gap = points[::2], 2 * (points[-1, 0] - points[0, 0]) / _POINTS
             self.points = points
 
 
-def pooled(stats: Stats) -> list[float | None]:
-    """The policy's value, its two ends, the error and the constant's, each over all signals."""
-    values = stats.policy_value, stats.policy_value_low, stats.policy_value_high
-    errors = stats.prediction_error, stats.constant_error
-    return [*map(pooled_value, values), *map(pooled_error, errors)]
-
-
 class History:
-    """Other threads may read `moments`, `tracks` and `lags`, which are replaced and not changed."""
+    """Other threads may read `moments`, `tracks` and `lags`, which never change in size."""
 
     def __init__(self, instruments: Instruments, sessions: Sessions) -> None:
         self._instruments, self._sessions = instruments, sessions
         self.moments: list[Moment] = []
         self.tracks: dict[str, Track] = {}
+        """In order of name."""
         self.lags: dict[str, float] = {}
         self._counted = time.monotonic(), 0
         self._step_counts = deque([np.array(instruments.step.counts)], _POOLED_ROUNDS)
@@ -138,11 +148,13 @@ class History:
             self._stopping.wait(began + seconds - time.monotonic())
 
     def _list_sessions(self) -> None:
-        tracks = {}
-        for name, (uid, revision) in self._sessions.revisions().items():
-            known = self.tracks.get(name)
-            track = tracks[name] = known if known and known.uid == uid else Track(name, uid)
-            track.latest = revision
+        revisions, tracks = self._sessions.revisions(), self.tracks
+        if revisions.keys() != tracks.keys():
+            tracks = {name: tracks.get(name) or Track(name, "") for name in sorted(revisions)}
+        for name, (uid, revision) in revisions.items():
+            if tracks[name].uid != uid:
+                tracks[name] = Track(name, uid)
+            tracks[name].latest = revision
         self.tracks, self.lags = tracks, self._sessions.lags()
 
     def _measure(self) -> Moment:

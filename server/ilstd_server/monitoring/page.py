@@ -3,13 +3,13 @@
 import json
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from importlib import resources
 from typing import Any
 
-from ilstd_core.stats import LEARNING, PAUSED, Stats, each_signal
-from ilstd_server.monitoring.history import History, Track, pooled
+from ilstd_core.stats import each_signal
+from ilstd_server.monitoring.history import History, Track
 
 FILES = {
     "/": ("index.html", "text/html"),
@@ -31,31 +31,15 @@ def read_file(name: str) -> bytes:
     return (resources.files(__package__) / "static" / name).read_bytes()
 
 
-def _trouble(stats: Stats) -> int:
-    """A session that cannot answer comes before one with any number of warnings."""
-    return 100 * (stats.state not in (LEARNING, PAUSED)) + len(stats.warnings) * bool(stats.steps)
-
-
-def _error_ratio(stats: Stats) -> float | None:
-    error, constant = pooled(stats)[3:]
-    return error / constant if error is not None and constant else None
-
-
-_ORDERS: dict[str, Callable[[Stats], float | None]] = {
-    "state": _trouble,
-    "steps": lambda stats: stats.steps,
-    "value": lambda stats: pooled(stats)[0],
-    "error": _error_ratio,
-}
-
-
 def data(history: History, asked: Mapping[str, str], server: dict[str, Any]) -> bytes:
     """The server's figures, one screen of sessions, and the one that is chosen.
 
     `asked` may hold `search`, `sort` (a column, with a minus sign for falling), `page`, `session`.
     """
-    tracks, words = history.tracks, asked.get("search", "").lower().split()
-    found = [track for track in tracks.values() if not words or _matches(track, words)]
+    tracks = history.tracks
+    found = list(tracks.values())
+    for word in set(asked.get("search", "").lower().split()):
+        found = [track for track in found if word in track.text]
     pages, wanted = math.ceil(len(found) / _ROWS) or 1, asked.get("page", "")
     page = min(int(wanted[:9]) if wanted.isdecimal() else 0, pages - 1)
     order = asked.get("sort", "name")
@@ -65,7 +49,7 @@ def data(history: History, asked: Mapping[str, str], server: dict[str, Any]) -> 
     answer = {
         "server": server | {"time": time.time(), "moments": history.moments},
         "sessions": len(tracks),
-        "troubled": sum(bool(t.info and _trouble(t.info.stats)) for t in tracks.values()),
+        "troubled": sum(1 for track in tracks.values() if track.figures.get("trouble")),
         "found": len(found),
         "page": page,
         "pages": pages,
@@ -75,34 +59,28 @@ def data(history: History, asked: Mapping[str, str], server: dict[str, Any]) -> 
     return json.dumps(_finite(answer)).encode()
 
 
-def _matches(track: Track, words: list[str]) -> bool:
-    text = track.name.lower()
-    if info := track.info:
-        text = " ".join([text, info.stats.state, *(each.code for each in info.stats.warnings)])
-    return all(word in text for word in words)
-
-
 def _sorted(tracks: list[Track], order: str, lags: dict[str, float]) -> list[Track]:
-    """Ties go by name, and those with no figure go last either way."""
-    column, sign = order.removeprefix("-"), -1 if order.startswith("-") else 1
-    tracks = sorted(tracks, key=lambda track: track.name, reverse=order == "-name")
-    if column == "lag":
-        tracks.sort(key=lambda track: sign * lags.get(track.name, 0))
-    elif read := _ORDERS.get(column):
-        tracks.sort(
-            key=lambda t: math.inf if not t.info or (x := read(t.info.stats)) is None else sign * x
-        )
-    return tracks
+    """Ties keep their order, and those with no figure go last either way."""
+    column, falling = order.removeprefix("-"), order.startswith("-")
+    if column == "name":
+        return sorted(tracks, key=lambda track: track.name, reverse=falling)
+
+    def key(track: Track) -> float:
+        figure = lags.get(track.name, 0) if column == "lag" else track.figures.get(column)
+        return math.inf if figure is None else -figure if falling else figure
+
+    return sorted(tracks, key=key)
 
 
 def _row(track: Track, lags: dict[str, float]) -> dict[str, Any]:
-    row: dict[str, Any] = {"name": track.name, "lag": lags.get(track.name, 0), "warnings": []}
-    if info := track.info:
-        stats = info.stats
-        row |= {"state": stats.state, "steps": stats.steps, "ratio": _error_ratio(stats)}
-        row |= zip(("value", "low", "high", "error", "constant"), pooled(stats), strict=True)
-        row["warnings"] = [asdict(each) for each in stats.warnings if stats.steps]
-    return row
+    stats = track.info.stats if track.info else None
+    return {
+        **track.figures,
+        "name": track.name,
+        "lag": lags.get(track.name, 0),
+        "state": stats and stats.state,
+        "warnings": [asdict(each) for each in stats.warnings] if stats and stats.steps else [],
+    }
 
 
 def _details(track: Track) -> dict[str, Any]:
