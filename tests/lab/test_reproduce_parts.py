@@ -158,6 +158,9 @@ def test_an_experiment_alone_runs_all_that_its_claims_need(experiment):
         FULL,
         {trial: curves for panel in panels for trial in panel.scored()},
         {trial: timings for panel in panels for trial in panel.timed()},
+        episode_lengths={
+            driver: np.ones((2, 100)) for figure in experiment.figures for driver in figure.drivers
+        },
     )
     claims = list(experiment.claims(results))
     assert claims
