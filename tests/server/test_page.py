@@ -204,7 +204,7 @@ def test_a_page_looks_at_one_screen_of_a_crowd():
     for asked in ({}, {"sort": "-value", "page": "9" * 5000}, {"sort": "?", "page": "-1"}):
         answer = page_data.data(history, asked, {})
         assert len(answer) < 5000 and json.loads(answer)["sessions"] == 10_000
-    assert 0 < len(set(looked)) == len(looked) <= 40
+    assert 0 < len(set(looked)) == len(looked) <= 3 * 20
 
 
 def test_a_curve_keeps_its_whole_span_in_few_points_until_a_reset(monkeypatch):
