@@ -131,3 +131,15 @@ def test_nothing_is_learnt_with_a_bad_level(level):
         with pytest.raises(ilstd.InvalidInput, match="level must be"):
             feed(phi, 1.0, phi, level=level)
     assert evaluator.stats().steps == 0
+
+
+def test_lanes_that_join_late_in_a_batch_change_no_earlier_range():
+    rewards, ones = np.random.default_rng(0).normal(size=900), np.ones((900, 1))
+    lanes = np.arange(900) % 5 * (np.arange(900) >= 600)
+    whole, part = (
+        ilstd.Evaluator(features=1, gamma=0.5).replay(
+            ones[:end], rewards[:end], ones[:end], lane=lanes[:end], level=0.9
+        )
+        for end in (900, 600)
+    )
+    assert whole[:600] == part and np.isfinite(part.high[-1])

@@ -108,7 +108,7 @@ def track(state: State, row: Scalars, k: int, goes_on: bool, own: bool) -> None:
     ranges.steps += 1
     ranges.horizons += 1 - row.discount
     if ranges.steps >= ranges.due_at:
-        _plan(ranges, value, state.traces.lanes.size)
+        _plan(ranges, value, max(state.counters[0].starts - state.counters[0].episodes, 1))
         if own and ranges.steps > _FIRST_STEPS and waiting.count < WAITING_SLOTS:
             _sample(ranges, waiting, value)
     enough = _CUT_REMAINDER if row.ends else _REMAINDER
@@ -137,7 +137,7 @@ def _add_td_error(ranges: Any, value: float, delta: float) -> None:
 
 @primitive
 def _plan(ranges: Any, value: float, lanes: int) -> None:
-    """Choose the next step to sample, at random lest it keep to one lane, and set the rates."""
+    """Choose the next step to sample, at random lest it keep to one of the running `lanes`."""
     steps = ranges.steps
     per_step, early = (ranges.horizons + 1) / (steps + 1), 4 / (steps + 3)
     stride = max(_GAP / per_step, _MIN_STRIDE * min(ranges.residuals / _MANY, 1.0))
