@@ -98,5 +98,6 @@ def learnt_bits(evaluator):
     for name in ("theta", "mu", "inverse"):
         arrays[name] = arrays[name] + 0.0  # −0.0 and 0.0 are the same number.
     held = ("lane", "trace", "cohorts", "waiting", "stack.traces", "off_policy.lanes")
-    held += ("encoder.history", "encoder.running", "first_rows.is_open")
+    held += ("encoder.history", "encoder.running", "encoder.means")
+    held += ("first_rows.is_open", "first_rows.was_running")
     return {name: array.tobytes() for name, array in arrays.items() if not name.startswith(held)}

@@ -47,6 +47,11 @@ class Figure:
         return "" if self.at_least is None else f"≥ {self.at_least:g}"
 
 
+def ratio(measure: str, ours: float, theirs: float, at_most: float | None = None) -> Figure:
+    """One figure over another."""
+    return Figure(measure, ours / theirs, "×", f"{ours:.3g} against {theirs:.3g}", at_most)
+
+
 def best_seconds(
     runs: Mapping[str, Callable[[], object]],
     repeats: int,

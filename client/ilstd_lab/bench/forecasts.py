@@ -13,6 +13,7 @@ from ilstd_lab.bench.tasks import Log
 # A return counts as realised once no more than this share of it is unknown.
 _REMAINDER = 0.01
 _REFITS = 5
+_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Forecast:
     gamma: float
     now: Floats | None = None
     """For a sensor, its reading in each row."""
+    times: Floats | None = None
+    """The seconds of each row's state and of the last next state, if there is a clock."""
 
     def changed(self, states: Floats, next_states: Floats) -> "Forecast":
         """The same returns, seen through other observations."""
@@ -41,10 +44,10 @@ class Forecast:
             found[t] = total if unknown < _REMAINDER else np.nan
         return found
 
-    def rmse(self, predictions: Floats) -> float:
-        """Over the last half of the rows."""
+    def rmse(self, predictions: Floats, first: int | None = None) -> float:
+        """Over the rows from `first` on: by default, the last half."""
         errors = predictions - self.returns()
-        return float(np.sqrt(np.nanmean(errors[len(errors) // 2 :] ** 2)))
+        return float(np.sqrt(np.nanmean(errors[first or len(errors) // 2 :] ** 2)))
 
     def baseline(self) -> float:
         """The error of the best constant in hindsight or of "same as now", whichever is less."""
@@ -52,8 +55,13 @@ class Forecast:
         return constant if self.now is None else min(constant, self.rmse(self.now))
 
     def by_auto(self) -> Floats:
-        """The predictions with nothing set but γ and, for a sensor, `history`."""
+        """The predictions with nothing set but γ and, for a sensor, `history` and any clock."""
         log, encoder = self.log, ilstd.Auto(history=self.now is not None)
+        if (times := self.times) is not None:
+            sides = zip(
+                (times[:-1], times[1:]), (log.observations, log.next_observations), strict=True
+            )
+            log, encoder = self.changed(*map(np.column_stack, sides)).log, replace(encoder, clock=0)
         predictions = ilstd.Evaluator(gamma=self.gamma, encoder=encoder).replay(
             log.observations,
             log.rewards,
@@ -66,13 +74,15 @@ class Forecast:
     def by_trees(self) -> Floats:
         """Those of scikit-learn's boosted trees, refitted to all earlier returns a few times.
 
-        For a sensor they get each column's trends too, and predict the change from now.
+        For a sensor they get each column's trends and the calendar, and predict the change.
         """
         trees = importlib.import_module("sklearn.ensemble").HistGradientBoostingRegressor
         inputs, rows = self.log.observations, len(self.log.rewards)
         base = np.zeros(rows) if self.now is None else self.now
         if self.now is not None:
-            inputs = np.hstack([inputs, *(inputs - _smoothed(inputs, n) for n in (3, 12, 48))])
+            inputs = np.hstack([inputs, *(inputs - smoothed(inputs, n) for n in (3, 12, 48))])
+        if self.times is not None:
+            inputs = np.column_stack([inputs, self.times[:-1] % _DAY, self.times[:-1] // _DAY % 7])
         targets, predictions = self.returns() - base, base.copy()
         for start, stop in pairwise(np.linspace(rows // 2, rows, _REFITS + 1).astype(int)):
             known = np.flatnonzero(np.isfinite(targets[:start]))
@@ -88,15 +98,10 @@ def sensor(table: Floats, gamma: float) -> Forecast:
     return Forecast(log, gamma, reading[:-1])
 
 
-def random_walk(rows: int) -> Forecast:
-    """Nothing can beat "same as now" here."""
-    return sensor(np.random.default_rng(0).normal(size=(rows + 1, 3)).cumsum(axis=0), 0.9)
-
-
 def building(rows: int) -> Forecast:
     """A room in kelvin, with a thermostat that is turned down at night, and the weather."""
     random, hour = np.random.default_rng(0), np.arange(rows + 1) / 6 % 24
-    weather = 60 * _smoothed(random.normal(size=(rows + 1, 1)), 200)[:, 0]
+    weather = 60 * smoothed(random.normal(size=(rows + 1, 1)), 200)[:, 0]
     outside = 280 - 4 * np.cos(hour * np.pi / 12) + weather
     table, room, heating = np.empty((rows + 1, 4)), 292.0, False
     for t in range(rows + 1):
@@ -121,7 +126,7 @@ def convection(rows: int) -> Forecast:
     return sensor(table + np.random.default_rng(0).normal(0, 0.3, table.shape), 0.95)
 
 
-def _smoothed(table: Floats, rows: int) -> Floats:
+def smoothed(table: Floats, rows: int) -> Floats:
     """Each column's moving average over about so many rows."""
     import scipy.signal  # noqa: PLC0415 - slow to load.
 

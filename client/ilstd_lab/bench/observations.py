@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-import ilstd
 from ilstd_core.data.features import Floats
-from ilstd_lab.bench import forecasts, tasks, workloads
-from ilstd_lab.bench.figures import Figure, Scope
+from ilstd_lab.bench import forecasts, tasks
+from ilstd_lab.bench.figures import Figure, Scope, ratio
 from ilstd_lab.bench.forecasts import Forecast
 
 _ROWS = 30_000
@@ -26,24 +25,19 @@ def measure(scope: Scope) -> Iterator[Figure]:
     errors = {}
     for name, case in cases.items():
         errors[name], seconds = _timed(case, case.by_auto)
-        yield _ratio(f"{name}, against the better baseline", errors[name], case.baseline(), 1)
+        yield ratio(f"{name}, against the better baseline", errors[name], case.baseline(), 1)
         if importlib.util.find_spec("sklearn") and not scope.quick:
             theirs = _timed(case, case.by_trees)
-            yield _ratio(f"{name}, against boosted trees", errors[name], theirs[0])
-            yield _ratio(f"{name}, CPU seconds against boosted trees", seconds, theirs[1], 1)
-    walk = forecasts.random_walk(rows)
-    yield _ratio(
-        "Random walk, against same as now", walk.rmse(walk.by_auto()), walk.baseline(), 1.05
-    )
+            yield ratio(f"{name}, against boosted trees", errors[name], theirs[0])
+            yield ratio(f"{name}, CPU seconds against boosted trees", seconds, theirs[1], 1)
     if pendulum := cases.get(tasks.PENDULUM.name):
         noisy = _spoilt(
             pendulum, lambda x, random: np.hstack([x, random.normal(size=(len(x), 30))])
         )
         clean = errors[tasks.PENDULUM.name]
-        yield _ratio("Pendulum with 30 columns of noise, against without", noisy, clean, 1.5)
+        yield ratio("Pendulum with 30 columns of noise, against without", noisy, clean, 1.5)
     for name, spoil in _FAULTS.items():
-        yield _ratio(f"Building with {name}", _spoilt(cases["Building"], spoil), errors["Building"])
-    yield from _tenfold(scope)
+        yield ratio(f"Building with {name}", _spoilt(cases["Building"], spoil), errors["Building"])
 
 
 def _one_wild(table: Floats, _: np.random.Generator) -> Floats:
@@ -78,24 +72,8 @@ def _spoilt(case: Forecast, spoil: Callable[[Floats, np.random.Generator], Float
     return case.rmse(case.changed(table[:rows], table[following]).by_auto())
 
 
-def _tenfold(scope: Scope) -> Iterator[Figure]:
-    costs = []
-    for rows in (scope.size(_ROWS), scope.size(10 * _ROWS)):
-        x, reward, _ = workloads.wander(rows, 4, 0.9, 0.9, 0)
-        evaluator, began = ilstd.Evaluator(gamma=0.9), time.process_time()
-        evaluator.add_batch(x[:-1], reward, x[1:])
-        memory = evaluator.stats().memory
-        costs.append((1e6 * (time.process_time() - began) / rows, memory / 2**20))
-    yield _ratio("Ten times the rows, µs per row", costs[1][0], costs[0][0], 1)
-    yield _ratio("Ten times the rows, MiB", costs[1][1], costs[0][1], 1.01)
-
-
 def _timed(case: Forecast, predict: Callable[[], Floats]) -> tuple[float, float]:
     began = time.process_time()
     predictions = predict()
     seconds = time.process_time() - began
     return case.rmse(predictions), seconds
-
-
-def _ratio(name: str, ours: float, theirs: float, most: float | None = None) -> Figure:
-    return Figure(name, ours / theirs, "×", f"{ours:.3g} against {theirs:.3g}", at_most=most)

@@ -16,6 +16,7 @@ class Group(StrEnum):
 
     ACCURACY = "accuracy"
     OBSERVATIONS = "observations"
+    STREAMS = "streams"
     INTERVALS = "intervals"
     ACTIONS = "actions"
     KERNEL = "kernel"

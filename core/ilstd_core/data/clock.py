@@ -38,7 +38,7 @@ def holds_times(column: NDArray[Any]) -> bool:
 def as_seconds(title: str, column: NDArray[Any]) -> Floats:
     """The cells of a clock, with NaN for those that are missing."""
     if column.dtype.kind == "M":
-        seconds = (column - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+        seconds: Floats = (column - np.datetime64(0, "us")) / np.timedelta64(1, "s")
     elif column.dtype.kind in "iuf":
         seconds = column.astype(np.float64)
     else:

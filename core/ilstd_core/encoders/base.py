@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_core.data.features import Features, Floats, Indices, Rows
+from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows
 from ilstd_core.data.schema import Schema
 from ilstd_core.data.states import as_states, is_one_state
 from ilstd_core.errors import InvalidInput
@@ -20,6 +20,7 @@ from ilstd_core.limits import UNLIMITED, Limits
 
 if TYPE_CHECKING:
     from ilstd_core.data.batch import Batch
+    from ilstd_core.kernels.encoding import Encoded
 
 
 class Encoder(ABC):
@@ -74,6 +75,8 @@ class Piece(NamedTuple):
     """How many of them had an observation outside the encoder's range."""
     states: "Batch | None" = None
     """In a session with actions, the same transitions over the features of the states alone."""
+    encoded: "Encoded | None" = None
+    """From a `bounded` coder, the rewards to learn and the limits of the values."""
 
     def part(self, start: int, stop: int) -> "Piece":
         """The rows from `start` up to `stop`. The first part takes the count of clipped rows."""
@@ -136,14 +139,18 @@ class Coder(ABC):
 
     @property
     def last_refit(self) -> int:
-        """The learner keeps this many of the first transitions for `refitted`: a power of two."""
+        """The learner keeps up to this many transitions for `refitted`: a power of two."""
         return 0
 
+    def prepare(self, gamma: float, signals: int, *, bounded: bool) -> None:  # noqa: B027
+        """Hear of the session, before anything else. If it is `bounded`, it asks for `limits`."""
+
     def refitted(self, kept: "Batch") -> "Coder | None":
-        """A new coder with better features for all the transitions so far, if one is due.
+        """A new coder with better features for the `kept` transitions, if one is due.
 
         The learner asks whenever their number has doubled, and learns them again with the new
-        coder. In `kept`, no column is left empty and the lanes are numbered from 0.
+        coder. At any other number, one is due. In `kept`, no column is left empty and the
+        lanes are numbered from 0.
         """
         return None
 
@@ -186,6 +193,21 @@ class Coder(ABC):
         """
         raise NotImplementedError
 
+    def row_call(
+        self, cells: Floats, rewards: Floats, discount: Floats, lane: Offsets, flags: Any
+    ) -> tuple[tuple[Any, ...], Rows, Rows, "Encoded"]:
+        """For raw observations, a kernel and its arguments, and where it leaves the transition.
+
+        The call does what `pieces` would with the one transition that the arrays hold at the time:
+        `cells` has φ and φ′, and it returns the count of clipped rows. It lasts until the next
+        `take`, or change of lanes.
+        """
+        raise NotImplementedError
+
+    def limits(self, inputs: Rows) -> Floats | None:
+        """The limits of each state's value, if it is `bounded`: see `kernels.limiting`."""
+        return None
+
     def outside(self, inputs: Rows) -> NDArray[np.bool_] | None:
         """Which states of a query lie beyond the encoder's range, if their features hide that."""
         return None
@@ -206,6 +228,9 @@ class Coder(ABC):
             raise InvalidInput(f"the sources' columns differ: {' and '.join(map(str, names))}")
         self.schema = replace(self.schema, names=max(names, default=()), started=True)
         self.missing = sum(source.missing for source in sources)
+
+    def add_lanes(self, total: int) -> None:  # noqa: B027
+        """Have `total` lanes."""
 
     def keep_lanes(self, kept: NDArray[np.bool_]) -> None:  # noqa: B027
         """Forget the lanes that are not `kept`. The others are numbered again, in order."""

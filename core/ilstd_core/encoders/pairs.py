@@ -79,6 +79,10 @@ class PairCoder(Coder):
         """That of the states."""
         return self._inner.last_refit
 
+    def prepare(self, gamma: float, signals: int, *, bounded: bool) -> None:
+        """The rewards are not those of the evaluated policy, so they bound nothing."""
+        self._inner.prepare(gamma, signals, bounded=False)
+
     def refitted(self, kept: Batch) -> Self | None:
         """Continuous actions are centred too, or an offset would hide their effect."""
         if (inner := self._inner.refitted(kept)) is None:
@@ -176,6 +180,10 @@ class PairCoder(Coder):
     def merge(self, sources: Sequence[Coder]) -> None:
         """See `Coder`."""
         self._inner.merge(sources)
+
+    def add_lanes(self, total: int) -> None:
+        """See `Coder`."""
+        self._inner.add_lanes(total)
 
     def keep_lanes(self, kept: NDArray[np.bool_]) -> None:
         """See `Coder`."""

@@ -69,7 +69,8 @@ def load(
         next_phi = spread(scratch.incoming, 0 if row.terminated else n)
         _combine(phi.values, 0.0, difference.values, n, False)
         _combine(next_phi.values, -row.discount, difference.values, next_phi.values.size, True)
-    step = Step(phi, next_phi, difference, row.rewards, row.discount, row.ratio, row.lane)
+    rewards = batch.learnt[t] if batch.learnt.size else row.rewards
+    step = Step(phi, next_phi, difference, rewards, row.discount, row.ratio, row.lane)
     return step, now, then
 
 

@@ -1,160 +1,192 @@
-"""From raw numeric cells to standardised columns and their trends."""
+"""From raw numeric cells to standardised columns and their trends.
+
+An outlier is a cell that lies outside its column's range so far by more than that range. It is
+filled in like a missing cell, or clipped where the row before cannot tell that it is sudden.
+"""
 
 import math
 from typing import NamedTuple
 
-from ilstd_core.kernels.jit import kernel, primitive
+from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.references import by_reference
 from ilstd_core.kernels.state import Array
 
 # The rows of a lane's memory: its last cells as given, the same standardised and filled in, and
 # then one moving average per rate.
-_GIVEN, FILLED, AVERAGES = 0, 1, 2
+GIVEN, FILLED, AVERAGES = 0, 1, 2
 # A column is still constant while it differs by under this share of its value, as by rounding.
 ROUNDING = 1e-12
+# What is left of an outlier's record after each row. Slower takes unrelated glitches for a
+# pattern, and quicker takes rare real events for glitches.
+REMEMBERED = 1 - 2.0**-16
 # Passes over a row's missing cells. More help only where related cells are missing together.
-_SWEEPS = 3
+SWEEPS = 3
+# A jump is a step this many times the largest so far. Less takes real moves out of the trends.
+JUMP = 3.0
+# Stands for no limit in `Scales.patience` and `Scales.largest_step`.
+NEVER = 1e12
 # No standardised value is larger, so that A stays finite.
 _LARGEST = 1e12
 
 
 @by_reference
 class Scales(NamedTuple):
-    """How numeric columns are standardised."""
+    """How numeric columns are standardised. Most arrays are by column."""
 
-    adapts: bool  # Whether rows may change the next four. If not, a wild cell is clipped.
+    adapts: bool  # Whether rows may change the next six. If not, every outlier is clipped.
     centre: Array
     gain: Array  # One over the spread, or 0 while the column is constant.
     low: Array  # The range of the standardised values, which is empty until there is one.
     high: Array
+    largest_step: Array  # A larger change from one row to the next is a jump, and no trend.
+    outliers: Array  # How many there have been lately.
+    patience: Array  # After so many, the next outlier is taken as real and widens the range.
     from_row: Array  # Predicts a standardised cell from the others of its row. It may be empty.
     from_change: Array  # Predicts a cell's change from the others' changes, then the last row.
     rates: Array  # Of the moving averages.
     trend_gain: Array  # By rate, for as many of the first columns as have trends.
 
 
-@by_reference
-class Memory(NamedTuple):
-    """What each lane remembers of its episode."""
-
-    running: Array
-    rows: Array
-
-
-@kernel
-def observe(
-    scales: Scales, memory: Memory, lanes: Array, ends: Array, cells: Array, out: Array, gaps: Array
-) -> int:
-    """Put the inputs of transitions in `out`, and count those with a wild cell.
-
-    `cells` and `out` hold the states, then the next states. `gaps` is scratch, one per column.
-    """
-    count = 0
-    for t in range(lanes.size):
-        lane, running = memory.rows[lanes[t]], memory.running[lanes[t]]
-        wild = _read_state(scales, lane, running, cells[0, t], out[0, t], gaps)
-        _write_trends(scales, lane, out[0, t])
-        _advance(scales, lane, out[0, t])
-        for c in range(gaps.size):
-            out[1, t, c] = _standardise(scales, c, cells[1, t, c])
-            wild |= math.isnan(out[1, t, c]) and not math.isnan(cells[1, t, c])
-            lane[_GIVEN, c] = cells[1, t, c]
-        _fill_from_last(scales, lane[FILLED], out[1, t], gaps)
-        _write_trends(scales, lane, out[1, t])
-        for c in range(gaps.size):
-            lane[FILLED, c] = out[1, t, c]
-        memory.running[lanes[t]] = not ends[t]
-        count += wild
-    return count
-
-
-@kernel
-def inspect(
-    scales: Scales, lane: Array, is_episode: bool, cells: Array, out: Array, gaps: Array
-) -> None:
-    """Put the inputs of states in `out`, and leave the scales as they are.
-
-    If `is_episode`, each row has those before it as its history, and a cell that turns wild is
-    filled in where learning would do so. Others are clipped. `lane` and `gaps` are scratch.
-    """
-    for t in range(len(cells)):
-        for c in range(gaps.size):
-            out[t, c] = _clipped(scales, c, cells[t, c])
-            if is_episode and t and scales.adapts and _turns_wild(scales, c, cells[t - 1 : t + 1]):
-                out[t, c] = math.nan
-        if is_episode and t:
-            _fill_from_last(scales, lane[FILLED], out[t], gaps)
-        else:
-            _fill_from_row(scales, out[t], gaps)
-            _begin(lane, out[t])
-        _write_trends(scales, lane, out[t])
-        _advance(scales, lane, out[t])
+@primitive
+def adapt(scales: Scales, lane: Array, is_next: bool, cells: Array) -> bool:
+    """Widen the ranges to a row's cells, but for outliers. Returns whether it has any."""
+    found = False
+    for c in range(cells.size if scales.adapts else 0):
+        cell = cells[c]
+        scales.outliers[c] *= REMEMBERED if scales.outliers[c] > ROUNDING else 0.0
+        if math.isnan(cell):
+            continue
+        if scales.high[c] < scales.low[c]:
+            scales.centre[c], scales.low[c], scales.high[c] = cell, 0.0, 0.0
+        change = cell - scales.centre[c]
+        if not scales.gain[c]:  # Its earlier values were 0 at any scale, so this one may set it.
+            if not abs(change) > max(ROUNDING * abs(cell), 1e-300):
+                continue
+            scales.gain[c], scales.low[c], scales.high[c] = 1 / abs(change), -1.0, 1.0
+        is_sudden = is_next and _is_sudden(scales, lane, c, cell)
+        if is_sudden or _is_far(scales, c, cell):
+            if scales.outliers[c] < scales.patience[c]:
+                scales.outliers[c], found = scales.outliers[c] + 1, True
+                if not is_sudden and scales.patience[c] == NEVER:
+                    _widen(scales, c, _clipped(scales, c, cell))
+                continue
+            scales.outliers[c] = 0.0
+        elif is_next and was_filled(scales, lane, c):  # It is back, so it may do the same again.
+            _widen(scales, c, _clipped(scales, c, lane[GIVEN, c]))
+        step = abs(cell - lane[GIVEN, c]) * scales.gain[c]
+        if is_next and step <= scales.largest_step[c] < JUMP * step:
+            scales.largest_step[c] = JUMP * step
+        _widen(scales, c, min(max(change * scales.gain[c], -_LARGEST), _LARGEST))
+    return found
 
 
 @primitive
-def _read_state(
+def is_outside(scales: Scales, c: int, cell: float) -> bool:
+    """Whether a cell is outside its column's range. After `adapt`, only an outlier is."""
+    z = (cell - scales.centre[c]) * scales.gain[c]
+    return bool(scales.gain[c] and (z < scales.low[c] or z > scales.high[c]))
+
+
+@primitive
+def was_filled(scales: Scales, lane: Array, c: int) -> bool:
+    """Whether the lane's latest cell is an outlier that was filled in."""
+    is_inside = scales.low[c] <= lane[FILLED, c] <= scales.high[c]
+    return is_outside(scales, c, lane[GIVEN, c]) and is_inside
+
+
+@primitive
+def read_alone(
     scales: Scales, lane: Array, running: bool, cells: Array, z: Array, gaps: Array
-) -> bool:
-    """Standardise a state. What it shares with the lane's last next state is not read twice."""
-    follows, wild = running, False
+) -> None:
+    """Make `cells` the lane's latest row, with no regard to the one before. `z` is scratch."""
     for c in range(gaps.size):
-        follows &= not abs(cells[c] - lane[_GIVEN, c]) > 0
+        z[c] = _clipped(scales, c, cells[c])
+    for _ in range(SWEEPS if _mark_gaps(z, gaps) else 0):
+        for c in range(len(scales.from_row)):
+            if gaps[c]:
+                guess = 0.0
+                for i in range(gaps.size):
+                    guess += scales.from_row[c, i] * z[i]
+                z[c] = guess
     for c in range(gaps.size):
-        if (running and cells[c] == lane[_GIVEN, c]) or (follows and math.isnan(cells[c])):
-            z[c] = lane[FILLED, c]
-        else:
-            z[c] = _standardise(scales, c, cells[c])
-            wild |= math.isnan(z[c]) and not math.isnan(cells[c])
-    _fill_from_row(scales, z, gaps)
-    if not running:
-        _begin(lane, z)
-    return wild
+        lane[GIVEN, c], lane[FILLED, c] = cells[c], z[c]
+        for row in range(AVERAGES, AVERAGES if running else len(lane)):
+            lane[row, c] = z[c]
 
 
 @primitive
-def _accepted(scales: Scales, c: int) -> tuple[float, float]:
-    """The range so far, and as much again on either side."""
-    span = scales.high[c] - scales.low[c]
-    return max(scales.low[c] - span, -_LARGEST), min(scales.high[c] + span, _LARGEST)
+def read_next(scales: Scales, lane: Array, cells: Array, z: Array, gaps: Array) -> None:
+    """Make `cells` the lane's latest row, and move the last one into the averages."""
+    given, last = lane[GIVEN], lane[FILLED]
+    for c in range(gaps.size):
+        is_sudden = scales.adapts and _is_sudden(scales, lane, c, cells[c])
+        z[c] = math.nan if is_sudden else _clipped(scales, c, cells[c])
+    if _mark_gaps(z, gaps):
+        _fill_from_last(scales, last, z, gaps)
+    for c in range(gaps.size):
+        skipped = _skipped(scales, c, z[c] - last[c], (cells[c] - given[c]) * scales.gain[c])
+        for k in range(scales.rates.size):
+            average = lane[AVERAGES + k, c]
+            lane[AVERAGES + k, c] = average + scales.rates[k] * (last[c] - average) + skipped
+        given[c], last[c] = cells[c], z[c]
+
+
+@primitive
+def write_columns(scales: Scales, lane: Array, inputs: Array) -> None:
+    """Put the lane's latest row in `inputs`, then the same less each of its moving averages."""
+    columns, trended = lane.shape[1], scales.trend_gain.shape[1]
+    for c in range(columns):
+        inputs[c] = lane[FILLED, c]
+    for k in range(scales.rates.size):
+        for c in range(trended):
+            trend = lane[FILLED, c] - lane[AVERAGES + k, c]
+            inputs[columns + k * trended + c] = trend * scales.trend_gain[k, c]
+
+
+@primitive
+def _widen(scales: Scales, c: int, z: float) -> None:
+    scales.low[c], scales.high[c] = min(scales.low[c], z), max(scales.high[c], z)
+
+
+@primitive
+def _is_far(scales: Scales, c: int, cell: float) -> bool:
+    z, span = (cell - scales.centre[c]) * scales.gain[c], scales.high[c] - scales.low[c]
+    return bool(span > 0 and (z < scales.low[c] - span or z > scales.high[c] + span))
+
+
+@primitive
+def _is_sudden(scales: Scales, lane: Array, c: int, cell: float) -> bool:
+    """Whether the lane's next cell is to be filled in.
+
+    A column that has jumped stays filled in while it is outside its range, unless it has a
+    patience: the learner would otherwise take the place that it jumped to for a new kind of state.
+    """
+    last = lane[GIVEN, c]
+    if math.isnan(last) or not is_outside(scales, c, cell):
+        return False
+    if scales.largest_step[c] < NEVER <= scales.patience[c] and was_filled(scales, lane, c):
+        return True
+    return _is_far(scales, c, cell) and not _is_far(scales, c, last)
+
+
+@primitive
+def _skipped(scales: Scales, c: int, step: float, unclipped: float) -> float:
+    """The part of a column's `step` that its trends leave out: a jump, or what clipping did."""
+    largest = scales.largest_step[c]
+    if abs(unclipped) <= largest < NEVER:
+        return step - unclipped
+    return step if abs(step) > largest else 0.0
 
 
 @primitive
 def _clipped(scales: Scales, c: int, cell: float) -> float:
-    """The cell in standard units, within what is accepted."""
+    """The cell in standard units, no farther outside its range than that is wide."""
     if math.isnan(cell):
         return cell
-    low, high = _accepted(scales, c)
+    span = scales.high[c] - scales.low[c]
+    low, high = max(scales.low[c] - span, -_LARGEST), min(scales.high[c] + span, _LARGEST)
     z = (cell - scales.centre[c]) * scales.gain[c]
     return float(min(max(z, low), high)) if scales.gain[c] else 0.0
-
-
-@primitive
-def _turns_wild(scales: Scales, c: int, pair: Array) -> bool:
-    low, high = _accepted(scales, c)
-    before, after = _clipped(scales, c, pair[0, c]), _clipped(scales, c, pair[1, c])
-    return low < before < high and not low < after < high
-
-
-@primitive
-def _standardise(scales: Scales, c: int, cell: float) -> float:
-    """The cell in standard units, or NaN if it is missing or wild.
-
-    A wild cell widens the range, so a lasting jump is accepted after a few rows.
-    """
-    if math.isnan(cell) or not scales.adapts:
-        return _clipped(scales, c, cell)
-    if scales.high[c] < scales.low[c]:
-        scales.centre[c], scales.low[c], scales.high[c] = cell, 0.0, 0.0
-    change = cell - scales.centre[c]
-    if not scales.gain[c]:  # All its earlier values were 0 at any scale, so this one may set it.
-        if not abs(change) > max(ROUNDING * abs(cell), 1e-300):
-            return 0.0
-        scales.gain[c], scales.low[c], scales.high[c] = 1 / abs(change), -1.0, 1.0
-    z = change * scales.gain[c]
-    low, high = _accepted(scales, c)
-    inside = min(max(z, low), high)
-    scales.low[c], scales.high[c] = min(scales.low[c], inside), max(scales.high[c], inside)
-    return float(z) if z == inside else math.nan
 
 
 @primitive
@@ -168,51 +200,13 @@ def _mark_gaps(z: Array, gaps: Array) -> bool:
 
 
 @primitive
-def _fill_from_row(scales: Scales, z: Array, gaps: Array) -> None:
-    for _ in range(_SWEEPS if _mark_gaps(z, gaps) else 0):
-        for c in range(len(scales.from_row)):
-            if gaps[c]:
-                guess = 0.0
-                for i in range(gaps.size):
-                    guess += scales.from_row[c, i] * z[i]
-                z[c] = guess
-
-
-@primitive
 def _fill_from_last(scales: Scales, last: Array, z: Array, gaps: Array) -> None:
-    if not _mark_gaps(z, gaps):
-        return
     for c in range(gaps.size):
         z[c] = last[c] if gaps[c] else z[c]
-    for _ in range(_SWEEPS):
+    for _ in range(SWEEPS):
         for c in range(len(scales.from_change)):
             if gaps[c]:
                 guess, weights = last[c], scales.from_change[c]
                 for i in range(gaps.size):
                     guess += weights[i] * (z[i] - last[i]) + weights[gaps.size + i] * last[i]
                 z[c] = min(max(guess, scales.low[c]), scales.high[c]) if scales.gain[c] else 0.0
-
-
-@primitive
-def _begin(lane: Array, z: Array) -> None:
-    for row in range(AVERAGES, len(lane)):
-        for c in range(lane.shape[1]):
-            lane[row, c] = z[c]
-
-
-@primitive
-def _write_trends(scales: Scales, lane: Array, inputs: Array) -> None:
-    """After the columns, put each one less its moving averages over the earlier rows."""
-    columns, trended = lane.shape[1], scales.trend_gain.shape[1]
-    for k in range(scales.rates.size):
-        for c in range(trended):
-            trend = inputs[c] - lane[AVERAGES + k, c]
-            inputs[columns + k * trended + c] = trend * scales.trend_gain[k, c]
-
-
-@primitive
-def _advance(scales: Scales, lane: Array, z: Array) -> None:
-    for c in range(lane.shape[1]):
-        lane[FILLED, c] = z[c]
-        for k in range(scales.rates.size):
-            lane[AVERAGES + k, c] += scales.rates[k] * (z[c] - lane[AVERAGES + k, c])

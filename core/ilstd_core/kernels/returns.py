@@ -42,8 +42,8 @@ def earned(before: float, after: float, reward: float, value: float) -> float:
 
 @primitive
 def following(state: State, row: Scalars, k: int) -> float:
-    """g·V(φ′) of signal `k`, which is δ + V(φ) − r."""
-    return float(state.scratch.delta[k] + state.scratch.value[k] - row.rewards[k])
+    """g·V(φ′) of signal `k`."""
+    return float(row.discount * state.scratch.next_value[k])
 
 
 @primitive

@@ -8,6 +8,7 @@ from ilstd_core.kernels import candidates as stacking
 from ilstd_core.kernels import folds, loading, matrix, methods, stepping, traces
 from ilstd_core.kernels.candidates import Candidates
 from ilstd_core.kernels.jit import brief_kernel, primitive
+from ilstd_core.kernels.limiting import limit_step
 from ilstd_core.kernels.native import release_gil, take_gil
 from ilstd_core.kernels.state import (
     Array,
@@ -74,6 +75,8 @@ def run(
             stacking.score(params, state, candidates, step, follows and trace.running != 0, cut)
         alpha = rate / counters.steps if params.step_rule == StepRule.PER_STEP else rate
         stable &= _learn(params, state, step, row, follows, alpha)
+        if batch.limits.size:
+            limit_step(state, row, batch.limits[t])
         stepping.report(state, predictions, t - first)
         stable = stepping.finish(params, state, row, follows, stable)
         if row.ends:

@@ -85,6 +85,7 @@ def _record(**fields: Any) -> np.dtype[Any]:
 
 COUNTERS = _record(
     steps="i8",
+    forgotten="i8",  # Steps before those, which were dropped when the features were renewed.
     episodes="i8",
     seen="i8",
     initialised="i8",  # How many of those have been given their starting weight.
@@ -121,6 +122,8 @@ SIGNAL = _record(
     dead_band="f8",  # Steps wait until some μⱼ²/Cⱼ reaches this.
     ridge_strength="f8",  # This and the next are the prior of new features: see `prior`.
     prior_value="f8",
+    distrust="f8",  # One less the trust. For this and the next, see `limiting`.
+    trust_sums=("f8", 4),
     **SIGNAL_FIELDS,
 )
 LANE = _record(
@@ -252,6 +255,8 @@ class Transitions(NamedTuple):
     lanes: Array
     discounts: Array
     ratios: Array
+    learnt: Array  # The rewards that go into b, if they may differ.
+    limits: Array  # By row, side and signal: see `limiting`.
 
 
 class Scalars(NamedTuple):

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from ilstd_core import stats
 from ilstd_core.data.batch import TERMINATED, Batch, Prediction
-from ilstd_core.data.features import NO_FLOATS, NO_INDICES, Floats, Indices, Rows
+from ilstd_core.data.features import NO_FLOATS, NO_INDICES, Floats, Indices
+from ilstd_core.encoders.base import Piece
 from ilstd_core.encoders.pairs import PairCoder
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import MESSAGES, NO_EPISODE_ENDED, Caveat, Estimate, Over
@@ -22,19 +23,17 @@ from ilstd_core.kernels.index import evaluate
 from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import Array
-from ilstd_core.learning import allocation, growing, lanes, refitting, reporting, solutions
-from ilstd_core.learning.first_rows import FirstRows
+from ilstd_core.learning import allocation, growing, lanes, reporting, solutions
 from ilstd_core.learning.frames import Frame
 from ilstd_core.learning.model import NO_PREDICTIONS, Model, of_rows
+from ilstd_core.learning.refitting import Refitter
 from ilstd_core.learning.row_buffer import RowBuffer
 from ilstd_core.learning.value_function import ValueFunction
-from ilstd_core.pausing import borrowing
+from ilstd_core.pausing import pause
 from ilstd_core.settings import Settings
 from ilstd_core.solving.solve import SMALL
 from ilstd_core.solving.stacking import Stack
 
-# A refit takes about this many times the learner's memory while it lasts.
-_REFIT_COPIES = 6
 # From this many rows, encoding them together is quicker than one at a time.
 _MANY_ROWS = 16
 # A step's warnings are this old at most. Finding them afresh costs as much as thirty steps.
@@ -47,7 +46,8 @@ class Learner(Model):
     def __init__(self, settings: Settings) -> None:
         encoder, actions = settings.encoding, settings.actions
         super().__init__(settings, PairCoder(encoder, actions) if actions else encoder.start())
-        self.first_rows = FirstRows(settings) if self.coder.last_refit else None
+        self.coder.prepare(settings.gamma, settings.signals, bounded=settings.method.stacks)
+        self.refitter = Refitter(self) if self.coder.last_refit else None
         self.lanes = lanes.Lanes()
         self._intervals: tuple[int, Intervals] | None = None
         self._warned: tuple[int, tuple[Caveat, ...]] = -1, ()
@@ -67,7 +67,7 @@ class Learner(Model):
     @property
     def memory(self) -> int:
         """The bytes of state."""
-        parts = (self.coder, self.first_rows, self.stack, self.off_policy)
+        parts = (self.coder, self.refitter, self.stack, self.off_policy)
         return allocation.held_bytes(self.state) + sum(part.memory for part in parts if part)
 
     def likely_mistake(self) -> str:
@@ -87,14 +87,12 @@ class Learner(Model):
         self._intervals, self._buffer = None, self._buffer if self.settings.width else None
         values = self._blank(len(batch), prediction, level) if prediction else NO_FLOATS
         numbers = self._lane_numbers(batch.lanes, writer) if len(batch) else NO_INDICES
-        next_phis = self._learn_batch(batch, numbers, prediction, values) if len(batch) else []
+        if len(batch):
+            self._learn_batch(batch, numbers, prediction, values)
         if prediction:
-            function = self.value_function()
-            function.check()
-            if next_phis:
-                found = np.concatenate([function.of_features(each) for each in next_phis])
-                values[:, : found.shape[1]] = found
-                self._complete_next(values, level, np.flatnonzero(batch.terminated))
+            self.check()
+        if prediction is Prediction.NEXT:
+            self._complete_next(values, level, np.flatnonzero(batch.terminated))
         return values
 
     def attempt(
@@ -186,8 +184,8 @@ class Learner(Model):
 
     def row_buffer(self, *, brief: bool = False) -> RowBuffer | None:
         """The way to learn one row at a time, if there is one. See `kernels.run` for `brief`."""
-        if not self._buffer and self.steps and self.settings.width and not self.settings.actions:
-            self._buffer = RowBuffer(self, self.first_rows, brief=brief)
+        if not self._buffer and self.steps and not self.settings.actions:
+            self._buffer = RowBuffer(self, self.refitter, brief=brief)
         return self._buffer
 
     def forecast_row(self, buffer: RowBuffer, level: float, *, terminated: bool) -> Floats:
@@ -214,15 +212,16 @@ class Learner(Model):
     def add_lanes(self, total: int) -> None:
         """See `Model`."""
         super().add_lanes(total)
-        if self.first_rows:
-            self.first_rows.add_lanes(total)
+        if self.refitter and self.refitter.kept:
+            self.refitter.kept.add_lanes(total)
+        self._buffer = self._buffer if self.settings.width else None
 
     def keep_lanes(self, kept: NDArray[np.bool_]) -> None:
         """See `Model`."""
         super().keep_lanes(kept)
         self._buffer = None
-        if self.first_rows:
-            self.first_rows.keep_lanes(kept)
+        if self.refitter and self.refitter.kept:
+            self.refitter.kept.keep_lanes(kept)
 
     def check(self) -> None:
         """Raise `Diverged` if θ means nothing."""
@@ -259,7 +258,8 @@ class Learner(Model):
             self.settings.method.divergence_advice() if self.state.counters["diverged"][0] else ""
         )
         memoryless = self.stack.memoryless() if self.stack else None
-        return ValueFunction(coder, index, theta, counts, self.seen, advice, memoryless)
+        signals = self.state.signals.copy() if lasting else self.state.signals
+        return ValueFunction(coder, index, theta, counts, self.seen, advice, signals, memoryless)
 
     def intervals(self) -> Intervals:
         """The value function with its uncertainty. It is solved for once after each change."""
@@ -319,27 +319,31 @@ class Learner(Model):
 
     def _learn_batch(
         self, batch: Batch, numbers: Indices, prediction: Prediction, values: Floats
-    ) -> list[Rows]:
-        """Learn, and refit the encoder when that is due. Returns each encoded φ′, for NEXT."""
+    ) -> None:
+        """Learn, and refit the encoder when that is due."""
         if not self.steps and self.settings.method.stacks and (layout := self.coder.layout()):
             self.stack = Stack(self.settings, layout)
             self.stack.fit(self.state)
-        start = 0
-        next_phis: list[Rows] = []
-        while kept := self.first_rows:
-            rows = slice(start, start := min(start + kept.until_doubled, len(batch)))
-            if rows.start == start:
-                return next_phis
-            part, lane_numbers = batch.part(rows.start, start), of_rows(numbers, rows)
-            due = len(part) == kept.until_doubled
-            kept.add(part, lane_numbers)
-            next_phis += self.feed(part, lane_numbers, prediction, values[rows])
-            with borrowing(_REFIT_COPIES * self.memory if due else 0):
-                if due and (coder := self.coder.refitted(kept.batch(self.coder.schema))):
-                    recent = start * (prediction is Prediction.NEXT)
-                    next_phis = refitting.relearn(self, coder, kept, recent)
-            if kept.count >= self.coder.last_refit:
-                self.first_rows = None
-        rows = slice(start, len(batch))
-        rest = batch.part(start, len(batch)) if start else batch
-        return next_phis + self.feed(rest, of_rows(numbers, rows), prediction, values[rows])
+        refitter, start, answered, signals = self.refitter, 0, 0, self.settings.signals
+        pieces: list[Piece] = []  # For NEXT, the rows that are not yet `answered`.
+        while start < len(batch):
+            most, kept = refitter.before_rows(self) if refitter else (None, None)
+            if kept and not kept.count:  # Earlier rows will not be encoded again.
+                self._next_values(pieces, values[answered:])
+                pieces, answered = [], start
+            rows = slice(start, start := min(start + (most or len(batch)), len(batch)))
+            part = batch if rows == slice(0, len(batch)) else batch.part(rows.start, start)
+            found = np.empty((len(part), signals)) if kept and not prediction else values[rows]
+            pieces += self.feed(part, of_rows(numbers, rows), prediction, found)
+            if refitter and kept:
+                kept.add(part, of_rows(numbers, rows), found[:, :signals])
+                recent = (start - answered) * (prediction is Prediction.NEXT)
+                pieces = refitter.after_rows(self, recent) or pieces
+            if start < len(batch):
+                pause()
+        self._next_values(pieces, values[answered:])
+
+    def _next_values(self, pieces: list[Piece], values: Floats) -> None:
+        if pieces and not self.state.counters["diverged"][0]:
+            found = np.concatenate(list(map(self.value_function().of_next_states, pieces)))
+            values[: len(found), : found.shape[1]] = found

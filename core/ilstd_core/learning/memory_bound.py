@@ -75,8 +75,8 @@ def _demand(learner: Learner, batch: Batch, writer: str, extent: Extent) -> Dema
         trace = _longest_trace(learner) + active * rows
         traced = extent.phi + (learner.lanes.count + lanes) * active
     entries, encoder_bytes = trace * (extent.phi + extent.next_phi), extent.state_bytes
-    if kept := learner.first_rows:
-        encoder_bytes += kept.growth(batch, learner.coder.last_refit)
+    if learner.refitter:
+        encoder_bytes += learner.refitter.growth(learner, batch)
     if settings.actions:
         encoder_bytes += features * _BYTES_PER_START
     widest = max(active, learner.state.counters["recent_active"][0])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.data.batch import Batch, Prediction
-from ilstd_core.data.features import NO_INDICES, Floats, Indices, Rows
+from ilstd_core.data.features import NO_INDICES, Floats, Indices
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.inference.off_policy import OffPolicy
 from ilstd_core.kernels.candidates import Candidates
@@ -38,6 +38,11 @@ class Model:
     @property
     def steps(self) -> int:
         """How many transitions have been learnt."""
+        return self.age + int(self.state.counters["forgotten"][0])
+
+    @property
+    def age(self) -> int:
+        """How many of those are in the equations: all, unless the features have been renewed."""
         return int(self.state.counters["steps"][0])
 
     @property
@@ -53,6 +58,7 @@ class Model:
     def add_lanes(self, total: int) -> None:
         """Have `total` lanes."""
         self.state = self.state._replace(traces=lanes.with_lanes(self.state.traces, total))
+        self.coder.add_lanes(total)
         if self.stack:
             self.stack.fit(self.state)
         if self.off_policy:
@@ -67,12 +73,12 @@ class Model:
 
     def feed(
         self, batch: Batch, numbers: Indices, prediction: Prediction, values: Floats
-    ) -> list[Rows]:
-        """Encode and learn with the encoder as it is. Returns each encoded φ′, for NEXT.
+    ) -> list[Piece]:
+        """Encode and learn with the encoder as it is. Returns the pieces, for NEXT.
 
         `numbers` has each row's lane, or a single one that stands for every row.
         """
-        start, next_phis = 0, []
+        start, pieces = 0, []
         for piece in self.coder.pieces(batch, numbers) if len(batch) else ():
             rows = slice(start, start := start + len(piece.batch))
             self.state.counters["clipped"] += piece.clipped
@@ -80,12 +86,12 @@ class Model:
             if self.off_policy:
                 self._learn_pairs(self.off_policy, piece, of_rows(numbers, rows), before)
             else:
-                self._learn_encoded(piece.batch, of_rows(numbers, rows), before)
+                self._learn_encoded(piece, of_rows(numbers, rows), before)
             if prediction is Prediction.NEXT:
-                next_phis.append(piece.batch.next_phi)
+                pieces.append(piece)
             if start < len(batch):
                 pause()
-        return next_phis
+        return pieces
 
     def advance(
         self, rows: Transitions, lane: int, first: int, last: int, predictions: Floats
@@ -135,13 +141,14 @@ class Model:
             part, own = piece.part(rows.start, start), of_rows(numbers, rows)
             transitions = transitions_of(part.batch, np.broadcast_to(own, len(part.batch)))
             batch = kept.prepare(self.params, self.state, self.coder, part, transitions)
-            self._learn_encoded(batch, own, predictions[rows])
+            self._learn_encoded(Piece(batch), own, predictions[rows])
             if self.steps == kept.due_at:
                 self.solve_influence()
 
-    def _learn_encoded(self, batch: Batch, numbers: Indices, predictions: Floats) -> None:
+    def _learn_encoded(self, piece: Piece, numbers: Indices, predictions: Floats) -> None:
         each, lane = (numbers, 0) if numbers.size > 1 else (NO_INDICES, int(numbers[0]))
-        self.advance(transitions_of(batch, each), lane, 0, len(batch), predictions)
+        rows = transitions_of(piece.batch, each, piece.encoded)
+        self.advance(rows, lane, 0, len(piece.batch), predictions)
 
 
 def of_rows(numbers: Indices, rows: slice) -> Indices:

@@ -23,7 +23,7 @@ def stats_of(
 ) -> stats.Stats:
     """A learner's counters and quality figures."""
     counters, signals, ranges = state.counters[0], state.signals, state.folds.ranges
-    seen, steps = int(counters["seen"]), int(counters["steps"])
+    seen, steps = int(counters["seen"]), int(counters["steps"] + counters["forgotten"])
     count = np.maximum(signals["scored"].sum(axis=1), 1)
     error, mean, square = (
         signals[sums].sum(axis=1) / count for sums in ("error_square", "returns", "return_square")

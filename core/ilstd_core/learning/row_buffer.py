@@ -18,11 +18,12 @@ from ilstd_core.forecasts import PARTS
 from ilstd_core.kernels.arrays import read_only_rows
 from ilstd_core.kernels.index import evaluate
 from ilstd_core.kernels.jit import prepared
+from ilstd_core.kernels.limiting import limit
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import State, Transitions
-from ilstd_core.learning.first_rows import FirstRows
-from ilstd_core.learning.frames import vectors_of
+from ilstd_core.learning.frames import UNLIMITED, vectors_of
 from ilstd_core.learning.model import Model
+from ilstd_core.learning.refitting import Refitter
 
 # A longer vector goes as a batch, whose fixed cost it would outweigh anyway.
 _MOST_ACTIVE = 2048
@@ -34,9 +35,10 @@ _HEAD = struct.Struct("qddB7x3q")
 class RowBuffer:
     """`put` a row and `learn` it. If that is not done by then, `finish` it before all else."""
 
-    def __init__(self, model: Model, kept: FirstRows | None, *, brief: bool) -> None:
+    def __init__(self, model: Model, refitter: Refitter | None, *, brief: bool) -> None:
         """It lasts until the model's encoder next takes a batch. `brief` is as in `kernels.run`."""
-        self._model, self._kept, self._brief = model, kept, brief
+        self._model, self._refitter, self._brief = model, refitter, brief
+        self._kept = refitter.kept if refitter else None
         settings, width = model.settings, model.coder.schema.width
         self._gamma, self._head = settings.gamma, np.zeros(_HEAD.size, np.uint8)
         self._lane, self._offsets = self._head[:8].view(np.int64), self._head[32:].view(np.int64)
@@ -50,18 +52,19 @@ class RowBuffer:
         self._report = np.zeros((1, PARTS * settings.signals))
         self.value, self.next_value = self._report[:, : settings.signals], self._rewards.copy()
         """V(φ) from before the row was learnt, and V(φ′) from after, each of shape (1, signals)."""
-        self._clipped, self._limits = np.zeros(2, np.bool_), None
+        self._clipped, limited = np.zeros(2, np.bool_), UNLIMITED
         self._cells = None if settings.width else self._inputs.values.reshape(2, width)
         if self._cells is None:
             encoder, both = model.coder.as_call(read_only_rows(self._inputs), self._clipped)
             phi, next_phi = (both._replace(offsets=both.offsets[at : at + 2]) for at in (0, 1))
-            rewards = self._rewards
         else:
             given = self._cells, self._rewards, self._discount, self._lane, self._flags
             encoder, phi, next_phi, encoded = model.coder.row_call(*given)
-            rewards, self._limits = encoded.rewards, encoded.limits if encoded.limits.size else None
+            limited = encoded.rewards, encoded.limits
         scalars = self._flags, self._head[:4].view(np.uint32), self._discount, self._ratio
-        self._row = Transitions(vectors_of(phi), rewards, vectors_of(next_phi), *scalars)
+        self._row = Transitions(
+            vectors_of(phi), self._rewards, vectors_of(next_phi), *scalars, *limited
+        )
         self._encode = (prepared(*encoder),) if encoder else ()
         self._calls: tuple[Callable[[], Any], ...] = ()
         self._prepared_for: tuple[State | None, object] = None, None
@@ -84,6 +87,8 @@ class RowBuffer:
         """Write a checked row: the bytes of two `Sparse` or two `Cells`. False if it cannot be."""
         middle, end = len(state), len(state) + len(next_state)
         if self._cells is not None:
+            if values and values is not self._model.coder.schema:  # Its labels may differ.
+                return False
             self._value_bytes[:middle], self._value_bytes[middle:] = state, next_state
         elif end > 8 * self._most or max(middle, end - middle) > 4 * _MOST_ACTIVE:
             return False
@@ -95,7 +100,7 @@ class RowBuffer:
         discount = self._gamma if discount is None else discount
         _HEAD.pack_into(self._head, 0, lane, discount, ratio, flags, 0, middle // 4, end // 4)
         self._rewards[0] = reward
-        return not self._kept or self._kept.has_room
+        return not self._refitter or self._refitter.is_quiet(self._model)
 
     def put_row(self, batch: Batch, t: int, lane: int) -> bool:
         """Like `put` for a row of a batch, whose columns are the session's."""
@@ -121,11 +126,11 @@ class RowBuffer:
             self._before_encoding()
         self._outcome = outcome = []
         outcome += map(call, self._calls)
-        if outcome[-2] != (1, 0, 0):
+        if outcome[len(self._encode)] != (1, 0, 0):
             return False
         if self._encode:
             self._after_encoding()
-            self._keep_within_limits()
+            self._keep()
         self._outcome = []
         return True
 
@@ -135,12 +140,13 @@ class RowBuffer:
             return
         if self._encode:
             self._after_encoding()
-        (learnt, stop, cells), self._outcome = self._outcome[-2], []
+        (learnt, stop, cells), self._outcome = self._outcome[len(self._encode)], []
         self._model.attend(self._row, 0, learnt, stop, cells)
         self._model.advance(self._row, 0, learnt, 1, self._report)
         self._prepare()
-        self._calls[-1]()
-        self._keep_within_limits()
+        for each in self._calls[len(self._encode) + 1 :]:
+            each()
+        self._keep()
 
     def forecast(self) -> Floats:
         """A new row of `ilstd_core.forecasts`, with the last step's V(φ′) and surprise."""
@@ -164,6 +170,10 @@ class RowBuffer:
         weights = model.state.seen.table, model.state.weights.theta
         ask = prepared(evaluate, *weights, row.next_phi, 0, self.next_value)
         self._calls = *self._encode, prepared(run, *given), ask
+        if row.limits.size:
+            self._calls += (
+                prepared(limit, model.state.signals, row.limits[0, 1:], self.next_value),
+            )
         self._prepared_for = model.state, model.candidates
 
     def _before_encoding(self) -> None:
@@ -179,18 +189,15 @@ class RowBuffer:
         self._counts = int(self._model.state.counters["clipped"][0]), missing, kept
 
     def _after_encoding(self) -> None:
-        (clipped, self._model.coder.missing, kept), count = self._counts, self._outcome[0]
+        (clipped, self._model.coder.missing, _), count = self._counts, self._outcome[0]
         if self._cells is None:
             count = self._clipped[0] or (self._clipped[1] and not self._flags[0] & TERMINATED)
         if count:
             self._model.state.counters["clipped"] = clipped + 1
-        if self._kept:
-            self._kept.count = kept
 
-    def _keep_within_limits(self) -> None:
-        if (limits := self._limits) is not None:
-            for side, values in enumerate((self.value, self.next_value)):
-                np.minimum(np.maximum(values, limits[:, side, :, 0]), limits[:, side, :, 1], values)
+    def _keep(self) -> None:
+        if self._kept:
+            self._kept.commit(self._counts[2], self.value)
 
     @functools.cached_property
     def _columns(self) -> dict[str, Any]:

@@ -8,10 +8,11 @@ from ilstd_core.data.actions import Choices, states_of
 from ilstd_core.data.batch import Batch
 from ilstd_core.data.features import Floats, Indices, Offsets, Rows
 from ilstd_core.data.observations import Observations
-from ilstd_core.encoders.base import Coder
+from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.errors import Diverged
 from ilstd_core.kernels.arrays import read_only_rows
 from ilstd_core.kernels.index import evaluate, least_seen
+from ilstd_core.kernels.limiting import limit
 from ilstd_core.kernels.state import Array, Index
 from ilstd_core.learning.frames import vectors_of
 
@@ -31,6 +32,8 @@ class ValueFunction:
     seen: int
     divergence: str
     """What to tell the user, if the method has diverged."""
+    signals: Array
+    """Their records, which say how far each is trusted."""
     memoryless: Array | None = None
     """The θ for states that come without a history, if the encoder uses one."""
 
@@ -47,14 +50,25 @@ class ValueFunction:
         parts = (inputs.part(at, min(at + _ROWS_AT_ONCE, inputs.size)) for at in starts)
         return np.concatenate([self.values(part) for part in parts])
 
-    def of_features(self, phi: Rows, asked: Rows | None = None) -> Floats:
-        """V of encoded rows: those of the query `asked`, or else of a lane, with its history."""
+    def of_features(self, phi: Rows, asked: Rows) -> Floats:
+        """V of the query `asked`, which is encoded as `phi`."""
+        alone = without_history(asked) if self.memoryless is not None else 0
+        return self._limited(phi, alone, self.coder.limits(asked))
+
+    def of_next_states(self, piece: Piece) -> Floats:
+        """V(φ′) of rows that have been learnt, each with the history of its lane."""
+        limits = np.ascontiguousarray(piece.encoded.limits[:, 1]) if piece.encoded else None
+        return self._limited(piece.batch.next_phi, 0, limits)
+
+    def _limited(self, phi: Rows, alone: int, limits: Floats | None) -> Floats:
+        """The first rows come `alone`, without a history."""
         self.check()
         values = np.zeros((phi.size, len(self.theta)))
-        alone = without_history(asked) if asked and self.memoryless is not None else 0
         for theta, start, stop in ((self.memoryless, 0, alone), (self.theta, alone, phi.size)):
-            if start < stop:
+            if start < stop and theta is not None:
                 evaluate(self.index.table, theta, vectors_of(phi), start, values[start:stop])
+        if limits is not None:
+            limit(self.signals, limits, values)
         return values
 
     def next_values(self, batch: Batch) -> Floats:

@@ -52,6 +52,7 @@ def _zeroed(names: str, dtype: Any = "f8", **bounds: Any) -> tuple[Field, ...]:
 
 COUNTERS = (
     Field("steps", "i8"),
+    Field("forgotten", "i8", default=0),
     Field("episodes", "i8"),
     Field("seen", "i8"),
     Field("initialised", "i8"),
@@ -90,6 +91,8 @@ SIGNAL = (
     Field("dead_band"),
     Field("ridge_strength"),
     Field("prior_value"),
+    Field("distrust", default=0, low=0, high=1),
+    Field("trust_sums", ("f8", 4), default=0),
     Field("start_value"),
     Field("scored", ("f8", 2)),
     Field("error_square", ("f8", 2), low=0),

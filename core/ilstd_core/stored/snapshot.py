@@ -46,7 +46,7 @@ def capture(learner: Learner) -> Checkpoint:
     header |= {"columns": learner.coder.schema.to_plain(), "missing": learner.coder.missing}
     for prefix, parts in (
         (_ENCODER, learner.coder.capture()),
-        (_FIRST_ROWS, learner.first_rows.capture() if learner.first_rows else {}),
+        (_FIRST_ROWS, learner.refitter.capture() if learner.refitter else {}),
         (_STACK, learner.stack.capture(learner.state) if learner.stack else {}),
         (_OFF_POLICY, learner.off_policy.capture() if learner.off_policy else {}),
     ):
@@ -104,10 +104,8 @@ def _restore_parts(learner: Learner, stored: dict[str, Any]) -> None:
     )
     coder, settings = learner.coder, learner.settings
     coder.restore(fitted, learner.lanes.count)
-    if learner.first_rows and learner.steps < coder.last_refit:
-        learner.first_rows.restore(first_rows, coder.schema, learner.steps, learner.lanes.count)
-    else:
-        learner.first_rows = None
+    if learner.refitter:
+        learner.refitter.restore(first_rows, learner)
     if learner.off_policy:
         learner.off_policy.restore(off_policy, learner.state)
     if stack:

@@ -9,146 +9,178 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.data.batch import Batch
-from ilstd_core.data.features import Indices, Rows
+from ilstd_core.data.features import Floats, Indices, Offsets, Rows
 from ilstd_core.data.observations import MAX_LABELS, Observations
-from ilstd_core.encoders.auto import fitting, saving
+from ilstd_core.data.schema import Schema
+from ilstd_core.encoders.auto import feature_map, fitting, following, rhythms, saving
 from ilstd_core.encoders.auto.description import MAX_COMBINATIONS, MAX_LINEAR, Auto
-from ilstd_core.encoders.auto.feature_map import FeatureMap
 from ilstd_core.encoders.base import Coder, Extent, Layout, Piece
-from ilstd_core.kernels.arrays import resized, total_bytes
-from ilstd_core.kernels.observing import Memory
+from ilstd_core.kernels.arrays import lengthened, read_only, total_bytes
+from ilstd_core.kernels.bounds import Bounds
+from ilstd_core.kernels.encoding import Encoded, FeatureMap, Memory, Scratch, encode
 
-# The features are last fitted at this many transitions, or sooner if they would hold this many
+# The features are fitted to at most this many transitions, or fewer if they would hold this many
 # cells. More gives better features, for more memory until then and a longer pause.
 _MOST_KEPT, _MOST_KEPT_CELLS = 2**14, 2**21
-# A fit is out of date once a column spans this many of the standard deviations that it had then.
+# A fit is out of date once a column spans this many of the standard deviations that it had then,
+# or has had this many outliers.
 _OUTGROWN = 20.0
+# `Scales.patience` where there are no bounds, and so no later fits to take a lasting jump in.
+_PATIENCE = 16.0
 # The features in a piece, in all. Fewer stay in the cache, and more spread Python's cost.
-_PIECE_ENTRIES = 2**16
+_PIECE_ENTRIES = 2**17
 
 
 class AutoCoder(Coder):
     """Turns observations into features, with one `FeatureMap` from each refit to the next."""
 
-    _map: FeatureMap
+    fitted: FeatureMap
+    bounds: Bounds
     _lanes: Memory
 
     def __init__(self, auto: Auto) -> None:
         super().__init__(auto)
-        self._auto = auto
-        if auto.fitted:
-            self._use(saving.from_bytes(auto.fitted_features, auto, self.schema.width))
-        else:
-            self._use(fitting.unfitted(auto, self.schema.width))
+        self._auto, self._gamma, self._bounded = auto, 0.0, 0
+        self._use(saving.from_bytes(auto) if auto.fitted else fitting.unfitted(auto, self.schema))
 
     @property
     def encoder(self) -> Auto:
         """The encoder as fitted so far, frozen. Before any transition there is nothing to fix."""
         if self._auto.fitted or not self.schema.started:
             return self._auto
-        return self._auto.frozen_at(self.schema, saving.to_bytes(self._map))
+        return self._auto.frozen_at(self.schema, saving.to_bytes(self.fitted))
 
     @property
     def memory(self) -> int:
         """The bytes of the map and of the lanes' histories."""
-        return total_bytes((self._map.scales, self._map.projection, self._lanes))
+        return total_bytes((self.fitted, self.bounds, self._lanes))
 
     @property
     def dense(self) -> int:
-        """The constant, the columns and the units."""
-        return self._map.dense
+        """The constant, the linear terms and the units."""
+        return feature_map.dense_count(self.fitted)
 
     @property
     def last_refit(self) -> int:
         """0 if the encoder is frozen."""
-        return 0 if self._auto.fitted else _most_kept(self.schema.width)
+        most = 1 << (_MOST_KEPT_CELLS // max(self.schema.width, 1)).bit_length() - 1
+        return 0 if self._auto.fitted else min(_MOST_KEPT, most)
+
+    def prepare(self, gamma: float, signals: int, *, bounded: bool) -> None:
+        """A frozen encoder has no bounds, so that its sessions are linear and can be merged."""
+        self._gamma, self._bounded = gamma, signals if bounded and not self._auto.fitted else 0
+        self._use(self.fitted)
 
     def refitted(self, kept: Batch) -> Self | None:
         """Refit whenever the transitions have grown fourfold, or twofold if the data has moved."""
-        scales = self._map.scales
-        outgrown = (scales.high - scales.low > _OUTGROWN).any()
-        if not (len(kept).bit_length() % 2 or len(kept) == self.last_refit or outgrown):
+        scales = self.fitted.scales
+        outgrown = (np.maximum(scales.high - scales.low, scales.outliers) > _OUTGROWN).any()
+        is_last, is_between = 2 * len(kept) > self.last_refit, len(kept).bit_length() % 2 == 0
+        if is_between and len(kept).bit_count() == 1 and not (is_last or outgrown):
             return None
-        successor = copy.copy(self)
-        successor._use(fitting.fit(self._auto, kept, len(kept), self.schema.clock))
+        successor, gamma = copy.copy(self), self._gamma or float(np.median(kept.discounts))
+        successor._use(*fitting.fit(self._auto, self.schema, kept, gamma, is_last=is_last))
+        if not self._bounded:
+            successor.fitted.scales.patience[:] = _PATIENCE
         return successor
 
     def layout(self) -> Layout:
         """Which features are linear, and which need history."""
-        return self._map.layout()
+        return feature_map.layout_of(self.fitted)
 
     def take(self, batch: Batch) -> Batch:
-        """The first batch also tells how many columns there are."""
+        """The first batch also tells what columns there are."""
         started, batch = self.schema.started, super().take(batch)
         if self.schema.started and not started:
-            self._use(fitting.unfitted(self._auto, self.schema.width, self.schema.clock))
+            self._use(fitting.unfitted(self._auto, self.schema))
         return batch
 
     def features(self, inputs: Rows) -> Rows:
         """The features of a query's observations."""
-        assert isinstance(inputs, Observations)
-        return self._map.states(self.schema.match(inputs))
+        return self._states(inputs, features=True)[0]
+
+    def limits(self, inputs: Rows) -> Floats | None:
+        """See `kernels.bounds`."""
+        return self._states(inputs, features=False)[1] if self._bounded else None
 
     def pieces(self, batch: Batch, lanes: Indices) -> Iterator[Piece]:
         """The batch, a few hundred rows at a time."""
-        if (count := int(lanes.max()) + 1) > self._lanes.running.size:
-            self._lanes = _with_lanes(self._lanes, count)
-        lanes, rows = np.broadcast_to(lanes, len(batch)), 1 + _PIECE_ENTRIES // self._map.dense
+        lanes, rows = np.broadcast_to(lanes, len(batch)), 1 + _PIECE_ENTRIES // self.dense
+        state = self.fitted, self.bounds, self._lanes, self._scratch()
         for start in range(0, len(batch), rows):
             part = batch if len(batch) <= rows else batch.part(start, min(start + rows, len(batch)))
-            assert isinstance(part.phi, Observations)
-            assert isinstance(part.next_phi, Observations)
-            phi, next_phi, wild = self._map.transitions(
-                part.phi, part.next_phi, self._lanes, lanes[start : start + rows], part.flags != 0
-            )
-            yield Piece(replace(part, phi=phi, next_phi=next_phi), wild)
+            out, clipped = feature_map.encoded(*state, part, lanes[start:][:rows], self._gamma)
+            part = replace(part, phi=out.phi, next_phi=out.next_phi)
+            yield Piece(part, clipped, encoded=out if self._bounded else None)
+
+    def row_call(
+        self, cells: Floats, rewards: Floats, discount: Floats, lane: Offsets, flags: Any
+    ) -> tuple[tuple[Any, ...], Rows, Rows, Encoded]:
+        """The kernel of `pieces`, on one row."""
+        state = self.fitted, self.bounds, self._lanes, self._scratch()
+        out = feature_map.new_encoded(self.fitted, state[-1], 1, rewards.size, self._bounded)
+        given = map(read_only, (cells[:1], cells[1:], rewards, discount, lane, flags))
+        return (encode, *state, *given, out), out.phi, out.next_phi, out
 
     def extent(self, batch: Batch, seen: int) -> Extent:
-        """Allows for a refit, and for each of the batch's labels being new."""
+        """Allows for a refit, and for the labels that the batch brings."""
         assert isinstance(batch.phi, Observations)
         assert isinstance(batch.next_phi, Observations)
-        width, schema = batch.phi.width, self.schema
-        dense = self._map.dense
+        schema, width, dense = self.schema, batch.phi.width, self.dense
         if not self._auto.fitted:
-            dense = 1 + fitting.unfitted(self._auto, width).linear + self._auto.size
-        labelled = len({*schema.label_columns, *batch.phi.label_columns}) + len(schema.categories)
-        indicators = min(len(schema.labels) + 2 * len(batch) * labelled, MAX_LABELS)
+            waves = 2 * rhythms.MOST_PERIODS * ((schema.clock, batch.phi.clock) != (None, None))
+            dense = feature_map.dense_count(fitting.unfitted(self._auto, Schema(width)))
+            dense += waves + self._auto.size
+        given = len(batch.phi.label_columns)
+        labelled = max(len(schema.label_columns), len(schema.categories), given)
+        indicators = len({*schema.labels, *batch.phi.labels, *batch.next_phi.labels})
+        # Any whole number that comes bare in a column of labels may be a new one.
+        indicators = min(indicators + 2 * len(batch) * (labelled - given), MAX_LABELS)
         if labelled >= width > 1:
-            indicators += min(len(self._map.combinations) + 2 * len(batch), MAX_COMBINATIONS)
+            indicators += min(int(self.fitted.combined[0]) + 2 * len(batch), MAX_COMBINATIONS)
         longest, unseen = dense + labelled + 1, max(dense + indicators - seen, 0)
         projection = 8 * self._auto.size * min(width, MAX_LINEAR) if dense > seen else 0
-        return Extent(
-            longest, longest * len(batch), longest * len(batch), unseen, projection, dense
-        )
+        entries = longest * len(batch)
+        return Extent(longest, entries, entries, unseen, projection, dense)
 
     def frozen(self) -> Self:
         """A coder for queries, which later batches leave as it is."""
         frozen = copy.copy(self)
-        frozen._use(self._map.copy(adapts=False))
+        frozen._use(feature_map.copy_of(self.fitted), Bounds(*map(np.copy, self.bounds)))
         return frozen
+
+    def add_lanes(self, total: int) -> None:
+        """New lanes remember nothing."""
+        self._lanes = Memory(*(lengthened(part, total) for part in self._lanes))
 
     def keep_lanes(self, kept: NDArray[np.bool_]) -> None:
         """Forget the other lanes' histories."""
-        self._lanes = Memory(*(part[kept] for part in _with_lanes(self._lanes, kept.size)))
+        self._lanes = Memory(*(part[kept] for part in self._lanes))
 
     def capture(self) -> dict[str, Any]:
-        """The map, unless the settings have it, and the lanes' histories."""
-        fitted = {} if self._auto.fitted else saving.to_arrays(self._map)
-        return fitted | {"running": self._lanes.running.copy(), "history": self._lanes.rows.copy()}
+        """The map, unless the settings have it, the bounds, and the lanes' histories."""
+        parts = dict(zip(("running", "history", "means"), self._lanes, strict=True))
+        parts |= {f"bounds.{name}": part for name, part in self.bounds._asdict().items()}
+        fitted = {} if self._auto.fitted else saving.to_arrays(self.fitted)
+        return fitted | {name: part.copy() for name, part in parts.items()}
 
     def restore(self, state: Mapping[str, Any], lanes: int) -> None:
         """Reverse `capture`."""
         if not self._auto.fitted:
-            self._use(saving.from_arrays(state, self._auto, self.schema.width, adapts=True))
-        self._lanes = saving.memory_from(state["running"], state["history"], self._map, lanes)
+            fitted = saving.from_arrays(state, self._auto, self.schema)
+            self._use(fitted, saving.bounds_from(state, self.bounds, fitted.columns.size))
+        self._lanes = saving.memory_from(state, self._lanes, lanes)
+        self.add_lanes(lanes)
 
-    def _use(self, fitted: FeatureMap) -> None:
-        self._map, self._lanes = fitted, fitted.new_memory(0)
+    def _use(self, fitted: FeatureMap, bounds: Bounds | None = None) -> None:
+        self.fitted, self._lanes = fitted, feature_map.new_memory(fitted, 0, self._bounded)
+        self.bounds = bounds if bounds and self._bounded else following.new_bounds(self._bounded)
 
+    def _states(self, inputs: Rows, *, features: bool) -> tuple[Rows, Floats]:
+        assert isinstance(inputs, Observations)
+        asked = self.schema.match(inputs)
+        return feature_map.states(self.fitted, self.bounds, asked, features=features)
 
-def _most_kept(width: int) -> int:
-    return min(_MOST_KEPT, 1 << (_MOST_KEPT_CELLS // max(width, 1)).bit_length() - 1)
-
-
-def _with_lanes(memory: Memory, count: int) -> Memory:
-    return Memory(*(resized(part, count, *part.shape[1:]) for part in memory))
+    def _scratch(self) -> Scratch:
+        labelled = sorted({column for column, _ in self.schema.labels})
+        return feature_map.new_scratch(self.fitted, labelled, self._bounded)

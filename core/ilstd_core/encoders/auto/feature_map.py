@@ -1,138 +1,125 @@
-"""From cells to features, as fitted at one moment.
+"""Making a `FeatureMap`, and the arrays with which `kernels.encoding` applies it."""
 
-The features are a constant, the standardised columns and their trends, the non-linear units, one
-indicator per label and, if every column holds labels, one indicator per combination of them.
-"""
-
-from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any
 
 import numpy as np
 
+from ilstd_core.data.batch import Batch
 from ilstd_core.data.features import Rows, even_offsets
 from ilstd_core.data.observations import MAX_LABELS, Observations
-from ilstd_core.encoders.auto import training
 from ilstd_core.encoders.auto.description import MAX_COMBINATIONS
 from ilstd_core.encoders.base import Layout
-from ilstd_core.kernels.observing import AVERAGES, Memory, Scales, inspect, observe
+from ilstd_core.kernels.arrays import read_only, zeros
+from ilstd_core.kernels.bounds import Bounds
+from ilstd_core.kernels.encoding import Encoded, FeatureMap, Memory, Scratch, encode, encode_states
+from ilstd_core.kernels.limiting import LIMITS
+from ilstd_core.kernels.observing import AVERAGES, Scales
 from ilstd_core.kernels.state import Array
 
 
-@dataclass(frozen=True)
-class FeatureMap:
-    """Only `transitions` changes it, in its scales and combinations, and only if it adapts."""
-
-    columns: Array
-    """The numeric columns that are read."""
-    scales: Scales
-    projection: Array
-    """See `kernels.units`."""
-    label_inputs: Array
-    """The labels that the units read, after the columns and their trends."""
-    reward_weights: Array
-    """By signal: the reward on arriving in a state, from the constant and the columns."""
-    combines: bool = False
-    combinations: dict[tuple[int, ...], int] = field(default_factory=dict)
-
-    @property
-    def linear(self) -> int:
-        """How many columns and trends there are."""
-        return int(self.columns.size + self.scales.trend_gain.size)
-
-    @property
-    def dense(self) -> int:
-        """How many features there are before the indicators."""
-        return 1 + self.linear + int(self.projection.shape[1])
-
-    def layout(self) -> Layout:
-        """What the learner may use of how the features are made."""
-        nonlinear, historical = np.zeros((2, self.dense + MAX_LABELS + MAX_COMBINATIONS), np.bool_)
-        units, trends = slice(1 + self.linear, self.dense), slice(self.columns.size, self.linear)
-        nonlinear[units] = nonlinear[self.dense + MAX_LABELS :] = True
-        historical[1:][trends], historical[units] = True, self.projection[trends].any(axis=0)
-        return Layout(self.scales.rates.size > 0, nonlinear, historical, self.reward_weights)
-
-    def copy(self, *, adapts: bool) -> Self:
-        """A map that shares nothing that changes."""
-        own = {
-            name: getattr(self.scales, name).copy() for name in ("centre", "gain", "low", "high")
-        }
-        scales = self.scales._replace(adapts=adapts, **own)
-        return replace(self, scales=scales, combinations=dict(self.combinations))
-
-    def new_memory(self, lanes: int) -> Memory:
-        """Lanes that remember nothing."""
-        rows = np.zeros((lanes, AVERAGES + self.scales.rates.size, self.columns.size))
-        return Memory(np.zeros(lanes, np.bool_), rows)
-
-    def states(self, asked: Observations) -> Rows:
-        """The features of states, each at the start of an episode unless it brings its history."""
-        numbers, labels = split(asked)
-        earlier = asked.history if self.scales.rates.size else None
-        if earlier and earlier.size:
-            numbers = np.vstack([split(earlier)[0], numbers])
-        cells = numbers.take(self.columns, axis=1)
-        inputs = np.zeros((len(cells), len(self.projection) - 1))
-        lane, gaps = self.new_memory(1).rows[0], np.empty(self.columns.size, np.bool_)
-        is_episode = len(cells) > asked.size
-        inspect(self.scales, lane, is_episode, cells, inputs, gaps)
-        inputs = self._with_labels(inputs[len(cells) - asked.size :], labels)
-        return self._features(inputs, labels, self._combinations(labels, adds=False))
-
-    def transitions(
-        self, phi: Observations, next_phi: Observations, memory: Memory, lanes: Array, ends: Array
-    ) -> tuple[Rows, Rows, int]:
-        """The features of φ and of φ′, and how many of the rows had a wild cell."""
-        inputs, labels, wild = self.inputs(phi, next_phi, memory, lanes, ends)
-        in_order = labels.swapaxes(0, 1).reshape(2 * phi.size, labels.shape[2])
-        joint = self._combinations(in_order, adds=self.scales.adapts)
-        states, following = (self._features(inputs[k], labels[k], joint[k::2]) for k in (0, 1))
-        return states, following, wild
-
-    def inputs(
-        self, phi: Observations, next_phi: Observations, memory: Memory, lanes: Array, ends: Array
-    ) -> tuple[Array, Array, int]:
-        """What the units read, and the labels, for φ then φ′; and the count of wild rows."""
-        numbers, labels = (np.array(part) for part in zip(split(phi), split(next_phi), strict=True))
-        inputs = np.zeros((2, phi.size, len(self.projection) - 1))
-        cells, gaps = numbers.take(self.columns, axis=2), np.empty(self.columns.size, np.bool_)
-        wild = observe(self.scales, memory, lanes.astype(np.int64), ends, cells, inputs, gaps)
-        for side in (0, 1):
-            self._with_labels(inputs[side], labels[side])
-        return inputs, labels, wild
-
-    def _with_labels(self, inputs: Array, labels: Array) -> Array:
-        if self.label_inputs.size:
-            inputs[:, self.linear :] = (labels[:, :, None] == self.label_inputs).any(axis=1)
-        return inputs
-
-    def _combinations(self, labels: Array, *, adds: bool) -> Array:
-        """A column of each row's number among the combinations, or −1. Empty if there are none."""
-        if not self.combines:
-            return np.empty((len(labels), 0), np.int64)
-        known, numbers = self.combinations, []
-        for row in map(tuple, labels.tolist()):
-            if adds and row not in known and len(known) < MAX_COMBINATIONS and min(row) >= 0:
-                known[row] = len(known)
-            numbers.append(known.get(row, -1))
-        return np.array(numbers, np.int64).reshape(-1, 1)
-
-    def _features(self, inputs: Array, labels: Array, joint: Array) -> Rows:
-        dense, spare = self.dense, labels.shape[1] + joint.shape[1]
-        values = training.apply(self.projection, self.linear, inputs, spare).features
-        indices = np.empty(values.shape, np.uint32)
-        indices[:, :dense] = np.arange(dense, dtype=np.uint32)
-        if spare:
-            numbers = np.hstack([labels, np.where(joint < 0, -1, MAX_LABELS + joint)])
-            indices[:, dense:], values[:, dense:] = dense + np.maximum(numbers, 0), numbers >= 0
-        return Rows(even_offsets(*values.shape), indices.ravel(), values.ravel())
+def linear_map(columns: Array, scales: Scales, clock: int, periods: Array) -> FeatureMap:
+    """A map with no units and no combinations."""
+    projection = np.zeros((columns.size + scales.trend_gain.size + 2 * periods.size + 1, 0))
+    labels, combined = np.empty(0, np.int64), np.zeros(1, np.int64)
+    rest = labels, projection, room_for_combinations(0), combined, np.zeros((0, 0))
+    return FeatureMap(columns, scales, clock, periods, *rest)
 
 
-def split(observations: Observations) -> tuple[Array, Array]:
-    """The cells with NaN in place of labels, and the label columns with −1 for none."""
-    cells, columns = observations.cells, observations.label_columns
-    if not columns:
-        return cells, np.empty((len(cells), 0), np.int64)
-    numbers = cells.copy()
-    numbers[:, columns] = np.nan
-    return numbers, np.nan_to_num(cells[:, columns], nan=-1).astype(np.int64)
+def room_for_combinations(width: int) -> Array:
+    """`FeatureMap.combinations` for so many columns of labels, or for none."""
+    return np.zeros((MAX_COMBINATIONS if width else 0, width), np.int16)
+
+
+def linear_count(fitted: FeatureMap) -> int:
+    """How many columns, trends and waves there are."""
+    return len(fitted.projection) - 1 - fitted.label_inputs.size
+
+
+def dense_count(fitted: FeatureMap) -> int:
+    """How many features there are before the indicators."""
+    return 1 + linear_count(fitted) + int(fitted.projection.shape[1])
+
+
+def trend_inputs(fitted: FeatureMap) -> slice:
+    """Where the trends are among the inputs."""
+    return slice(fitted.columns.size, fitted.columns.size + fitted.scales.trend_gain.size)
+
+
+def layout_of(fitted: FeatureMap) -> Layout:
+    """What the learner may use of how the features are made."""
+    dense, trends = dense_count(fitted), trend_inputs(fitted)
+    nonlinear, historical = np.zeros((2, dense + MAX_LABELS + MAX_COMBINATIONS), np.bool_)
+    units = slice(1 + linear_count(fitted), dense)
+    nonlinear[units] = nonlinear[dense + MAX_LABELS :] = True
+    historical[1:][trends], historical[units] = True, fitted.projection[trends].any(axis=0)
+    return Layout(fitted.scales.rates.size > 0, nonlinear, historical, fitted.reward_weights)
+
+
+def copy_of(fitted: FeatureMap) -> FeatureMap:
+    """A map that shares nothing that changes."""
+    changing = ("centre", "gain", "low", "high", "largest_step", "outliers")
+    scales = fitted.scales._replace(**{n: getattr(fitted.scales, n).copy() for n in changing})
+    combinations, combined = fitted.combinations.copy(), fitted.combined.copy()
+    return fitted._replace(scales=scales, combinations=combinations, combined=combined)
+
+
+def new_memory(fitted: FeatureMap, lanes: int, signals: int) -> Memory:
+    """Lanes that remember nothing."""
+    rows = np.zeros((lanes, AVERAGES + fitted.scales.rates.size, fitted.columns.size))
+    return Memory(np.zeros(lanes, np.bool_), rows, np.zeros((lanes, signals)))
+
+
+def new_scratch(fitted: FeatureMap, label_columns: list[int], signals: int = 0) -> Scratch:
+    """Working space for observations with these columns of labels."""
+    columns, (rows, units) = fitted.columns, fitted.projection.shape
+    numeric = np.where(np.isin(columns, label_columns), -1, columns) if label_columns else columns
+    cells, gaps = np.empty(columns.size), np.empty(columns.size, np.bool_)
+    inputs = np.empty(rows - 1), np.full(rows - 1, np.nan)
+    rest = *inputs, zeros((units,)), np.empty((2, signals, 2))
+    return Scratch(np.array(label_columns, np.int64), numeric, cells, gaps, *rest)
+
+
+def new_encoded(
+    fitted: FeatureMap, scratch: Scratch, rows: int, signals: int, bounded: int
+) -> Encoded:
+    """Room for transitions, with limits for as many signals as are `bounded`."""
+    sides = _new_rows(fitted, scratch, rows), _new_rows(fitted, scratch, rows)
+    return Encoded(*sides, np.empty((rows, signals)), np.empty((rows, 2, bounded, LIMITS)))
+
+
+def encoded(
+    fitted: FeatureMap,
+    bounds: Bounds,
+    memory: Memory,
+    scratch: Scratch,
+    batch: Batch,
+    lanes: Array,
+    gamma: float,
+) -> tuple[Encoded, int]:
+    """Transitions on these `lanes` as they are learnt, and how many of them had an outlier."""
+    assert isinstance(batch.phi, Observations)
+    assert isinstance(batch.next_phi, Observations)
+    out = new_encoded(fitted, scratch, len(batch), batch.rewards.shape[1], bounds.column.size)
+    discounts = batch.discounts if batch.discounts.size else np.full(len(batch), gamma)
+    given = batch.phi.cells, batch.next_phi.cells, batch.rewards, discounts, lanes.astype(np.int64)
+    rest: list[Any] = [*(read_only(np.ascontiguousarray(a)) for a in (*given, batch.flags)), out]
+    return out, encode(fitted, bounds, memory, scratch, *rest)
+
+
+def states(
+    fitted: FeatureMap, bounds: Bounds, asked: Observations, *, features: bool
+) -> tuple[Rows, Array]:
+    """The `features` of states if wanted, and their limits. They may bring a history."""
+    earlier = asked.history if fitted.scales.rates.size else None
+    cells = read_only(np.vstack([earlier.cells, asked.cells]) if earlier else asked.cells)
+    scratch, lane = new_scratch(fitted, asked.label_columns), new_memory(fitted, 1, 0).rows[0]
+    rows = _new_rows(fitted, scratch, asked.size * features)
+    limits = np.empty((asked.size, bounds.column.size, LIMITS))
+    encode_states(fitted, bounds, lane, scratch, cells, earlier is not None, rows, limits)
+    return rows, limits
+
+
+def _new_rows(fitted: FeatureMap, scratch: Scratch, rows: int) -> Rows:
+    length = dense_count(fitted) + scratch.label_columns.size + bool(len(fitted.combinations))
+    offsets = even_offsets(rows, length)
+    return Rows(offsets, np.empty(rows * length, np.uint32), np.empty(rows * length))

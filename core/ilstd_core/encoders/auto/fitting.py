@@ -1,18 +1,17 @@
-"""Fitting a whole feature map to the transitions so far."""
-
-from dataclasses import replace
+"""Fitting a whole feature map to the transitions that were kept."""
 
 import numpy as np
 
+from ilstd_core import blas
 from ilstd_core.data.batch import Batch
 from ilstd_core.data.observations import Observations
-from ilstd_core.encoders.auto import scaling, training
+from ilstd_core.data.schema import Schema
+from ilstd_core.encoders.auto import feature_map, following, rhythms, scaling, training
 from ilstd_core.encoders.auto.description import MAX_LINEAR, MAX_TRENDED, TREND_ROWS, Auto
-from ilstd_core.encoders.auto.feature_map import FeatureMap, split
-from ilstd_core.kernels.algebra import matmul, solve
+from ilstd_core.kernels.bounds import Bounds
+from ilstd_core.kernels.encoding import FeatureMap, look_ahead
 from ilstd_core.kernels.observing import Scales
 from ilstd_core.kernels.state import Array
-from ilstd_core.kernels.units import look_ahead
 
 FIRST_UNITS = 64
 """With fewer transitions the features are linear: units would only fit noise, and cost time."""
@@ -22,92 +21,104 @@ _LABEL_INPUTS = 64
 _SIGNALS = 16
 
 
-def unfitted(auto: Auto, width: int, clock: object = None) -> FeatureMap:
+def unfitted(auto: Auto, schema: Schema) -> FeatureMap:
     """The map before any transition: the first columns, on scales that their first rows set."""
-    columns = np.array([c for c in range(width) if c != clock][:MAX_LINEAR], np.int64)
-    return _linear_map(columns, scaling.unfitted(columns.size, *_trends(auto, columns.size)))
+    columns = _but_clock(schema)[:MAX_LINEAR]
+    scales = scaling.unfitted(columns.size, *_trends(auto, columns.size))
+    return feature_map.linear_map(columns, scales, -1, np.empty(0))
 
 
-def fit(auto: Auto, batch: Batch, seed: int, clock: object) -> FeatureMap:
+@blas.one_thread()
+def fit(
+    auto: Auto, schema: Schema, batch: Batch, gamma: float, *, is_last: bool
+) -> tuple[FeatureMap, Bounds]:
     """A map for transitions like `batch`, whose lanes are numbered from 0 and columns are full."""
-    phi, next_phi, ends = batch.phi, batch.next_phi, batch.flags != 0
+    phi, next_phi = batch.phi, batch.next_phi
     assert isinstance(phi, Observations)
     assert isinstance(next_phi, Observations)
-    (numbers, labels), (next_numbers, next_labels) = split(phi), split(next_phi)
-    labelled = np.array(phi.label_columns, int)[(np.maximum(labels, next_labels) >= 0).any(axis=0)]
-    returns, left, last = _returns(batch)
-    numeric = np.setdiff1d([c for c in range(phi.width) if c != clock], labelled).astype(np.int64)
-    columns = _choose_columns(auto, numbers, numeric, returns)
-    scales = scaling.fit_ranges(numbers[:, columns], *_trends(auto, columns.size))
-    z, next_z = (scaling.standardised(scales, side[:, columns]) for side in (numbers, next_numbers))
-    goes_on = ~batch.terminated
-    fitted = replace(
-        _linear_map(columns, scaling.with_relations(scales, z[goes_on], next_z[goes_on])),
-        reward_weights=_reward_weights(next_z[goes_on], batch.rewards[goes_on]),
-        combines=labelled.size == phi.width > 1,
+    labels = np.array([side.cells[:, phi.label_columns] for side in (phi, next_phi)])
+    labelled = np.array(phi.label_columns, int)[(labels >= 0).any(axis=(0, 1))]
+    columns = _choose_columns(auto, phi.cells, np.setdiff1d(_but_clock(schema), labelled), batch)
+    cells, next_cells = phi.cells[:, columns], next_phi.cells[:, columns]
+    scales = scaling.fit_ranges(cells, *_trends(auto, columns.size))
+    z, next_z = scaling.standardised(scales, cells), scaling.standardised(scales, next_cells)
+    scales = scaling.with_relations(scales, z[~batch.terminated], next_z[~batch.terminated])
+    bounds = following.followed(batch, scales, cells, next_cells)
+    inputs, rewards = _linear_inputs(columns, scales, bounds, batch)
+    returns, left, last = _returns(batch, rewards)
+
+    clock, periods, untested = -1, np.empty(0), np.empty(0)
+    if isinstance(schema.clock, int):
+        times = np.array([side.cells[:, schema.clock] for side in (phi, next_phi)])
+        horizon = 1 / max(1 - (batch.discounts * ~batch.terminated).mean(), 1 / len(batch))
+        found, untested = rhythms.periods(times[0], inputs[0], returns, horizon, is_last=is_last)
+        clock, periods = schema.clock, np.append(found, untested)
+        inputs = np.dstack([inputs, rhythms.waves(times, periods)])
+    fitted = feature_map.linear_map(columns, scales, clock, periods)._replace(
+        reward_weights=following.reward_weights(batch, next_z, scales, bounds, gamma),
+        combinations=feature_map.room_for_combinations(
+            phi.width if labelled.size == phi.width > 1 else 0
+        ),
     )
     # One column of labels has an indicator for each state, which leaves nothing for units to add.
-    size = auto.size if len(batch) >= FIRST_UNITS and (columns.size or labelled.size > 1) else 0
-    counts = np.bincount(labels[labels >= 0])
-    common = np.argsort(-counts, kind="stable")[: min(_LABEL_INPUTS, np.count_nonzero(counts))]
-    common = common[: common.size if size else 0]
-    width = fitted.linear + common.size
-    fitted = replace(fitted, label_inputs=common, projection=np.zeros((width + 1, 0)))
+    linear = inputs.shape[2]
+    if not auto.size or len(batch) < FIRST_UNITS or not (linear or labelled.size > 1):
+        return fitted, bounds
 
-    memory = fitted.new_memory(int(batch.lanes.max()) + 1)
-    inputs = fitted.copy(adapts=True).inputs(phi, next_phi, memory, batch.lanes, ends)[0]
-    trends = inputs[:, :, columns.size : fitted.linear]
-    spread = np.sqrt((trends[0] ** 2).mean(axis=0))
-    gain = 1 / np.where(spread > 1e-9, spread, 1.0)
-    trends *= gain
-    fitted.scales.trend_gain.flat[:] = gain
-    if not size:
-        return fitted
-    readable = np.ones((width, size), np.bool_)
-    readable[columns.size : fitted.linear, : size // 2] = False  # These answer with no history.
+    counts = np.bincount(labels[0][labels[0] >= 0].astype(np.int64))
+    common = np.argsort(-counts, kind="stable")[: min(_LABEL_INPUTS, np.count_nonzero(counts))]
+    inputs = np.dstack([inputs, (labels[..., None] == common).any(axis=2)])
+    readable = np.ones((inputs.shape[2], auto.size), np.bool_)
+    readable[feature_map.trend_inputs(fitted), : auto.size // 2] = False  # These need no history.
+    readable[linear - 2 * untested.size : linear] = False
     cuts, cut = np.unique(last, return_inverse=True)
     examples = training.Examples(inputs[0], returns, left, inputs[1, cuts], cut)
-    projection = training.fit_projection(examples, fitted.linear, readable, seed)
-    return replace(fitted, projection=projection)
+    projection = training.fit_projection(examples, linear, readable, seed=len(batch))
+    return fitted._replace(label_inputs=common, projection=projection), bounds
+
+
+def _but_clock(schema: Schema) -> Array:
+    return np.array([c for c in range(schema.width) if c != schema.clock], np.int64)
 
 
 def _trends(auto: Auto, columns: int) -> tuple[Array, int]:
     return 1 / np.array(TREND_ROWS if auto.history else (), float), min(columns, MAX_TRENDED)
 
 
-def _linear_map(columns: Array, scales: Scales) -> FeatureMap:
-    projection = np.zeros((columns.size + scales.trend_gain.size + 1, 0))
-    return FeatureMap(columns, scales, projection, np.empty(0, np.int64), np.zeros((0, 0)))
+def _linear_inputs(
+    columns: Array, scales: Scales, bounds: Bounds, batch: Batch
+) -> tuple[Array, Array]:
+    """The columns and trends of φ and φ′, and the rewards to learn. It sets the trends' scales."""
+    trial = feature_map.copy_of(feature_map.linear_map(columns, scales, -1, np.empty(0)))
+    memory = feature_map.new_memory(trial, int(batch.lanes.max()) + 1, bounds.column.size)
+    scratch = feature_map.new_scratch(trial, [], bounds.column.size)
+    state = trial, Bounds(*map(np.copy, bounds)), memory, scratch
+    encoded = feature_map.encoded(*state, batch, batch.lanes, 0.0)[0]
+    inputs = np.array([side.values.reshape(len(batch), -1)[:, 1:] for side in encoded[:2]])
+    trends = inputs[:, :, columns.size :]
+    spread = np.sqrt((trends[0] ** 2).mean(axis=0))
+    scales.trend_gain.flat[:] = gain = 1 / np.where(spread > 1e-9, spread, 1.0)
+    trends *= gain
+    return inputs, encoded.rewards
 
 
-def _returns(batch: Batch) -> tuple[Array, Array, Array]:
+def _returns(batch: Batch, rewards: Array) -> tuple[Array, Array, Array]:
     """Each row's return as far as it is known, the discount of the rest, and its last row."""
-    signals = batch.rewards.shape[1]
+    signals = rewards.shape[1]
     chosen = np.unique(np.arange(_SIGNALS) * signals // _SIGNALS)
-    returns, left = batch.rewards.take(chosen, axis=1), batch.discounts * ~batch.terminated
+    returns, left = rewards.take(chosen, axis=1), batch.discounts * ~batch.terminated
     lanes, last = batch.lanes.astype(np.int64), np.empty(len(batch), np.int64)
     look_ahead(lanes, batch.flags != 0, left, returns, last, np.full(lanes.max() + 1, -1))
     level = returns.mean(axis=0) / max(1 - left.mean(), 1 / len(batch))
     return returns - (1 - left[:, None]) * level, left, last  # As if the level were 0.
 
 
-def _choose_columns(auto: Auto, numbers: Array, columns: Array, returns: Array) -> Array:
+def _choose_columns(auto: Auto, numbers: Array, columns: Array, batch: Batch) -> Array:
     """All the numeric columns or, past a limit, first those most correlated with the returns."""
     if columns.size <= (MAX_TRENDED if auto.history else MAX_LINEAR):
         return columns
-    cells = numbers[:, columns]
+    cells, returns = numbers[:, columns], _returns(batch, batch.rewards)[0]
     z = np.nan_to_num(scaling.standardised(scaling.fit_ranges(cells, np.empty(0), 0), cells))
     targets = returns / np.maximum(np.sqrt((returns**2).mean(axis=0)), 1e-300)
-    strength = np.abs(matmul(targets.T, z)).max(axis=0)
+    strength = np.abs(targets.T @ z).max(axis=0)
     return np.asarray(columns[np.argsort(-strength, kind="stable")[:MAX_LINEAR]])
-
-
-def _reward_weights(next_z: Array, rewards: Array) -> Array:
-    """The regression of each reward on the state that it came with."""
-    if not len(rewards):
-        return np.zeros((0, 0))
-    rows = scaling.complete_rows(next_z)
-    terms = np.nan_to_num(np.hstack([np.ones((len(rewards), 1)), next_z])[rows])
-    ridge = np.append(0.0, np.full(next_z.shape[1], 1e-9))
-    products = matmul(terms.T, terms) / len(terms), matmul(terms.T, rewards[rows]) / len(terms)
-    return np.ascontiguousarray(solve(products[0], ridge, products[1]).T)

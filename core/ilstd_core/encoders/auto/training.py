@@ -1,21 +1,20 @@
-"""Choosing the non-linear features from the returns of the transitions kept so far.
+"""Choosing the non-linear features from the returns of the transitions that were kept.
 
 Units are drawn at random, a few times over, each time reading more of the inputs that the last
 fit was sensitive to. That follows "Mechanism for feature learning in neural networks and
 backpropagation-free machine learning models" (Radhakrishnan et al., 2024). Gradient descent then
 moves them, for as long as that helps on transitions that are held out.
 
-Only the projection is kept. The weights that answer queries come from iLSTD.
+Only the projection is kept, so single precision will do. The weights that answer queries come from
+iLSTD. `kernels.encoding` has the equations.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ilstd_core.kernels.algebra import matmul, solve
-from ilstd_core.kernels.arrays import zeros
+from ilstd_core.encoders.adam import Adam
 from ilstd_core.kernels.state import Array
-from ilstd_core.kernels.units import expand, scale_by_slopes
 from ilstd_core.pausing import pause
 
 # Each of these three buys accuracy with the time that a fit takes.
@@ -47,39 +46,46 @@ class Examples(NamedTuple):
     """Each example's row of `cut_inputs`."""
 
 
-class Layer(NamedTuple):
-    """Features of some inputs, and what they were made from."""
+class _States(NamedTuple):
+    """Inputs as the linear terms and the units read them, one state per column."""
 
-    features: Array
+    terms: Array
     squashed: Array
-    sums: Array
 
+    @classmethod
+    def of(cls, inputs: Array, linear: int) -> "_States":
+        x, ones = inputs.astype(np.float32), np.ones((len(inputs), 1), np.float32)
+        squashed = np.hstack([x / np.sqrt(np.sqrt(1 + x * x / 4)), ones])
+        return cls(np.hstack([ones, x[:, :linear]]).T, squashed.T)
 
-def apply(projection: Array, linear: int, inputs: Array, spare: int = 0) -> Layer:
-    """A 1, the first `linear` inputs, the units, and then `spare` zeros."""
-    rows, size = len(inputs), projection.shape[1]
-    features = np.zeros((rows, 1 + linear + size + spare))
-    layer = Layer(features, np.empty((rows, len(projection))), zeros((rows, size)))
-    expand(projection, linear, inputs, layer.squashed, layer.sums, features)
-    return layer
+    def pick(self, rows: Array) -> "_States":
+        return _States(self.terms[:, rows], self.squashed[:, rows])
 
 
 def fit_projection(examples: Examples, linear: int, readable: Array, seed: int) -> Array:
-    """A projection for `apply`. `readable` says which inputs, by row, each unit may read."""
-    random, inputs = np.random.default_rng(seed), examples.inputs
-    relevance, sample = np.ones(len(readable)), _evenly(np.arange(len(inputs)), _SAMPLE)
-    targets = examples.returns
+    """A projection, by input and unit. `readable` says which inputs each unit may read."""
+    random, states = np.random.default_rng(seed), _States.of(examples.inputs, linear)
+    relevance, rows = np.ones(len(readable)), _evenly(np.arange(len(examples.inputs)), _SAMPLE)
+    sample, cuts = states.pick(rows), _States.of(examples.cut_inputs, linear)
+    returns = examples.returns / np.maximum(np.abs(examples.returns).max(axis=0), 1e-300)
+    targets = returns
     for _ in range(_DRAWS):
-        projection = _draw(random, inputs, readable * relevance[:, None])
-        layer = apply(projection, linear, inputs[sample])
-        weights = _regress(layer.features, linear, targets[sample])
-        relevance = _relevance(projection, layer, weights / _spread(targets), linear)
-        rest = matmul(apply(projection, linear, examples.cut_inputs).features, weights)
-        targets = examples.returns + examples.left[:, None] * rest[examples.cut]
-    projection = _draw(random, inputs, readable * relevance[:, None])
+        projection = _draw(random, states, readable * relevance[:, None])
+        features, slopes = _apply(projection, sample)
+        weights = _regress(features, linear, targets[rows])
+        relevance = _relevance(projection, slopes, weights / _spread(targets), linear)
+        rest = _apply(projection, cuts)[0].T @ weights
+        targets = returns + examples.left[:, None] * rest[examples.cut]
+    projection = _draw(random, states, readable * relevance[:, None])
     rates = np.vstack([readable * np.sqrt(relevance / relevance.max())[:, None], readable.any(0)])
-    targets = (targets - targets.mean(axis=0)) / _spread(targets)
-    return _descend(random, projection, _RATE * rates, linear, inputs, targets)
+    targets = ((targets - targets.mean(axis=0)) / _spread(targets)).astype(np.float32)
+    found = _descend(random, projection, _RATE * rates.T, states, targets)
+    return np.ascontiguousarray(found.T, np.float64)
+
+
+def _held_out(rows: int) -> Array:
+    """A quarter of the rows, in whole stretches, as neighbours share most of their returns."""
+    return np.asarray(np.arange(rows) * 8 // rows % 4 == 3)
 
 
 def _evenly(rows: Array, most: int) -> Array:
@@ -91,7 +97,20 @@ def _spread(targets: Array) -> Array:
     return np.where(spread > 0, spread, np.inf)
 
 
-def _draw(random: np.random.Generator, inputs: Array, odds: Array) -> Array:
+def _apply(projection: Array, states: _States) -> tuple[Array, Array]:
+    """The features and the slopes of the units, one state per column. `projection` is by unit."""
+    p, linear = projection @ states.squashed, len(states.terms)
+    features = np.empty((linear + len(p), p.shape[1]), np.float32)
+    features[:linear], units = states.terms, features[linear:]
+    np.abs(p[::2], out=units[::2])
+    np.sign(p[::2], out=p[::2])
+    inverse = 1 / np.sqrt(1 + p[1::2] * p[1::2])
+    np.multiply(p[1::2], inverse, out=units[1::2])
+    np.multiply(inverse * inverse, inverse, out=p[1::2])
+    return features, p
+
+
+def _draw(random: np.random.Generator, states: _States, odds: Array) -> Array:
     """Random units, each bending at one of the states. `odds` is by input and unit."""
     width, size = odds.shape
     chances, fan_in = odds / np.maximum(odds.sum(axis=0), 1e-300), random.choice(_FAN_INS, size)
@@ -99,81 +118,55 @@ def _draw(random: np.random.Generator, inputs: Array, odds: Array) -> Array:
     chosen = (np.argsort(order, axis=0) < fan_in) & (chances > 0)
     shares = np.where(fan_in > 0, chosen / np.maximum(chosen.sum(axis=0), 1), chances)
     sharpness = _SMOOTHEST * (_SHARPEST / _SMOOTHEST) ** random.random(size)
-    projection = np.zeros((width + 1, size))
-    projection[:width] = random.normal(size=odds.shape) * np.sqrt(shares) * sharpness
-    anchors = inputs[random.integers(0, len(inputs), size)]
-    projection[width] = -(apply(projection[:, :0].copy(), 0, anchors).squashed.T * projection).sum(
-        0
-    )
-    return projection
+    weights = random.normal(size=odds.shape) * np.sqrt(shares) * sharpness
+    anchors = states.squashed[:width, random.integers(0, states.squashed.shape[1], size)]
+    return np.ascontiguousarray(np.vstack([weights, -(anchors * weights).sum(0)]).T, np.float32)
 
 
 def _regress(features: Array, linear: int, targets: Array) -> Array:
     """Ridge regression with a free first weight."""
-    rows, n = features.shape
-    ridge = np.full(n, _RIDGE_PER_ROW + _RIDGE / rows)
+    n, rows = features.shape
+    ridge = np.full(n, _RIDGE_PER_ROW * rows + _RIDGE)
     ridge[0] = 0.0
     ridge[1 : 1 + linear] *= _LINEAR_RIDGE
-    return solve(matmul(features.T, features) / rows, ridge, matmul(features.T, targets) / rows)
+    products = features @ features.T + np.diag(ridge)
+    return np.linalg.solve(products, features @ targets.astype(np.float32)).astype(np.float32)
 
 
-def _relevance(projection: Array, layer: Layer, weights: Array, linear: int) -> Array:
+def _relevance(projection: Array, slopes: Array, weights: Array, linear: int) -> Array:
     """Each input's share of the fit's mean squared gradient."""
-    slopes, units = np.ones(layer.sums.shape), np.array(layer.features[:, 1 + linear :])
-    scale_by_slopes(layer.sums, units, slopes)
-    energy = np.zeros(len(projection) - 1)
-    for signal in weights.T:
-        gradients = matmul(slopes, (projection[:-1] * signal[1 + linear :]).T)
-        gradients[:, :linear] += signal[1 : 1 + linear] / 2  # Half: linear terms need no units.
-        energy += (gradients**2).mean(axis=0)
+    energy = np.zeros(projection.shape[1] - 1)
+    for signal in weights.T.astype(np.float32):
+        gradients = (projection[:, :-1].T * signal[1 + linear :]) @ slopes
+        gradients[:linear] += signal[1 : 1 + linear, None] / 2  # Half: linear terms need no units.
+        energy += (gradients**2).mean(axis=1)
     return (1 - _EXPLORATION) * energy / max(energy.sum(), 1e-300) + _EXPLORATION / energy.size
 
 
 def _descend(
-    random: np.random.Generator,
-    projection: Array,
-    rates: Array,
-    linear: int,
-    inputs: Array,
-    targets: Array,
+    random: np.random.Generator, projection: Array, rates: Array, states: _States, targets: Array
 ) -> Array:
     """Train by Adam, and return the projection that did best on the held-out examples."""
-    # Whole stretches are held out, since neighbouring examples share most of their returns.
-    held_out = np.arange(len(inputs)) * 8 // len(inputs) % 4 == 3
-    taught, tested = np.flatnonzero(~held_out), _evenly(np.flatnonzero(held_out), _SAMPLE // 2)
-    sample = _evenly(taught, _SAMPLE)
-    weights = _regress(apply(projection, linear, inputs[sample]).features, linear, targets[sample])
+    linear, is_tested = len(states.terms) - 1, _held_out(len(targets))
+    taught, tested = np.flatnonzero(~is_tested), _evenly(np.flatnonzero(is_tested), _SAMPLE // 2)
+    sample, test = _evenly(taught, _SAMPLE), states.pick(tested)
+    weights = _regress(_apply(projection, states.pick(sample))[0], linear, targets[sample])
 
     def error() -> float:
-        values = matmul(apply(projection, linear, inputs[tested]).features, weights)
-        return float(((values - targets[tested]) ** 2).sum())
+        return float(((_apply(projection, test)[0].T @ weights - targets[tested]) ** 2).sum())
 
     best, least = projection.copy(), error()
-    optimisers = _Adam(projection, rates), _Adam(weights, _OUTPUT_RATE)
-    per_check = _EPOCHS * len(inputs) // (_BATCH * _CHECKS)
+    inner, outer = Adam(projection, np.ascontiguousarray(rates)), Adam(weights, _OUTPUT_RATE)
+    per_check = _EPOCHS * len(targets) // (_BATCH * _CHECKS)
     for step in range(1, per_check * _CHECKS + 1):
         rows = taught[random.integers(0, taught.size, _BATCH)]
-        layer = apply(projection, linear, inputs[rows])
-        misses = matmul(layer.features, weights) - targets[rows]
-        back = np.ascontiguousarray(matmul(misses, weights[1 + linear :].T))
-        scale_by_slopes(layer.sums, np.array(layer.features[:, 1 + linear :]), back)
-        gradients = matmul(layer.squashed.T, back), matmul(misses.T, layer.features).T
-        for optimiser, gradient in zip(optimisers, gradients, strict=True):
-            optimiser.step(gradient, step, min(1.0, 2.02 - 2 * step / (per_check * _CHECKS)))
+        batch, share = states.pick(rows), min(1.0, 2.02 - 2 * step / (per_check * _CHECKS))
+        features, slopes = _apply(projection, batch)
+        misses = features.T @ weights - targets[rows]
+        slopes *= np.dot(weights[1 + linear :], misses.T)
+        inner.step(slopes @ batch.squashed.T, share)
+        outer.step(features @ misses, share)
         if step % per_check == 0 and (now := error()) < least:
             best, least = projection.copy(), now
         pause()
     return best
-
-
-class _Adam:
-    """Changes `values` in place ("Adam: A Method for Stochastic Optimization", 2015)."""
-
-    def __init__(self, values: Array, rates: Array | float) -> None:
-        self._values, self._rates = values, rates
-        self._mean, self._square = np.zeros((2, *values.shape))
-
-    def step(self, gradient: Array, number: int, share: float) -> None:
-        self._mean += 0.1 * (gradient - self._mean)
-        self._square += max(0.01, 1 / number) * (gradient * gradient - self._square)
-        self._values -= share * self._rates * self._mean / (np.sqrt(self._square) + 1e-7)

@@ -1,4 +1,4 @@
-"""The first transitions of a session, kept raw for an encoder that fits itself to them."""
+"""A stretch of a session's transitions, kept raw for an encoder that fits itself to them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,19 +18,26 @@ from ilstd_core.settings import Settings
 _SIDES = ("phi", "next_phi")
 
 
-class FirstRows:
+class KeptRows:
     """A lane keeps its number here after its writer has closed, while the learner reuses it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, running: Array | tuple[()] = ()) -> None:
+        """`running` tells, for each lane that the learner has, whether an episode is under way."""
         self._settings, self.count = settings, 0
         self._columns: dict[str, Array] = {}
-        self.is_open = np.zeros(0, np.bool_)
+        self.was_running = np.array(running, np.bool_)
+        self.is_open = np.ones(len(running), np.bool_)
         """By lane. The open ones are the learner's lanes, in order."""
 
     @property
     def memory(self) -> int:
         """The bytes held."""
         return total_bytes((*self._columns.values(), self.is_open))
+
+    @property
+    def values(self) -> Array:
+        """What was predicted for each row before it was learnt, by signal."""
+        return self._columns["values"][: self.count]
 
     @property
     def until_doubled(self) -> int:
@@ -40,20 +47,22 @@ class FirstRows:
     def growth(self, batch: Batch, most: int) -> int:
         """The bytes that keeping `batch` adds, if no more than `most` rows are kept."""
         numbers = sum(getattr(batch, name).size for name in COLUMNS) + 2 * batch.phi.values.size
+        numbers += batch.rewards.size
         rows = min(1 << (self.count + len(batch) - 1).bit_length(), most)
         return max(0, 8 * rows * (numbers // max(len(batch), 1) + len(COLUMNS)) - self.memory)
 
     def add_lanes(self, total: int) -> None:
         """Note that the learner now has `total` lanes."""
         self.is_open = np.append(self.is_open, np.ones(total - self.is_open.sum(), np.bool_))
+        self.was_running = resized(self.was_running, self.is_open.size)
 
     def keep_lanes(self, kept: NDArray[np.bool_]) -> None:
         """Note which of the learner's lanes remain."""
         self.is_open[self.is_open] = kept
 
-    def add(self, batch: Batch, lanes: Indices) -> None:
+    def add(self, batch: Batch, lanes: Indices, predicted: Array) -> None:
         """Keep up to `until_doubled` rows. `lanes` are the learner's numbers for them."""
-        rows, given = len(batch), {}
+        rows, given = len(batch), {"values": predicted}
         for name in _SIDES:
             given[name] = getattr(batch, name).cells
         for name, column in COLUMNS.items():
@@ -73,7 +82,7 @@ class FirstRows:
         return len(self._columns.get("flags", ())) > self.count and self.until_doubled > 1
 
     def write(self, cells: Array, rewards: Array, lane: int, columns: Mapping[str, Array]) -> int:
-        """Put one row after the others, if it `has_room`. It is kept once `count` is the result."""
+        """Put one row after the others, if it `has_room`, and return the count to `commit`."""
         held, at = self._columns, self.count
         held["phi"][at], held["next_phi"][at], held["rewards"][at] = cells[0], cells[1], rewards[0]
         held["lanes"][at] = self.is_open.nonzero()[0][lane]
@@ -81,9 +90,14 @@ class FirstRows:
             held[name][at] = column[0]
         return at + 1
 
+    def commit(self, count: int, predicted: Array) -> None:
+        """Keep the row for which `write` gave this `count`. Doing so twice does no harm."""
+        self._columns["values"][count - 1], self.count = predicted[0], count
+
     def batch(self, schema: Schema) -> Batch:
         """All the rows, sharing memory with these."""
         parts: dict[str, Any] = {name: held[: self.count] for name, held in self._columns.items()}
+        del parts["values"]
         for name in _SIDES:
             parts[name] = Observations.of(parts[name], schema.names, schema.labels)
         return Batch(**parts)
@@ -91,20 +105,24 @@ class FirstRows:
     def capture(self) -> dict[str, Array]:
         """A copy for a checkpoint."""
         rows = {name: held[: self.count].copy() for name, held in self._columns.items()}
-        return rows | {"is_open": self.is_open.copy()}
+        return rows | {"is_open": self.is_open.copy(), "was_running": self.was_running.copy()}
 
-    def restore(self, stored: Mapping[str, Array], schema: Schema, rows: int, lanes: int) -> None:
+    def restore(self, stored: Mapping[str, Array], schema: Schema, lanes: int) -> None:
         """Reverse `capture`. Raises ValueError or KeyError if it cannot be right."""
         self.is_open = checked_copy("is_open", stored["is_open"], (None,), 0, 1, np.bool_)
         if self.is_open.sum() != lanes:
             raise ValueError("the kept lanes cannot be right")
-        if not rows:
+        running = stored.get("was_running", np.zeros(self.is_open.size, np.bool_))
+        self.was_running = checked_copy("running", running, self.is_open.shape, 0, 1, np.bool_)
+        if not (rows := len(stored.get("flags", ()))):
             return
+        shape = rows, self._settings.signals
+        values = stored.get("values", np.zeros(shape))
+        self._columns["values"] = checked_copy("values", values, shape, -1e150, 1e150)
         for name, column in COLUMNS.items():
-            shape = column.shape(rows, self._settings)
             most = self.is_open.size - 1 if name == "lanes" else np.inf
             self._columns[name] = checked_copy(
-                name, stored[name], shape, -np.inf, most, column.dtype
+                name, stored[name], column.shape(rows, self._settings), -np.inf, most, column.dtype
             )
         for name in _SIDES:
             cells = np.array(stored[name], np.float64).reshape(rows, schema.width)

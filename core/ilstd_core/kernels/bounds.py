@@ -1,0 +1,132 @@
+"""What the rewards alone say of a value, whatever the features make of a strange state.
+
+A reward r with the discount g has the level r/(1 − g), and a return is a weighted mean of levels.
+So a value lies within their range. Where the level is a linear function of one column, the signal
+*follows* that column, and the present reading gives "same as now". A value then lies within reach
+of that, and a reward that comes of an outlier can be told from one that is merely large.
+"""
+
+import math
+from typing import NamedTuple
+
+from ilstd_core.kernels.jit import primitive
+from ilstd_core.kernels.limiting import HIGH, LOW, NOW
+from ilstd_core.kernels.observing import FILLED, GIVEN, REMEMBERED, Scales, is_outside, was_filled
+from ilstd_core.kernels.references import by_reference
+from ilstd_core.kernels.state import Array
+
+# A value may pass the range of the levels by this share of it. Less keeps a rate nearer to its
+# range, and more leaves room for levels that have not been seen yet.
+_SLACK = 0.05
+# The reach is this many times the farthest that a reading has been from its moving average over
+# the horizon. Less falls back sooner to "same as now", and more allows for a new extreme.
+REACH = 2.0
+# A level is the column's if it differs by under these shares of the spread and of its own size.
+MISFIT, PRECISION = 1e-3, 1e-6
+_UNBOUNDED = 1e100
+
+
+@by_reference
+class Bounds(NamedTuple):
+    """Arrays by signal."""
+
+    column: Array  # The one that the signal follows, among those that are read, or −1.
+    slope: Array  # The level is offset + slope · reading.
+    offset: Array
+    farthest: Array  # That a reading's level has been from its lane's moving average.
+    latest: Array  # The level that a new lane's average starts from, so that the reach errs wide.
+    withheld: Array  # The rewards of outliers, which are learnt if they turn out to be real.
+    extremes: Array  # Minus the lowest level, and the highest.
+    lagging: Array  # The moving averages of those, over the horizon.
+
+
+@primitive
+def read_levels(bounds: Bounds, scales: Scales, lane: Array, out: Array) -> None:
+    """By signal, the level of the lane's latest reading: as `GIVEN`, and as `FILLED` in."""
+    for k in range(bounds.column.size):
+        c, offset, slope = bounds.column[k], bounds.offset[k], bounds.slope[k]
+        out[k, GIVEN] = out[k, FILLED] = offset + slope * lane[GIVEN, c] if c >= 0 else math.nan
+        if c >= 0 and is_outside(scales, c, lane[GIVEN, c]):
+            out[k, FILLED] = offset + slope * (scales.centre[c] + lane[FILLED, c] / scales.gain[c])
+
+
+@primitive
+def write_limits(bounds: Bounds, scales: Scales, lane: Array, out: Array) -> None:
+    """By signal, the limits of the value of the lane's latest row: see `limiting`."""
+    for k in range(bounds.column.size):
+        extremes, c, now = bounds.extremes[k], bounds.column[k], math.nan
+        if c >= 0 and not was_filled(scales, lane, c):  # One outlier is more often a glitch.
+            now = bounds.offset[k] + bounds.slope[k] * lane[GIVEN, c]
+        slack, reach = _SLACK * (extremes[LOW] + extremes[HIGH]), REACH * bounds.farthest[k]
+        for end in (LOW, HIGH):
+            # An extreme that is on the move, as on a ramp, will go as far again.
+            outwards = slack + 2 * extremes[end] - bounds.lagging[k, end]
+            limit = (2 * end - 1) * (outwards if slack >= 0 else math.inf)
+            out[k, end] = limit if math.isnan(now) else min(max(limit, now - reach), now + reach)
+        out[k, NOW] = now
+
+
+@primitive
+def check_rewards(
+    bounds: Bounds, scales: Scales, levels: Array, discount: float, rewards: Array
+) -> None:
+    """Withhold from `rewards` what comes of outliers. `levels` are those of φ and of φ′.
+
+    A signal stops following its column at the first reward that is no mixture of the two.
+    """
+    for k in range(bounds.column.size):
+        before, after, share = levels[0, k], levels[1, k], 1 - discount
+        if math.isnan(before[GIVEN] + after[GIVEN]) or share <= 0:
+            continue
+        c, level, step = bounds.column[k], rewards[k] / share, after[GIVEN] - before[GIVEN]
+        unit = abs(bounds.slope[k]) / scales.gain[c] if scales.gain[c] else 0.0
+        noise = MISFIT * unit + PRECISION * (abs(level) + abs(bounds.offset[k]))
+        mix = min(max((level - before[GIVEN]) / step, 0.0), 1.0) if step else 1.0
+        bounds.withheld[k] *= REMEMBERED
+        if abs(before[GIVEN] + mix * step - level) > noise:
+            bounds.column[k] = -1
+        elif before[GIVEN] != before[FILLED] or after[GIVEN] != after[FILLED]:
+            learnt = share * (before[FILLED] + mix * (after[FILLED] - before[FILLED]))
+            bounds.withheld[k], rewards[k] = bounds.withheld[k] + rewards[k] - learnt, learnt
+        if bounds.withheld[k] and not scales.outliers[c]:  # Real, if they were like this one.
+            usual = bounds.offset[k] + bounds.slope[k] * scales.centre[c]
+            most = 2 * scales.patience[c] * share * abs(after[GIVEN] - usual)
+            rewards[k] += min(max(bounds.withheld[k], -most), most)
+            bounds.withheld[k] = 0.0
+
+
+@primitive
+def note_levels(bounds: Bounds, discount: float, rewards: Array) -> None:
+    """Widen the range of the levels. The `discount` is 0 where an episode terminates."""
+    for k in range(bounds.column.size):
+        if discount == 1 and not rewards[k]:
+            continue
+        level = rewards[k] / max(1 - discount, 1 / _UNBOUNDED)
+        extremes, lagging = bounds.extremes[k], bounds.lagging[k]
+        for end in (LOW, HIGH):
+            reached = level if end else -level
+            lag = reached if extremes[end] == -math.inf else lagging[end]
+            extremes[end] = max(extremes[end], reached)
+            lagging[end] = lag + (1 - discount) * (extremes[end] - lag)
+
+
+@primitive
+def note_readings(
+    bounds: Bounds, scales: Scales, levels: Array, discount: float, rewards: Array, means: Array
+) -> None:
+    """Widen the reach to a step, or to the last reward if the `discount` is 0.
+
+    A jump can only double the reach, or the forecast would not have to follow it.
+    """
+    for k in range(bounds.column.size):
+        c, level = bounds.column[k], levels[1, k, GIVEN] if discount else rewards[k]
+        if c < 0 or math.isnan(level):
+            continue
+        means[k] = means[k] or bounds.latest[k]
+        distance, bounds.latest[k] = abs(level - means[k]), level
+        step = abs(level - levels[0, k, GIVEN]) * scales.gain[c]
+        is_jump = step > scales.largest_step[c] * abs(bounds.slope[k])
+        if discount and (is_jump or level != levels[1, k, FILLED]):
+            means[k], distance = level, min(distance, 2 * bounds.farthest[k])
+        means[k] += (1 - discount) * (level - means[k])
+        bounds.farthest[k] = max(bounds.farthest[k], distance)
