@@ -27,7 +27,7 @@ from ilstd_core.estimates import Estimate, Over
 from ilstd_core.forecasts import Forecast
 from ilstd_core.limits import MAX_MAGNITUDE, Limits
 from ilstd_core.settings import Settings
-from ilstd_core.stats import Stats
+from ilstd_core.stats import RECOVERING, Stats
 from ilstd_core.stored import checkpoint
 from ilstd_proto.batches import max_rows, spans
 from ilstd_proto.estimates import ENDS, NUMBERS, decode_estimate, decode_forecast
@@ -85,6 +85,8 @@ class Session(QueryMixin, EstimateMixin):
     @property
     def settings(self) -> Settings:
         """What the session was created with."""
+        if self.info.stats.state == RECOVERING:  # It was listed before the server had read it.
+            self.stats()
         if self.info.settings is None:
             raise Damaged(self.info.problem)
         return self.info.settings

@@ -85,10 +85,9 @@ def test_a_stop_does_not_wait_for_them_and_neither_does_the_next_start(start_ser
         assert other.stats().steps == 2
         states = {each.name: each.info.stats.state for each in client.sessions()}
         assert states == {"a": "recovering", "b": "recovering", "other": "learning"}
-        with (
-            ilstd.connect(server.address, timeout=1, retry_for=0) as hasty,
-            pytest.raises(ilstd.Unavailable, match="'a' is recovering"),
-        ):
-            eventually(lambda: hasty.session("a"))
+        with ilstd.connect(server.address, timeout=1, retry_for=0) as hasty:
+            for ask in (lambda: hasty.session("a"), lambda: hasty.sessions()[0].settings):
+                with pytest.raises(ilstd.Unavailable, match="'a' is recovering"):
+                    eventually(ask)
         client.delete_session("a")
         assert server.stop() == 0
