@@ -80,8 +80,9 @@ async def _serve(config: Config) -> None:
     reflection.enable_server_reflection(
         [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
-    metrics = Metrics(config, registry.shared.instruments, lambda: report(registry))
-    history = History(registry.shared.instruments, Watched(registry))
+    instruments = registry.shared.instruments
+    metrics = Metrics(instruments, lambda: report(registry), config.max_metric_sessions)
+    history = History(instruments, Watched(registry))
     try:
         monitoring = Monitoring(config, gate, history, metrics, gate, backups)
     except OSError as error:

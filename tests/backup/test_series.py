@@ -16,9 +16,9 @@ from ilstd_core.stored import checkpoint
 from ilstd_server.backup.choice import choose, read_shard
 from ilstd_server.backup.copier import Copier
 from ilstd_server.backup.restore import restore
+from ilstd_server.backup.series import verify
 from ilstd_server.backup.source import Held
 from ilstd_server.backup.store import Store
-from ilstd_server.backup.verified import verify
 from ilstd_server.config import Config
 from ilstd_server.engine.machine import Machine
 from ilstd_server.storage.directory import DataDirectory
@@ -429,11 +429,11 @@ def test_a_store_that_fails_is_not_taken_for_damage(store, server, restored, mon
     server.change("a")
     every = read_shard(store, 0)
 
-    def away(name, target):
+    def away(name):
         raise ilstd.StorageFailed("away")
 
     with monkeypatch.context() as patch, pytest.raises(ilstd.StorageFailed):
-        patch.setattr(store, "get", away)
+        patch.setattr(store, "reading", away)
         restored.data_dir = server.data_dir.with_name("new")
         restore(every, choose(every, None), restored.data_dir, print)
     shutil.copytree(restored.data_dir, left := server.data_dir.with_name("left"))
@@ -460,6 +460,6 @@ def test_a_mistyped_url_is_no_folder_and_shows_no_keys(start):
 
 def test_credentials_that_a_driver_repeats_are_hidden():
     store = Store("memory://me:top/secret@place/x")
-    with pytest.raises(ilstd.NotFound) as caught:
-        store.get("absent", io.BytesIO())
+    with pytest.raises(ilstd.NotFound) as caught, store.reading("absent"):
+        pass
     assert "secret" not in str(caught.value) and "top" not in str(caught.value)

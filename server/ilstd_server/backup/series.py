@@ -8,16 +8,38 @@ import hashlib
 import io
 import json
 import re
+import shutil
 import time
+import zipfile
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
+import numpy as np
+
 from ilstd_core.errors import Damaged, NewerFormat, NotFound
-from ilstd_core.stored.checkpoint import PARTIAL_SUFFIX
+from ilstd_core.stored.checkpoint import PARTIAL_SUFFIX, reading
 from ilstd_server.backup.store import Store
-from ilstd_server.backup.verified import Verified, verify
 
 FORMAT = 1
+
+
+class Verified(NamedTuple):
+    """An open checkpoint of a session, all of whose checksums are right."""
+
+    file: IO[bytes]
+    revision: int
+    size: int
+    digest: str
+
+
+def verify(file: IO[bytes], name: str) -> Verified:
+    """Read a checkpoint through without loading it, or raise `Damaged`."""
+    with reading(name), zipfile.ZipFile(file) as archive:
+        if damaged := archive.testzip():
+            raise ValueError(f"the checksum of {damaged} is wrong")
+        header = json.loads(np.load(archive.open("header.npy")).tobytes())
+        size = file.seek(0, io.SEEK_END)
+        return Verified(file, int(header["session"]["revision"]), size, _digest(file))
 
 
 class File(NamedTuple):
@@ -113,16 +135,17 @@ class Series:
         self.files[file] = source.size
         return file
 
-    def get_file(self, file: File, target: IO[bytes]) -> Verified:
-        """Fetch a checkpoint into an empty file that can also be read, and verify it."""
-        self._store.get(path := self._path_of(file), target)
-        if (found := verify(target, path)).digest != file.digest:
-            raise Damaged(f"{path} is damaged: its checksum is wrong")
-        return found
+    def get_file(self, file: File, target: IO[bytes]) -> None:
+        """Fetch a checkpoint into an empty file that can also be read, and check its hash."""
+        with self._store.reading(self._path_of(file)) as source:
+            shutil.copyfileobj(source, target)
+        if _digest(target) != file.digest:
+            raise Damaged(f"{self._path_of(file)} is damaged: its checksum is wrong")
 
     def is_intact(self, file: File) -> bool:
         """Whether a stored checkpoint still has the hash in its name."""
-        return self._store.sha256(self._path_of(file)).startswith(file.digest)
+        with self._store.reading(self._path_of(file)) as source:
+            return _digest(source) == file.digest
 
     def add(self, backup: Backup) -> None:
         """Finish a backup whose checkpoints are stored."""
@@ -161,10 +184,10 @@ class Series:
         return sizes
 
     def _read(self, number: int) -> Backup:
-        path, data = self._path_of(number), io.BytesIO()
-        self._store.get(path, data)
+        with self._store.reading(path := self._path_of(number)) as file:
+            data = file.read()
         try:
-            stored = json.loads(data.getvalue())
+            stored = json.loads(data)
             body, sound = stored["backup"], stored["checksum"] == _checksum(stored["backup"])
         except (ValueError, LookupError, TypeError):
             sound = False
@@ -193,6 +216,11 @@ def series_names(store: Store, shard: int) -> list[str]:
         name for name in store.sizes(f"shard-{shard}") if re.fullmatch(r"\d{8}T\d{6}-\w+", name)
     )
     return sorted(names, reverse=True)
+
+
+def _digest(file: Any) -> str:
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def _checksum(body: Any) -> str:

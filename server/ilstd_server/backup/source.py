@@ -10,13 +10,12 @@ import functools
 import tempfile
 from collections.abc import Coroutine, Iterable, Iterator
 from concurrent.futures import Future, wait
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ilstd_core.errors import Damaged, NotFound, StorageFailed, Unavailable
 from ilstd_core.stored import checkpoint
 from ilstd_server.backup.progress import FACT
-from ilstd_server.backup.verified import Verified, verify
+from ilstd_server.backup.series import Verified, verify
 from ilstd_server.engine.registry import Registry
 from ilstd_server.engine.session import Session
 
@@ -56,7 +55,10 @@ class Source:
 
     def sessions(self) -> list[Held]:
         """Every session, even those that are unopened or belong to another shard."""
-        return self._on_loop(self._sessions()).result()
+        return [
+            Held(each.name, each.uid, each.journalled or None)
+            for each in self._registry.sessions.copy().values()
+        ]
 
     def checkpoint(self, sessions: Iterable[Held], patience: float) -> Iterator[Held]:
         """Yield each session once it is checkpointed, or `patience` seconds after the last was due.
@@ -84,8 +86,23 @@ class Source:
         failure = saving.exception() if saving.done() else None
         if failure and not isinstance(failure, StorageFailed | Unavailable):
             raise failure
-        unwritten = isinstance(failure, StorageFailed)
-        return self._on_loop(self._open(held, stored, unwritten)).result()
+        session, directory = self._session(held), self._shared.directory
+        if not (unwritten := isinstance(failure, StorageFailed)):
+            if session.checkpointed <= stored:
+                return None
+            path = directory.path(session.uid, session.checkpointed)
+            with contextlib.suppress(Damaged, OSError), contextlib.ExitStack() as opened:
+                found = verify(opened.enter_context(path.open("rb")), str(path))
+                opened.pop_all()
+                return found
+        # A disk that is full or failing is when a backup is needed most.
+        root = None if unwritten else str(directory.root)
+        with contextlib.ExitStack() as opened:
+            file = opened.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=root))
+            self._on_loop(session.copy_out(functools.partial(checkpoint.write, file=file))).result()
+            found = verify(file, f"the copy of {held.name}")
+            opened.pop_all()
+            return found
 
     def _updated(self, held: Held) -> Held:
         """With its revision, if that has become known."""
@@ -96,43 +113,13 @@ class Source:
     def _on_loop(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    async def _sessions(self) -> list[Held]:
-        return [
-            Held(each.name, each.uid, each.journalled if each.settings else None)
-            for each in self._registry.sessions.values()
-        ]
-
     async def _save(self, held: Held) -> Held:
         session = self._session(held)
         await self._shared.finish(session.checkpoint())
         return held._replace(revision=session.checkpointed)
-
-    async def _open(self, held: Held, stored: int, unwritten: bool) -> Verified | None:
-        session = self._session(held)
-        if not unwritten:
-            if session.checkpointed <= stored:
-                return None
-            path = self._shared.directory.path(session.uid, session.checkpointed)
-            with contextlib.suppress(Damaged, OSError):
-                return await session.work(_open_file, path)
-        # A disk that is full or failing is when a backup is needed most.
-        root = None if unwritten else str(self._shared.directory.root)
-        with contextlib.ExitStack() as opened:
-            file = opened.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=root))
-            await session.copy_out(functools.partial(checkpoint.write, file=file))
-            found = await session.work(verify, file, f"the copy of {held.name}")
-            opened.pop_all()
-            return found
 
     def _session(self, held: Held) -> Session:
         session = self._registry.sessions.get(held.name)
         if not session or session.uid != held.uid:
             raise NotFound(f"session {held.name!r} has gone")
         return session
-
-
-def _open_file(path: Path) -> Verified:
-    with contextlib.ExitStack() as opened:
-        found = verify(opened.enter_context(path.open("rb")), str(path))
-        opened.pop_all()
-        return found

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import os
 import re
 import shutil
@@ -26,7 +25,7 @@ _KEYS = re.compile(r"(?<=:)(?P<slash>/*+)(?P<user>[^/@]*:.*|[^/]*)@|\?(?P<query>
 class Store:
     """Paths are relative to the URL. Making one checks the URL, and does not contact the store.
 
-    Getting a missing file raises `NotFound`, and any other failure `StorageFailed`.
+    Reading a missing file raises `NotFound`, and any other failure `StorageFailed`.
     """
 
     def __init__(self, url: str) -> None:
@@ -89,15 +88,11 @@ class Store:
             return {each["name"].rstrip("/").rpartition("/")[2]: each["size"] for each in found}
         return {}
 
-    def get(self, name: str, target: IO[bytes]) -> None:
-        """Copy a stored file into `target`."""
+    @contextlib.contextmanager
+    def reading(self, name: str) -> Iterator[IO[bytes]]:
+        """Open a stored file."""
         with self._using(name) as (system, path), system.open(path, "rb") as source:
-            shutil.copyfileobj(source, target, _BLOCK_BYTES)
-
-    def sha256(self, name: str) -> str:
-        """The hash of a stored file."""
-        with self._using(name) as (system, path), system.open(path, "rb") as source:
-            return hashlib.file_digest(source, "sha256").hexdigest()
+            yield source
 
     def put(self, name: str, source: IO[bytes]) -> None:
         """Store all of `source`, durably."""

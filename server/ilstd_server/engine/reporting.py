@@ -1,5 +1,6 @@
 """What clients, Prometheus and the page are told of sessions. None of it loads a session."""
 
+import shutil
 import time
 from dataclasses import replace
 
@@ -9,7 +10,10 @@ from ilstd_proto.sessions import SessionInfo
 from ilstd_server.engine.published import Summary
 from ilstd_server.engine.registry import Registry
 from ilstd_server.engine.session import Session
-from ilstd_server.monitoring.report import Report, SessionReport
+from ilstd_server.monitoring.metrics import Report
+
+# A session is active for this long after its last use. It matches the alert's own five minutes.
+_ACTIVE_SECONDS = 300.0
 
 
 async def describe(session: Session, registry: Registry) -> SessionInfo:
@@ -47,29 +51,39 @@ class Watched:
 def report(registry: Registry) -> Report:
     """The figures for one scrape. Call it on a thread other than the event loop's."""
     shared, placement, now = registry.shared, registry.placement, time.monotonic()
-    memory, sessions = shared.memory, {}
-    for name, session in registry.sessions.copy().items():
-        sessions[name] = SessionReport(
-            stats=_completed(session, _summary(session), registry).stats,
-            loaded=bool(session.published),
-            idle_seconds=0.0 if session.busy else now - session.last_used,
-            checkpoint_age=max(0.0, now - (session.unsaved_since or now)),
-        )
-    return Report(
-        sessions=sessions,
-        journal_bytes=shared.journal.size(),
-        memory_uses={
-            "sessions": memory.held,
-            "growth": memory.promised,
-            "input": memory.buffered,
-            "jobs": memory.lent + memory.overdrawn,
-        },
-        memory_waiters=memory.waiting,
-        unloads=memory.unloads,
-        shards=placement.count,
-        moving=bool(placement.moving_from),
-        misplaced_sessions=sum(not placement.owns(name) for name in sessions),
-    )
+    memory, config, instruments = shared.memory, shared.config, shared.instruments
+    sessions, disk = registry.sessions.copy(), shutil.disk_usage(config.data_dir)
+    stats = {name: _completed(s, _summary(s), registry).stats for name, s in sessions.items()}
+    ages = {name: max(0.0, now - (s.unsaved_since or now)) for name, s in sessions.items()}
+    loaded = [name for name, each in sessions.items() if each.published]
+    active = [name for name, s in sessions.items() if s.busy or now - s.last_used < _ACTIVE_SECONDS]
+    totals = {
+        "transitions_total": instruments.transitions,
+        "journal_failures_total": instruments.journal_failures,
+        "checkpoint_failures_total": instruments.checkpoint_failures,
+        "queue_depth": instruments.queued,
+        "backlog_transitions": sum(each.backlog for each in stats.values()),
+        "lag_seconds": max((each.lag for each in stats.values()), default=0),
+        "streams": instruments.streams,
+        "journal_bytes": shared.journal.size(),
+        "disk_free_bytes": disk.free,
+        "disk_size_bytes": disk.total,
+        "checkpoint_age_seconds": max(ages.values(), default=0),
+        "checkpoint_interval_seconds": config.checkpoint_interval,
+        "memory_bytes": sum(stats[name].memory for name in loaded),
+        "active_memory_bytes": sum(stats[name].memory for name in active),
+        "loaded_sessions": len(loaded),
+        "unloads_total": memory.unloads,
+        "memory_waiters": memory.waiting,
+        "memory_limit_bytes": config.max_memory,
+        "largest_session_memory_bytes": max((each.memory for each in stats.values()), default=0),
+        "session_memory_limit_bytes": config.limits.session_memory,
+        "shards": placement.count,
+        "moving": bool(placement.moving_from),
+        "misplaced_sessions": sum(not placement.owns(name) for name in sessions),
+    }
+    uses = {"sessions": memory.held, "growth": memory.promised, "input": memory.buffered}
+    return Report(totals, uses | {"jobs": memory.lent + memory.overdrawn}, stats, ages)
 
 
 def _summary(session: Session) -> Summary | None:

@@ -12,6 +12,7 @@ import socketserver
 import ssl
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from http import HTTPStatus
 from typing import Any, Protocol
 from urllib.parse import parse_qsl
@@ -68,7 +69,7 @@ class Monitoring(socketserver.ThreadingTCPServer, Collector):
         self.address_family, *_, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[0]
         shared = ProcessCollector(registry=None), self, *more
         self.whole = _registry(metrics, *shared)
-        self.public = _registry(metrics.without_sessions(), *shared)
+        self.public = _registry(replace(metrics, most_sessions=0), *shared)
         super().__init__(address, _Handler)  # type: ignore[arg-type]
         self.is_local = _is_loopback(self.socket.getsockname()[0])
         self.port: int = self.socket.getsockname()[1]

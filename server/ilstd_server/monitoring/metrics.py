@@ -1,11 +1,10 @@
 """What Prometheus scrapes. docs/monitoring.md lists the metrics."""
 
 import itertools
-import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.metrics_core import Metric
@@ -22,14 +21,10 @@ from ilstd_core.stats import (
     pooled_value,
 )
 from ilstd_proto.status import REASONS
-from ilstd_server.config import Config
 from ilstd_server.monitoring.instruments import Histogram, Instruments
-from ilstd_server.monitoring.report import Report, SessionReport
 
 # A session that lags this many seconds gets series ahead of others. Less would churn the series.
 _BEHIND_SECONDS = 1.0
-# A session is active for this long after its last use. It matches the alert's own five minutes.
-_ACTIVE_SECONDS = 300.0
 _DURATIONS = {
     "step": "Single learner steps, sampled and timed inside the kernel.",
     "refinement": "Solves and rescalings between steps.",
@@ -63,132 +58,87 @@ _TOTALS = {
     "moving": "1 while this shard waits for `ilstd reshard` to finish.",
     "misplaced_sessions": "Sessions held here that belong to another shard.",
 }
-_BY_SESSION: dict[str, tuple[str, Callable[[Stats], float | None]]] = {
-    "transitions_total": ("Transitions learnt since creation or reset.", lambda s: s.steps),
-    "episodes_total": ("Episodes ended.", lambda s: s.episodes),
-    "recoveries_total": ("Times that the guard solved again from zero.", lambda s: s.recoveries),
-    "discontinuities_total": (
-        "Transitions that did not follow their lane's last.",
-        lambda s: s.discontinuities,
-    ),
-    "clipped_total": ("Transitions outside the encoder's range.", lambda s: s.clipped),
-    "backlog_transitions": (_TOTALS["backlog_transitions"], lambda s: s.backlog),
-    "lag_seconds": ("How long the oldest of those has waited.", lambda s: s.lag),
-    "seen_features": ("Features seen.", lambda s: s.seen_features),
-    "entries": ("Cells of A held in memory.", lambda s: s.entries),
-    "memory_bytes": ("Learner state.", lambda s: s.memory),
-    "residual": ("The scaled norm of mu over that of b.", lambda s: s.residual),
-    "td_error": ("RMS of recent TD errors.", lambda s: pooled_error(s.td_error)),
-    "surprise": (
-        "RMS of the last hundred TD errors, in units of their usual size.",
-        lambda s: pooled_error(s.surprise),
-    ),
-    "prediction_error": (
-        "RMSE of recent predictions against realised returns.",
-        lambda s: pooled_error(s.prediction_error),
-    ),
-    "constant_error": (
-        "RMSE of the best constant against the same returns.",
-        lambda s: pooled_error(s.constant_error),
-    ),
-    "start_value": (
-        "Mean predicted value of recent episode starts.",
-        lambda s: pooled_value(s.start_value),
-    ),
-    "policy_value": ("The policy's value.", lambda s: pooled_value(s.policy_value)),
-    "policy_value_low": (
-        "The lower end of its 95% interval.",
-        lambda s: pooled_value(s.policy_value_low),
-    ),
-    "policy_value_high": ("The upper end.", lambda s: pooled_value(s.policy_value_high)),
+# Each metric's field of `Stats`, and its help.
+_BY_SESSION = {
+    "transitions_total": ("steps", "Transitions learnt since creation or reset."),
+    "episodes_total": ("episodes", "Episodes ended."),
+    "recoveries_total": ("recoveries", "Times that the guard solved again from zero."),
+    "discontinuities_total": ("discontinuities", "Transitions that did not follow the last."),
+    "clipped_total": ("clipped", "Transitions outside the encoder's range."),
+    "backlog_transitions": ("backlog", _TOTALS["backlog_transitions"]),
+    "lag_seconds": ("lag", "How long the oldest of those has waited."),
+    "seen_features": ("seen_features", "Features seen."),
+    "entries": ("entries", "Cells of A held in memory."),
+    "memory_bytes": ("memory", "Learner state."),
+    "residual": ("residual", "The scaled norm of mu over that of b."),
+    "td_error": ("td_error", "RMS of recent TD errors."),
+    "surprise": ("surprise", "RMS of the last hundred TD errors, in units of their usual size."),
+    "prediction_error": ("prediction_error", "RMSE of recent predictions of realised returns."),
+    "constant_error": ("constant_error", "RMSE of the best constant against the same returns."),
+    "start_value": ("start_value", "Mean predicted value of recent episode starts."),
+    "policy_value": ("policy_value", "The policy's value."),
+    "policy_value_low": ("policy_value_low", "The lower end of its 95% interval."),
+    "policy_value_high": ("policy_value_high", "The upper end."),
 }
 
 
+class Report(NamedTuple):
+    """What the engine says of itself at a scrape."""
+
+    totals: dict[str, float]
+    memory_uses: dict[str, int]
+    stats: dict[str, Stats]
+    checkpoint_ages: dict[str, float]
+    """Seconds since each session's oldest change that is in no checkpoint."""
+
+
+@dataclass(frozen=True, eq=False)
 class Metrics(Collector):
     """The server's metrics. `report` is called at each scrape, on the scrape's thread."""
 
-    def __init__(
-        self, config: Config, instruments: Instruments, report: Callable[[], Report]
-    ) -> None:
-        self._config, self._instruments, self._report = config, instruments, report
-
-    def without_sessions(self) -> "Metrics":
-        """The same, with nothing that names a session or gives one's value."""
-        return Metrics(
-            replace(self._config, max_metric_sessions=0), self._instruments, self._report
-        )
+    instruments: Instruments
+    report: Callable[[], Report]
+    most_sessions: int
+    """How many have series of their own."""
 
     def collect(self) -> Iterator[Metric]:
         """For Prometheus."""
-        report, instruments = self._report(), self._instruments  # The report adds to the timings.
+        report, instruments = self.report(), self.instruments  # The report adds to the timings.
         for name, text in _DURATIONS.items():
             yield _histogram(f"ilstd_{name}_duration_seconds", text, getattr(instruments, name))
         causes = [reason.lower() for reason, _ in REASONS.values()]
         refusals = {(cause,): instruments.refusals[cause] for cause in causes}
         yield _family("refusals_total", "Calls refused.", refusals, "cause")
-        for name, value in self._totals(report).items():
+        for name, value in report.totals.items():
             yield _family(name, _TOTALS[name], {(): value})
         uses = {(use,): size for use, size in report.memory_uses.items()}
         yield _family("memory_budget_bytes", "What counts against --max-memory.", uses, "use")
-        counts = Counter(each.stats.state for each in report.sessions.values())
+        counts = Counter(stats.state for stats in report.stats.values())
         yield _family("sessions", "Sessions.", {(s,): counts[s] for s in STATES}, "state")
-        begun = [each.stats for each in report.sessions.values() if each.stats.steps]
+        begun = [stats for stats in report.stats.values() if stats.steps]
         codes = Counter(warning.code for stats in begun for warning in stats.warnings)
         warned = {(code,): codes[code] for code in MESSAGES if code != UNSEEN_STATE}
         yield _family("warned_sessions", "Sessions that have data and a warning.", warned, "code")
-        yield from self._by_session(report.sessions)
+        yield from self._by_session(report.stats, report.checkpoint_ages)
 
-    def _totals(self, report: Report) -> dict[str, float]:
-        instruments, config, sessions = self._instruments, self._config, report.sessions.values()
-        disk = shutil.disk_usage(config.data_dir)
-        return {
-            "transitions_total": instruments.transitions,
-            "journal_failures_total": instruments.journal_failures,
-            "checkpoint_failures_total": instruments.checkpoint_failures,
-            "queue_depth": instruments.queued,
-            "backlog_transitions": sum(each.stats.backlog for each in sessions),
-            "lag_seconds": max((each.stats.lag for each in sessions), default=0),
-            "streams": instruments.streams,
-            "journal_bytes": report.journal_bytes,
-            "disk_free_bytes": disk.free,
-            "disk_size_bytes": disk.total,
-            "checkpoint_age_seconds": max((each.checkpoint_age for each in sessions), default=0),
-            "checkpoint_interval_seconds": config.checkpoint_interval,
-            "memory_bytes": sum(each.stats.memory for each in sessions if each.loaded),
-            "active_memory_bytes": sum(
-                each.stats.memory for each in sessions if each.idle_seconds < _ACTIVE_SECONDS
-            ),
-            "loaded_sessions": sum(each.loaded for each in sessions),
-            "unloads_total": report.unloads,
-            "memory_waiters": report.memory_waiters,
-            "memory_limit_bytes": config.max_memory,
-            "largest_session_memory_bytes": max((s.stats.memory for s in sessions), default=0),
-            "session_memory_limit_bytes": config.limits.session_memory,
-            "shards": report.shards,
-            "moving": report.moving,
-            "misplaced_sessions": report.misplaced_sessions,
-        }
-
-    def _by_session(self, sessions: dict[str, SessionReport]) -> Iterator[Metric]:
+    def _by_session(self, stats: dict[str, Stats], ages: dict[str, float]) -> Iterator[Metric]:
         def rank(name: str) -> tuple[bool, int, str]:
             """Those in trouble, then those that have learnt the most, which seldom changes."""
-            stats = sessions[name].stats
-            troubled = stats.state in (DIVERGED, UNOPENED) or stats.lag > _BEHIND_SECONDS
-            return not troubled, -stats.steps, name
+            own = stats[name]
+            troubled = own.state in (DIVERGED, UNOPENED) or own.lag > _BEHIND_SECONDS
+            return not troubled, -own.steps, name
 
-        names = sorted(sessions, key=rank)[: self._config.max_metric_sessions]
-        states = {(name, sessions[name].stats.state): 1 for name in names}
-        yield _family(
-            "session_state", "1 for the state that a session is in.", states, "session", "state"
-        )
-        names = [name for name in names if sessions[name].stats.state not in (UNOPENED, RECOVERING)]
-        ages = {(name,): sessions[name].checkpoint_age for name in names}
-        text = _TOTALS["checkpoint_age_seconds"]
-        yield _family("session_checkpoint_age_seconds", text, ages, "session")
-        warnings = {(n, each.code): 1 for n in names for each in sessions[n].stats.warnings}
+        names = sorted(stats, key=rank)[: self.most_sessions]
+        states = {(name, stats[name].state): 1 for name in names}
+        yield _family("session_state", "1 for the state that it is in.", states, "session", "state")
+        names = [name for name in names if stats[name].state not in (UNOPENED, RECOVERING)]
+        text, unsaved = _TOTALS["checkpoint_age_seconds"], {(n,): ages[n] for n in names}
+        yield _family("session_checkpoint_age_seconds", text, unsaved, "session")
+        warnings = {(n, each.code): 1 for n in names for each in stats[n].warnings}
         yield _family("session_warning", "1 for each warning.", warnings, "session", "code")
-        for metric, (text, read) in _BY_SESSION.items():
-            samples = {(name,): read(sessions[name].stats) for name in names}
+        for metric, (field, text) in _BY_SESSION.items():
+            pool = pooled_error if field.endswith(("error", "surprise")) else pooled_value
+            samples = {(name,): pool(getattr(stats[name], field)) for name in names}
             yield _family(f"session_{metric}", text, samples, "session")
 
 
