@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ilstd_core.data.batch import Batch
 from ilstd_core.data.features import Indices, Rows
 from ilstd_core.encoders.base import Coder, Encoder, Extent, Piece
-
-if TYPE_CHECKING:
-    from ilstd_core.data.batch import Batch
 
 
 @dataclass(frozen=True)
@@ -39,12 +37,12 @@ class _Identity(Coder):
     def as_call(self, inputs: Rows, clipped: Any) -> tuple[tuple[Any, ...], Rows]:
         return (), inputs
 
-    def pieces(self, batch: "Batch", lanes: Indices) -> Iterator[Piece]:
+    def pieces(self, batch: Batch, lanes: Indices) -> Iterator[Piece]:
         yield Piece(batch)
 
-    def extent(self, batch: "Batch", seen: int) -> Extent:
+    def extent(self, batch: Batch, seen: int) -> Extent:
         longest = int(batch.phi.lengths().max(initial=0))
         return Extent(longest, batch.phi.indices.size, batch.next_phi.indices.size, None)
 
-    def preview(self, batch: "Batch") -> "Batch":
+    def preview(self, batch: Batch) -> Batch:
         return batch

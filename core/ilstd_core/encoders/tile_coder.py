@@ -2,36 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ilstd_core.data.features import NO_FLOATS, Indices, Rows, even_offsets, offsets_of
-from ilstd_core.encoders.base import Coder, Extent, Piece
+from ilstd_core.data.batch import Batch
+from ilstd_core.data.features import NO_FLOATS, Indices, Rows, even_offsets
+from ilstd_core.encoders.base import Coder, Encoder, Extent, Piece
 from ilstd_core.kernels.arrays import read_only_rows
 from ilstd_core.kernels.state import Array
 from ilstd_core.kernels.tiling import Grid, tile
-
-if TYPE_CHECKING:
-    from ilstd_core.data.batch import Batch
-    from ilstd_core.encoders.tiles import Tiles
 
 
 class TileCoder(Coder):
     """Turns observations into tile numbers. It has no state."""
 
-    def __init__(self, tiles: "Tiles") -> None:
+    def __init__(self, tiles: Encoder, grid: Grid) -> None:
         super().__init__(tiles)
-        self._active, self._size = tiles.active, tiles.size
-        self._grid = Grid(
-            low=np.array(tiles.low),
-            high=np.array(tiles.high),
-            tilings=tiles.tilings,
-            bins=tiles.bins,
-            starts=offsets_of([len(group) for group in tiles.groups]),
-            columns=np.concatenate(tiles.groups),
-            hashed_into=tiles.features or 0,
-        )
+        self._grid, self._size = grid, tiles.size
+        self._active = grid.tilings * (grid.starts.size - 1)
 
     def features(self, inputs: Rows) -> Rows:
         """The tiles of each observation."""
@@ -48,20 +37,20 @@ class TileCoder(Coder):
         """Which observations are clipped."""
         return self._tiled(inputs)[1]
 
-    def pieces(self, batch: "Batch", lanes: Indices) -> Iterator[Piece]:
+    def pieces(self, batch: Batch, lanes: Indices) -> Iterator[Piece]:
         """The whole batch as one piece."""
         yield self._piece(batch)
 
-    def extent(self, batch: "Batch", seen: int) -> Extent:
+    def extent(self, batch: Batch, seen: int) -> Extent:
         """Every tile that the batch turns on might be new."""
         entries = len(batch) * self._active
         return Extent(self._active, entries, entries, min(2 * entries, self._size - seen))
 
-    def preview(self, batch: "Batch") -> "Batch":
+    def preview(self, batch: Batch) -> Batch:
         """The batch over tiles."""
         return self._piece(batch).batch
 
-    def _piece(self, batch: "Batch") -> Piece:
+    def _piece(self, batch: Batch) -> Piece:
         phi, clipped = self._tiled(batch.phi)
         next_phi, next_clipped = self._tiled(batch.next_phi)
         count = np.count_nonzero(clipped | (next_clipped & ~batch.terminated))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ilstd_core import checks
 from ilstd_core.checks import settle
 from ilstd_core.data.arrays import numeric_array
+from ilstd_core.data.features import offsets_of
 from ilstd_core.encoders.base import Coder, Encoder
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, MAX_MAGNITUDE, Limits
@@ -88,8 +89,11 @@ class Tiles(Encoder):
     def start(self) -> Coder:
         """A coder for these tiles."""
         from ilstd_core.encoders.tile_coder import TileCoder  # noqa: PLC0415 - it loads numba.
+        from ilstd_core.kernels.tiling import Grid  # noqa: PLC0415
 
-        return TileCoder(self)
+        groups = offsets_of([len(group) for group in self.groups]), np.concatenate(self.groups)
+        bounds = np.array(self.low), np.array(self.high)
+        return TileCoder(self, Grid(*bounds, self.tilings, self.bins, *groups, self.features or 0))
 
     def check_within(self, limits: Limits) -> None:
         """Refuse tiles that turn on more features, or read more columns, than a row may have."""

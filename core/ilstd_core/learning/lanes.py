@@ -1,16 +1,16 @@
 """Which trace belongs to which (writer, lane), and room for the traces."""
 
 import math
-from collections.abc import Callable, Collection
+from collections import Counter
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from ilstd_core.data.features import NO_INDICES, Indices, offsets_of
+from ilstd_core.data.features import Indices, offsets_of
 from ilstd_core.kernels.arrays import lengthened, resized, zeros
 from ilstd_core.kernels.state import LANE, Array, Traces
 from ilstd_core.kernels.tallies import COHORT, WAITING
 
-_LANE_ZERO = np.zeros(1, np.uint32)
 _BY_LANE = "lanes", "cohorts", "returns", "waiting"
 _ENTRIES = "slots", "values", "cutoffs"
 
@@ -18,71 +18,56 @@ _ENTRIES = "slots", "values", "cutoffs"
 class Lanes:
     """Numbers the lanes of all writers from 0, in order of appearance."""
 
-    def __init__(self) -> None:
-        self.count = 0
-        self._by_writer: dict[str, tuple[Indices, Indices]] = {}  # Sorted lanes, their numbers.
-        self._looked_up: dict[tuple[str, int], int] = {}
+    def __init__(self, lanes: Iterable[tuple[str, int]] = ()) -> None:
+        """`lanes` are pairs of a writer and its own label."""
+        self._numbers = {lane: number for number, lane in enumerate(lanes)}
+        self.writers = Counter(writer for writer, _ in self._numbers)
+        """How many lanes each writer has."""
 
     @classmethod
-    def from_lists(cls, writers: list[str], owners: Array, lanes: Indices) -> "Lanes":
+    def from_lists(cls, writers: list[str], owners: Array, labels: Indices) -> "Lanes":
         """Reverse `to_lists`."""
-        result = cls()
-        result.count = len(lanes)
-        order = np.lexsort((lanes, owners)).astype(np.uint32)
-        starts = np.searchsorted(owners[order], np.arange(1, len(writers)))
-        for writer, numbers in zip(writers, np.split(order, starts), strict=False):
-            if numbers.size:
-                result._by_writer[writer] = (lanes[numbers], numbers)
-        return result
+        return cls(zip(map(writers.__getitem__, owners), labels.tolist(), strict=True))
 
     def to_lists(self) -> tuple[list[str], Indices, Indices]:
         """The writers and, by number, each lane's writer among them and its own label."""
-        owners, labels = np.zeros((2, self.count), np.uint32)
-        for owner, (lanes, numbers) in enumerate(self._by_writer.values()):
-            owners[numbers], labels[numbers] = owner, lanes
-        return list(self._by_writer), owners, labels
+        places = {writer: place for place, writer in enumerate(self.writers)}
+        pairs = np.array([(places[writer], label) for writer, label in self._numbers], np.uint32)
+        owners, labels = pairs.reshape(-1, 2).T.copy()
+        return list(places), owners, labels
 
     @property
-    def writers(self) -> Collection[str]:
-        """The writers that have lanes."""
-        return self._by_writer.keys()
+    def count(self) -> int:
+        """How many lanes there are."""
+        return len(self._numbers)
 
     def count_of(self, writer: str) -> int:
         """How many lanes a writer has."""
-        return self._by_writer.get(writer, (NO_INDICES,))[0].size
+        return self.writers[writer]
 
-    def number(self, writer: str, lane: int) -> int | None:
+    def number(self, writer: str, label: int) -> int | None:
         """The number of one of a writer's lanes, if it has one."""
-        if (number := self._looked_up.get((writer, lane))) is None:
-            known, numbers = self._by_writer.get(writer, (NO_INDICES, NO_INDICES))
-            if (at := known.searchsorted(lane)) < known.size and known[at] == lane:
-                number = self._looked_up[writer, lane] = int(numbers[at])
-        return number
+        return self._numbers.get((writer, label))
 
-    def unknown(self, writer: str, lanes: Indices) -> Indices:
-        """Those of a batch's lanes that have no number yet, once each."""
-        lanes = lanes if lanes.size else _LANE_ZERO
-        known = self._by_writer.get(writer, (NO_INDICES,))[0]
-        if known.size:
-            lanes = lanes[known.take(known.searchsorted(lanes), mode="clip") != lanes]
-        return np.unique(lanes) if lanes.size > 1 else lanes
+    def unknown(self, writer: str, labels: Indices) -> Indices:
+        """Those of a batch's lanes that have no number yet. No labels stand for lane 0."""
+        distinct = set(labels.tolist() or [0])
+        return np.array(
+            [each for each in distinct if (writer, each) not in self._numbers], np.uint32
+        )
 
-    def numbers(self, writer: str, lanes: Indices) -> Indices:
-        """The number of each row's lane, or just that of lane 0 if `lanes` is empty."""
-        known, numbers = self._by_writer.get(writer, (NO_INDICES, NO_INDICES))
-        if (new := self.unknown(writer, lanes)).size:
-            added = np.arange(self.count, self.count + new.size, dtype=np.uint32)
-            known, numbers = np.concatenate((known, new)), np.concatenate((numbers, added))
-            order = known.argsort(kind="stable")
-            self._by_writer[writer] = known, numbers = known[order], numbers[order]
-            self.count += new.size
-        return numbers[known.searchsorted(lanes)] if lanes.size else numbers[:1]
+    def numbers(self, writer: str, labels: Indices) -> Indices:
+        """The number of each row's lane, or just that of lane 0 if `labels` is empty."""
+        distinct, places = np.unique(labels, return_inverse=True) if labels.size else ([0], [0])
+        known, before = self._numbers, self.count
+        numbers = [known.setdefault((writer, int(label)), len(known)) for label in distinct]
+        self.writers[writer] += self.count - before
+        return np.array(numbers, np.uint32)[places]
 
     def without(self, writer: str) -> tuple["Lanes", Array]:
         """These lanes less one writer's, and a mask of the numbers that are kept."""
-        writers, owners, labels = self.to_lists()
-        kept = owners != writers.index(writer)
-        return Lanes.from_lists(writers, owners[kept], labels[kept]), kept
+        kept = np.array([owner != writer for owner, _ in self._numbers], np.bool_)
+        return Lanes(lane for lane in self._numbers if lane[0] != writer), kept
 
 
 def no_traces(signals: int) -> Traces:

@@ -1,7 +1,7 @@
 """Restarted GMRES (Saad and Schultz, "GMRES: A Generalized Minimal Residual Algorithm").
 
-SciPy's takes one right-hand side at a time and orthogonalises in a Python loop, which makes it
-several times slower here, and it can neither pause nor bound its memory.
+SciPy's takes one right-hand side at a time and orthogonalises in Python. With it, 100 episodes of
+the mountain car take twice as long to learn, and a wide session's intervals 1.7 times as long.
 """
 
 import math
@@ -78,4 +78,4 @@ def least_squares(a: Array, b: Array) -> Array:
     import scipy.linalg  # noqa: PLC0415 - slow to load.
 
     options = {"overwrite_a": True, "check_finite": False}
-    return np.asarray(scipy.linalg.lstsq(a, b, 1e-12, lapack_driver="gelsy", **options)[0])  # type: ignore[call-overload]
+    return np.asarray(scipy.linalg.lstsq(a, b, 1e-12, lapack_driver="gelsy", **options)[0])
