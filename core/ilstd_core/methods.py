@@ -260,7 +260,7 @@ class LSTD(_Method):
 
     def parameters(self) -> dict[str, Any]:
         """Its fields of the kernels' `Params`."""
-        return {"kind": "lstd", "omega": self.omega}
+        return {"kind": "lstd"}
 
     def divergence_advice(self) -> str:
         """What to tell the user if it diverges."""

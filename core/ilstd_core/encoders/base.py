@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ilstd_core.data.batch import Batch
 from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows
 from ilstd_core.data.schema import Schema
 from ilstd_core.data.states import as_states, is_one_state
@@ -19,7 +20,6 @@ from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import UNLIMITED, Limits
 
 if TYPE_CHECKING:
-    from ilstd_core.data.batch import Batch
     from ilstd_core.kernels.encoding import Encoded
 
 
@@ -70,10 +70,10 @@ class Encoder(ABC):
 class Piece(NamedTuple):
     """Consecutive transitions of a batch, over features."""
 
-    batch: "Batch"
+    batch: Batch
     clipped: int = 0
     """How many of them had an observation outside the encoder's range."""
-    states: "Batch | None" = None
+    states: Batch | None = None
     """In a session with actions, the same transitions over the features of the states alone."""
     encoded: "Encoded | None" = None
     """From a `bounded` coder, the rewards to learn and the limits of the values."""
@@ -145,7 +145,7 @@ class Coder(ABC):
     def prepare(self, gamma: float, signals: int, *, bounded: bool) -> None:  # noqa: B027
         """Hear of the session, before anything else. If it is `bounded`, it asks for `limits`."""
 
-    def refitted(self, kept: "Batch") -> "Coder | None":
+    def refitted(self, kept: Batch) -> "Coder | None":
         """A new coder with better features for the `kept` transitions, if one is due.
 
         The learner asks whenever their number has doubled, and learns them again with the new
@@ -158,7 +158,7 @@ class Coder(ABC):
         """How the features are made, if they are dense. Only `refitted` changes it."""
         return None
 
-    def take(self, batch: "Batch") -> "Batch":
+    def take(self, batch: Batch) -> Batch:
         """Note a batch's columns, and conform it for `pieces`. A refusal changes nothing."""
         schema = self.schema.after(batch)
         batch = schema.conform(batch)
@@ -170,7 +170,7 @@ class Coder(ABC):
         """Encode the states of a query. This changes nothing."""
 
     @abstractmethod
-    def pieces(self, batch: "Batch", lanes: Indices) -> Iterator[Piece]:
+    def pieces(self, batch: Batch, lanes: Indices) -> Iterator[Piece]:
         """Encode a batch from `take`, in order. No other call may change what is fitted.
 
         The learner learns each piece before it takes the next. `lanes` has the learner's number
@@ -178,10 +178,10 @@ class Coder(ABC):
         """
 
     @abstractmethod
-    def extent(self, batch: "Batch", seen: int) -> Extent:
+    def extent(self, batch: Batch, seen: int) -> Extent:
         """Bound a batch without encoding it. Another thread may be in `pieces` meanwhile."""
 
-    def preview(self, batch: "Batch") -> "Batch | None":
+    def preview(self, batch: Batch) -> Batch | None:
         """The batch over features, or None if only `pieces` can tell what they will be."""
         return None
 

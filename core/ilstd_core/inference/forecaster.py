@@ -9,10 +9,10 @@ from ilstd_core import estimates
 from ilstd_core.data.features import Rows
 from ilstd_core.forecasts import Forecast
 from ilstd_core.inference import diagnosis
+from ilstd_core.inference.value_function import ValueFunction, without_history
 from ilstd_core.inference.visits import Visits
 from ilstd_core.kernels.forecasting import fill_reaches
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.learning.value_function import ValueFunction, without_history
 from ilstd_core.settings import Settings
 
 

@@ -15,11 +15,11 @@ from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import Estimate, student_quantile
 from ilstd_core.inference import batch_means, diagnosis, folding, tails
 from ilstd_core.inference.policy_value import default_over, policy_value
+from ilstd_core.inference.value_function import ValueFunction, lack_history
 from ilstd_core.inference.visits import Visits
 from ilstd_core.kernels.arrays import total_bytes
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.kernels.tallies import FOLDS, STARTS, VISITS
-from ilstd_core.learning.value_function import ValueFunction, lack_history
 from ilstd_core.pausing import borrowing, pause
 from ilstd_core.settings import Settings
 from ilstd_core.solving.solve import solve

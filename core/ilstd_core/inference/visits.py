@@ -6,11 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ilstd_core.data.features import Rows
+from ilstd_core.inference.value_function import ValueFunction
 from ilstd_core.kernels.arrays import read_only_rows
 from ilstd_core.kernels.spread import INFLATION, INVERSE_VISITS, spread
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.kernels.tallies import FOLDS
-from ilstd_core.learning.value_function import ValueFunction
 from ilstd_core.solving.system import System
 
 # A feature value this many times its root mean square is outside the data. Lower would also flag

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ilstd_core.data.features import Rows
-from ilstd_core.kernels.state import Array
+from ilstd_core.kernels.state import Array, Vectors
 
 _log = logging.getLogger(__name__)
 _CACHE_LINE = 64
@@ -60,6 +60,11 @@ def read_only(array: Array) -> Array:
 def read_only_rows(rows: Rows) -> Rows:
     """`read_only` for each array of `rows`."""
     return Rows(read_only(rows.offsets), read_only(rows.indices), read_only(rows.values))
+
+
+def vectors_of(rows: Rows) -> Vectors:
+    """Rows as kernels take them."""
+    return Vectors(*map(np.ascontiguousarray, rows))
 
 
 def total_bytes(tree: Any) -> int:

@@ -10,7 +10,16 @@ import numpy as np
 
 from ilstd_core.kernels.index import intern
 from ilstd_core.kernels.jit import primitive, reduction, subroutine
-from ilstd_core.kernels.state import Array, Kind, Params, Scalars, State, Step, Transitions, Vector
+from ilstd_core.kernels.state import (
+    Array,
+    MethodKind,
+    Params,
+    Scalars,
+    State,
+    Step,
+    Transitions,
+    Vector,
+)
 from ilstd_core.kernels.stepping import Sketch
 from ilstd_core.kernels.vectors import dense_dot, head, padded, spread
 
@@ -41,7 +50,7 @@ def has_dense_rows(params: Params, recent_active: float, seen: int) -> bool:
     """Whether the next row's vectors are dense, given the counters after the last step."""
     share = DENSE_SHARE if seen <= MOST_DENSE else 2
     wide = recent_active >= LEAST_DENSE and recent_active * share >= seen
-    return wide and params.kind == Kind.ILSTD.value
+    return wide and params.kind == MethodKind.ILSTD.value
 
 
 @primitive

@@ -27,7 +27,6 @@ def accumulate(state: State, step: Step, z: Vector, scale: float) -> None:
     """Algorithm 6, lines 6 to 9: add the transition to A, b and μ."""
     counters, weights = state.counters[0], state.weights
     add_outer(state.matrix, z, step.difference, scale, counters.seen, state.scratch.dense)
-    counters.work += z.values.size * (step.difference.values.size + 2)
     for k in range(state.signals.size):
         b, mu, bound = weights.b[k], weights.mu[k], state.scratch.score_bound[k]
         reward, delta = scale * step.rewards[k], scale * state.scratch.delta[k]

@@ -12,7 +12,7 @@ from ilstd_core.kernels.limiting import limit_step
 from ilstd_core.kernels.native import release_gil, take_gil
 from ilstd_core.kernels.state import (
     Array,
-    Kind,
+    MethodKind,
     Params,
     Scalars,
     State,
@@ -101,13 +101,13 @@ def _learn(
     else:
         z, scale = step.phi, counters.sample_weight * step.ratio
     folds.add_vectors(state, shares, step, z, scale)
-    if params.kind != Kind.TD:
+    if params.kind != MethodKind.TD:
         methods.accumulate(state, step, z, scale)
     if counters.diverged or counters.steps <= counters.paused_until or not counters.seen:
         return True
-    if params.kind == Kind.ILSTD:
+    if params.kind == MethodKind.ILSTD:
         return methods.ilstd(params, state, alpha)
-    if params.kind == Kind.TD:
+    if params.kind == MethodKind.TD:
         return methods.td(state, z, alpha * scale)
     return methods.lstd(state, step, z, scale)
 
@@ -131,7 +131,7 @@ def _predict(params: Params, state: State, step: Step) -> bool:
         largest = max(largest, abs(scratch.delta[k]))
     return (
         params.guarded
-        or params.kind == Kind.LSTD
+        or params.kind == MethodKind.LSTD
         or largest <= _DIVERGED_TD_ERROR * counters.reward_peak
     )
 
@@ -144,12 +144,12 @@ def _obstacle(
     if not (fits and (not params.lam or traces.make_room(state, trace, step.phi))):
         return Stop.NEEDS_ROOM.value, 0
     seen, length, cells = state.counters[0].seen, trace.length + step.phi.slots.size, 0
-    if not (state.matrix.is_dense or params.kind == Kind.TD):
+    if not (state.matrix.is_dense or params.kind == MethodKind.TD):
         cells = matrix.cells_needed(state.matrix, step.difference.slots, length)
         if cells > state.matrix.cells.size - state.matrix.usage[matrix.HANDED_OUT]:
             return Stop.NEEDS_ROOM.value, cells
     if brief:
-        squared = step.phi.dense or params.kind == Kind.LSTD
+        squared = step.phi.dense or params.kind == MethodKind.LSTD
         work = seen * seen if squared else length * step.difference.slots.size
         if work + state.signals.size * (length + params.updates * seen) > _BRIEF_WORK:
             return Stop.DONE.value, 0

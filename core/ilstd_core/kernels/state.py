@@ -16,7 +16,7 @@ from ilstd_core.kernels.tallies import LANE_FIELDS, SIGNAL_FIELDS, Folds
 Array: TypeAlias = NDArray[Any]
 
 
-class Kind(IntEnum):
+class MethodKind(IntEnum):
     """The learning method."""
 
     ILSTD = 0
@@ -75,7 +75,6 @@ class Params(NamedTuple):
     alpha0: float = 0.0
     n0: float = 0.0
     exponent: float = 0.0
-    omega: float = 0.0
     has_actions: bool = False  # Then a batch's ratios are the c of `kernels.acting`.
 
 
@@ -107,7 +106,6 @@ COUNTERS = _record(
     rescale_at="i8",
     solved_at="i8",
     relapses="i8",  # Consecutive pauses: see `solving.guard`.
-    work="i8",  # Multiplications spent on A since the last solve.
     refinements="i8",
     recoveries="i8",
 )

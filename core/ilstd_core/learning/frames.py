@@ -1,15 +1,12 @@
 """Batches in the form that the step reads."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ilstd_core.data.batch import Batch
-from ilstd_core.data.features import NO_INDICES, Indices, Rows
-from ilstd_core.kernels.state import Transitions, Vectors
-
-if TYPE_CHECKING:
-    from ilstd_core.kernels.encoding import Encoded
+from ilstd_core.data.features import NO_INDICES, Indices
+from ilstd_core.kernels.arrays import vectors_of
+from ilstd_core.kernels.encoding import Encoded
+from ilstd_core.kernels.state import Transitions
 
 UNLIMITED = np.empty((0, 0)), np.empty((0, 0, 0, 0))
 """The last fields of `Transitions` whose rewards are learnt, and values reported, as they are."""
@@ -25,7 +22,7 @@ class Frame:
         self.flags: list[int] = batch.flags.tolist()
 
 
-def transitions_of(batch: Batch, lanes: Indices, encoded: "Encoded | None" = None) -> Transitions:
+def transitions_of(batch: Batch, lanes: Indices, encoded: Encoded | None = None) -> Transitions:
     """A batch over features, with the learner's numbers for its `lanes`, and as its `Piece` has."""
     rewards, flags, lanes, discounts, ratios = map(
         np.ascontiguousarray, (batch.rewards, batch.flags, lanes, batch.discounts, batch.ratios)
@@ -33,8 +30,3 @@ def transitions_of(batch: Batch, lanes: Indices, encoded: "Encoded | None" = Non
     phi, next_phi = vectors_of(batch.phi), vectors_of(batch.next_phi)
     limited = (encoded.rewards, encoded.limits) if encoded else UNLIMITED
     return Transitions(phi, rewards, next_phi, flags, lanes, discounts, ratios, *limited)
-
-
-def vectors_of(rows: Rows) -> Vectors:
-    """Rows as kernels take them."""
-    return Vectors(*map(np.ascontiguousarray, rows))

@@ -18,6 +18,7 @@ from ilstd_core.forecasts import PARTS
 from ilstd_core.inference import diagnosis
 from ilstd_core.inference.forecaster import Forecaster
 from ilstd_core.inference.intervals import Intervals, intervals_of
+from ilstd_core.inference.value_function import ValueFunction
 from ilstd_core.kernels.forecasting import fill_reaches
 from ilstd_core.kernels.index import evaluate
 from ilstd_core.kernels.references import reference
@@ -28,7 +29,6 @@ from ilstd_core.learning.frames import Frame
 from ilstd_core.learning.model import NO_PREDICTIONS, Model, of_rows
 from ilstd_core.learning.refitting import Refitter
 from ilstd_core.learning.row_buffer import RowBuffer
-from ilstd_core.learning.value_function import ValueFunction
 from ilstd_core.pausing import pause
 from ilstd_core.settings import Settings
 from ilstd_core.solving.solve import SMALL

@@ -2,10 +2,10 @@
 
 import math
 
-from ilstd_core.kernels.state import Kind, Params, Selection, StepRule
+from ilstd_core.kernels.state import MethodKind, Params, Selection, StepRule
 from ilstd_core.settings import Settings
 
-_ENUMERATIONS = {"kind": Kind, "selection": Selection, "step_rule": StepRule}
+_ENUMERATIONS = {"kind": MethodKind, "selection": Selection, "step_rule": StepRule}
 
 
 def params_of(settings: Settings) -> Params:

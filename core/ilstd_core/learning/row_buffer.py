@@ -15,13 +15,13 @@ import numpy as np
 from ilstd_core.data.batch import TERMINATED, TRUNCATED, Batch
 from ilstd_core.data.features import Floats, Rows
 from ilstd_core.forecasts import PARTS
-from ilstd_core.kernels.arrays import read_only_rows
+from ilstd_core.kernels.arrays import read_only_rows, vectors_of
 from ilstd_core.kernels.index import evaluate
 from ilstd_core.kernels.jit import prepared
 from ilstd_core.kernels.limiting import limit
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import State, Transitions
-from ilstd_core.learning.frames import UNLIMITED, vectors_of
+from ilstd_core.learning.frames import UNLIMITED
 from ilstd_core.learning.model import Model
 from ilstd_core.learning.refitting import Refitter
 
@@ -98,7 +98,7 @@ class RowBuffer:
             self._value_bytes[2 * middle : 2 * end] = next_values or _ONES[: 2 * (end - middle)]
         flags = (TERMINATED if terminated else 0) | (TRUNCATED if truncated else 0)
         discount = self._gamma if discount is None else discount
-        _HEAD.pack_into(self._head, 0, lane, discount, ratio, flags, 0, middle // 4, end // 4)
+        _HEAD.pack_into(self._head.data, 0, lane, discount, ratio, flags, 0, middle // 4, end // 4)
         self._rewards[0] = reward
         return not self._refitter or self._refitter.is_quiet(self._model)
 
@@ -124,7 +124,8 @@ class RowBuffer:
             self._prepare()
         if self._encode:
             self._before_encoding()
-        self._outcome = outcome = []
+        outcome: list[Any] = []
+        self._outcome = outcome
         outcome += map(call, self._calls)
         if outcome[len(self._encode)] != (1, 0, 0):
             return False

@@ -73,7 +73,6 @@ COUNTERS = (
     Field("rescale_at", "i8"),
     Field("solved_at", "i8"),
     Field("relapses", "i8"),
-    Field("work", "i8"),
     Field("refinements", "i8"),
     Field("recoveries", "i8"),
 )

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from ilstd_core.inference.intervals import Intervals
-from ilstd_core.learning.value_function import ValueFunction
+from ilstd_core.inference.value_function import ValueFunction
 from ilstd_core.stats import Stats
 from ilstd_server.engine.machine import Machine
 from ilstd_server.engine.writers import Outcome, Request

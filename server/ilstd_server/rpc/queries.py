@@ -9,7 +9,7 @@ from ilstd_core.data.features import Rows
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import checked_over
 from ilstd_core.forecasts import checked_forecast_level
-from ilstd_core.learning.value_function import ValueFunction
+from ilstd_core.inference.value_function import ValueFunction
 from ilstd_proto.batches import check_rows
 from ilstd_proto.estimates import ENDS, NUMBERS, encode_estimate, encode_forecast, level_of
 from ilstd_proto.observations import encode_coder, schema_digest

@@ -13,7 +13,7 @@ from ilstd_core.data.features import Floats, Indices, Offsets, Rows
 from ilstd_core.data.observations import MAX_LABELS, Observations
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.auto import feature_map, fitting, following, rhythms, saving
-from ilstd_core.encoders.auto.description import MAX_COMBINATIONS, MAX_LINEAR, Auto
+from ilstd_core.encoders.auto.options import MAX_COMBINATIONS, MAX_LINEAR, Options
 from ilstd_core.encoders.base import Coder, Extent, Layout, Piece
 from ilstd_core.kernels.arrays import lengthened, read_only, total_bytes
 from ilstd_core.kernels.bounds import Bounds
@@ -38,13 +38,13 @@ class AutoCoder(Coder):
     bounds: Bounds
     _lanes: Memory
 
-    def __init__(self, auto: Auto) -> None:
+    def __init__(self, auto: Options) -> None:
         super().__init__(auto)
         self._auto, self._gamma, self._bounded = auto, 0.0, 0
         self._use(saving.from_bytes(auto) if auto.fitted else fitting.unfitted(auto, self.schema))
 
     @property
-    def encoder(self) -> Auto:
+    def encoder(self) -> Options:
         """The encoder as fitted so far, frozen. Before any transition there is nothing to fix."""
         if self._auto.fitted or not self.schema.started:
             return self._auto

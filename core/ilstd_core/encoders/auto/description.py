@@ -1,32 +1,25 @@
-"""What users say about `Auto`. `coder` applies it."""
+"""`Auto` as users make it, with the checks of its arguments. `coder` applies it."""
 
-import json
 import reprlib
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 
 from ilstd_core import checks
 from ilstd_core.checks import settle
-from ilstd_core.data.observations import MAX_COLUMNS, MAX_LABELS, check_names, check_width
-from ilstd_core.data.schema import Schema
-from ilstd_core.encoders.base import Coder, Encoder
+from ilstd_core.data.observations import MAX_COLUMNS, check_names, check_width
+from ilstd_core.encoders.auto.options import Options
+from ilstd_core.encoders.base import Coder
 from ilstd_core.errors import InvalidInput
 
 # A is dense, so memory and the time of a step grow as the square of this.
 MAX_SIZE = 4096
-# Each of these adds features, and so time: the columns that are read, those of them that have
-# trends, and the combinations of labels. Past the first two, the most telling columns are taken.
-MAX_LINEAR, MAX_TRENDED, MAX_COMBINATIONS = 512, 32, 1024
-TREND_ROWS = (3, 12, 48)
-"""A trend is a column less its moving average over about this many rows."""
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Auto(Encoder):
+class Auto(Options):
     """Make features from raw observations, with no ranges or scales to give.
 
     It is the encoder when neither `features` nor `encoder` is given. An observation is a number,
@@ -45,13 +38,6 @@ class Auto(Encoder):
         size: How many non-linear features there are.
         fitted: The state of a frozen encoder. Take one from `.encoder` rather than giving this.
     """
-
-    columns: int | tuple[str, ...] | None
-    categories: tuple[int | str, ...]
-    history: bool
-    size: int = 256
-    fitted: bytes = b""
-    clock: int | str | None = None
 
     def __init__(
         self,
@@ -85,42 +71,6 @@ class Auto(Encoder):
         options = f"categories={self.categories}, history={self.history}, size={self.size}"
         clock = "" if self.clock is None else f", clock={self.clock!r}"
         return f"Auto({self.columns}, {options}{clock}{frozen})"
-
-    @property
-    def feature_count(self) -> int:
-        """How many features there may be."""
-        trends = self.history * MAX_TRENDED * len(TREND_ROWS)
-        return 1 + MAX_LINEAR + trends + self.size + MAX_LABELS + MAX_COMBINATIONS
-
-    @property
-    def width(self) -> int:
-        """0, since its inputs are raw observations, whose columns are the schema's concern."""
-        return 0
-
-    @cached_property
-    def schema(self) -> Schema:
-        """What is known of the columns before any transition."""
-        if self.fitted:
-            try:
-                return Schema.from_plain(json.loads(self.fitted.partition(b"\n")[0]))
-            except (AttributeError, ValueError, KeyError, TypeError, RecursionError) as error:
-                raise InvalidInput(f"fitted is not the state of a frozen Auto: {error}") from None
-        if isinstance(self.columns, tuple):
-            return Schema(len(self.columns), self.columns, self.categories, clock=self.clock)
-        return Schema(self.columns or 0, (), self.categories, clock=self.clock)
-
-    @property
-    def fitted_features(self) -> bytes:
-        """What `frozen_at` was given about the features."""
-        return self.fitted.partition(b"\n")[2]
-
-    def frozen_at(self, schema: Schema, fitted_features: bytes) -> "Auto":
-        """This encoder with its columns, labels and features fixed."""
-        plain = json.dumps(replace(schema, frozen=True).to_plain(), ensure_ascii=False)
-        fitted = plain.encode() + b"\n" + fitted_features
-        at = schema.clock
-        clock = schema.names[at] if isinstance(at, int) and schema.names else at
-        return replace(self, columns=schema.names or schema.width, fitted=fitted, clock=clock)
 
     def start(self) -> Coder:
         """A coder that has seen no transitions."""

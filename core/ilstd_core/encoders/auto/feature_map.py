@@ -7,7 +7,7 @@ import numpy as np
 from ilstd_core.data.batch import Batch
 from ilstd_core.data.features import Rows, even_offsets
 from ilstd_core.data.observations import MAX_LABELS, Observations
-from ilstd_core.encoders.auto.description import MAX_COMBINATIONS
+from ilstd_core.encoders.auto.options import MAX_COMBINATIONS
 from ilstd_core.encoders.base import Layout
 from ilstd_core.kernels.arrays import read_only, zeros
 from ilstd_core.kernels.bounds import Bounds

@@ -7,7 +7,7 @@ from ilstd_core.data.batch import Batch
 from ilstd_core.data.observations import Observations
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.auto import feature_map, following, rhythms, scaling, training
-from ilstd_core.encoders.auto.description import MAX_LINEAR, MAX_TRENDED, TREND_ROWS, Auto
+from ilstd_core.encoders.auto.options import MAX_LINEAR, MAX_TRENDED, TREND_ROWS, Options
 from ilstd_core.kernels.bounds import Bounds
 from ilstd_core.kernels.encoding import FeatureMap, look_ahead
 from ilstd_core.kernels.observing import Scales
@@ -21,7 +21,7 @@ _LABEL_INPUTS = 64
 _SIGNALS = 16
 
 
-def unfitted(auto: Auto, schema: Schema) -> FeatureMap:
+def unfitted(auto: Options, schema: Schema) -> FeatureMap:
     """The map before any transition: the first columns, on scales that their first rows set."""
     columns = _but_clock(schema)[:MAX_LINEAR]
     scales = scaling.unfitted(columns.size, *_trends(auto, columns.size))
@@ -30,7 +30,7 @@ def unfitted(auto: Auto, schema: Schema) -> FeatureMap:
 
 @blas.one_thread()
 def fit(
-    auto: Auto, schema: Schema, batch: Batch, gamma: float, *, is_last: bool
+    auto: Options, schema: Schema, batch: Batch, gamma: float, *, is_last: bool
 ) -> tuple[FeatureMap, Bounds]:
     """A map for transitions like `batch`, whose lanes are numbered from 0 and columns are full."""
     phi, next_phi = batch.phi, batch.next_phi
@@ -81,7 +81,7 @@ def _but_clock(schema: Schema) -> Array:
     return np.array([c for c in range(schema.width) if c != schema.clock], np.int64)
 
 
-def _trends(auto: Auto, columns: int) -> tuple[Array, int]:
+def _trends(auto: Options, columns: int) -> tuple[Array, int]:
     return 1 / np.array(TREND_ROWS if auto.history else (), float), min(columns, MAX_TRENDED)
 
 
@@ -113,7 +113,7 @@ def _returns(batch: Batch, rewards: Array) -> tuple[Array, Array, Array]:
     return returns - (1 - left[:, None]) * level, left, last  # As if the level were 0.
 
 
-def _choose_columns(auto: Auto, numbers: Array, columns: Array, batch: Batch) -> Array:
+def _choose_columns(auto: Options, numbers: Array, columns: Array, batch: Batch) -> Array:
     """All the numeric columns or, past a limit, first those most correlated with the returns."""
     if columns.size <= (MAX_TRENDED if auto.history else MAX_LINEAR):
         return columns

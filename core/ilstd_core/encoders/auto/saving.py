@@ -13,7 +13,7 @@ import numpy as np
 from ilstd_core.data.observations import MAX_LABELS
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.auto import feature_map
-from ilstd_core.encoders.auto.description import MAX_COMBINATIONS, Auto
+from ilstd_core.encoders.auto.options import MAX_COMBINATIONS, Options
 from ilstd_core.errors import InvalidInput
 from ilstd_core.kernels.arrays import checked_copy, in_range
 from ilstd_core.kernels.bounds import Bounds
@@ -40,7 +40,7 @@ def to_arrays(fitted: FeatureMap) -> dict[str, Array]:
     return {name: parts[name].copy() for name in _PARTS}
 
 
-def from_arrays(parts: Mapping[str, Any], auto: Auto, schema: Schema) -> FeatureMap:
+def from_arrays(parts: Mapping[str, Any], auto: Options, schema: Schema) -> FeatureMap:
     """Reverse `to_arrays`. Raises ValueError if it cannot be right."""
     columns = _exact_copy("columns", parts["columns"], (None,), 0, schema.width - 1, np.int64)
     count, related = columns.size, columns.size if len(parts["from_row"]) else 0
@@ -128,7 +128,7 @@ def to_bytes(fitted: FeatureMap) -> bytes:
     return file.getvalue()
 
 
-def from_bytes(auto: Auto) -> FeatureMap:
+def from_bytes(auto: Options) -> FeatureMap:
     """The map of a frozen `Auto`, which does not adapt."""
     file, size = io.BytesIO(auto.fitted_features), len(auto.fitted_features)
     try:

@@ -10,11 +10,10 @@ from ilstd_core.data.features import Floats, Indices, Offsets, Rows
 from ilstd_core.data.observations import Observations
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.errors import Diverged
-from ilstd_core.kernels.arrays import read_only_rows
+from ilstd_core.kernels.arrays import read_only_rows, vectors_of
 from ilstd_core.kernels.index import evaluate, least_seen
 from ilstd_core.kernels.limiting import limit
 from ilstd_core.kernels.state import Array, Index
-from ilstd_core.learning.frames import vectors_of
 
 # A query is encoded this many rows at a time. More take more memory, and fewer more calls.
 _ROWS_AT_ONCE = 1024
