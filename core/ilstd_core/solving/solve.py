@@ -4,6 +4,7 @@ The choice follows A's entries alone, not their layout, and BLAS runs on one thr
 equations give the same bits.
 """
 
+import contextlib
 import functools
 import math
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from ilstd_core.solving.system import System
 
 # Up to this many unknowns, a dense factorisation is over before any other could be planned.
 SMALL = 128
+_TINY = 32  # No BLAS shares a solve for so few numbers among its threads.
 # Factors take at most this much memory, or twice that of A's entries: 4,096 dense unknowns.
 _MOST_BYTES = 2**27
 # In the time of one multiplication with a sparse A, LAPACK does about this many on a dense matrix
@@ -79,7 +81,7 @@ def solve(
     if order.size > SMALL:
         each = len(rhs) / len(diagonal) * (system.product_cost + depth * order.size / 4)
         ways = _ways(system, order, depth / 2 * (_ITERATION_COST + each) if tolerance else math.inf)
-    with blas.one_thread():
+    with blas.one_thread() if rhs.size > _TINY else contextlib.nullcontext():
         for factors in ways:
             with borrowing(8 * math.prod(factors.shape)):
                 if (x := _factorised(system, factors, diagonal, rhs)) is not None:
@@ -143,10 +145,11 @@ def _factorised(system: System, factors: _Factors, diagonal: Array, rhs: Array) 
         else:
             a, swaps, _ = linalg.lapack.dgbtrf(a, lower, upper, overwrite_ab=True)
             found = linalg.lapack.dgbtrs(a, lower, upper, b, swaps)[0]
-        if not np.abs(a.diagonal() if lower < 0 else a[lower + upper]).min() > _LEAST_PIVOT:
+        pivots = a.diagonal() if lower < 0 else a[lower + upper]
+        if not min(map(abs, pivots.tolist())) > _LEAST_PIVOT:
             if lower >= 0:
                 return None
-            del a
+            del a, pivots
             found = gmres.least_squares(_scaled(system, factors, diagonal[k])[0], b)
         x[rows, order] = found.T * scale
         pause()
