@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ilstd.logs.margins import runs, set_margins
-from ilstd.logs.spool import Chunk, Role, Spool
+from ilstd.logs.spool import FORECAST, Chunk, Role, Spool
 from ilstd.logs.target import Learner
 from ilstd_core.data.features import Floats
 from ilstd_core.data.observations import HISTORY_ROWS
+from ilstd_core.forecasts import Forecast
 
 # A saved Evaluator may be in mid-episode on its owner's lanes, which count from 0.
 _FIRST_LANE = 2**29
@@ -31,16 +32,21 @@ class _Job(NamedTuple):
 
 
 class Lesson:
-    """Sets each row's `value`, and the `margin` of its interval.
+    """Sets each row's forecast, and the `margin` of its interval.
 
     A step is learnt once the row that it reaches has come, so no value depends on a later row.
-    With `timed`, rows of one time come together.
+    With `timed`, rows of one time come together. Without a `level`, it finds only values.
     """
 
-    def __init__(self, spool: Spool, learner: Learner, *, timed: bool, predicts: bool) -> None:
+    def __init__(
+        self, spool: Spool, learner: Learner, level: float | None, *, timed: bool, predicts: bool
+    ) -> None:
         self._spool, self._learner, self._timed = spool, learner, timed
         self._waiting: dict[int, Any] = {}
+        self._surprise: Any = np.nan  # Of the step into the next span's first row.
         settings = learner.answers.settings
+        self._interval_level = level if settings.method.keeps_matrix else None
+        self._level = None if settings.actions else level
         # With no step learnt, every value is 0, which says only where the column's zero lies.
         self._naive = predicts and not settings.width and not learner.answers.stats().steps
         self.repeated_steps = 0
@@ -48,22 +54,26 @@ class Lesson:
         self.repeated_rows = 0
         """The rows up to the last of them, whose values come too late to be predictions."""
 
-    def run(self, level: float | None) -> None:
-        """Go through the whole log. Without a confidence `level`, it finds no intervals."""
+    def run(self) -> None:
+        """Go through the whole log."""
         spool, start = self._spool, 0
         while start < spool.rows:
             stop = min(spool.rows, start + min(max(start // 4, _SHORTEST), _LONGEST))
-            if level:
-                set_margins(spool, self._learner, start, stop, level)
+            if self._interval_level:
+                set_margins(spool, self._learner, start, stop, self._interval_level)
             for first in range(start, stop, _SPAN):
                 self._learn(first, min(first + _SPAN, stop))
             start = stop
 
     def _learn(self, start: int, stop: int) -> None:
         rows = self._spool.read(start, stop)
-        rows["value"] = np.where(rows["role"] == Role.TERMINAL, 0, np.nan)[:, None]
+        for field in FORECAST[:3]:
+            rows[field] = np.where(rows["role"] == Role.TERMINAL, 0, np.nan)[:, None]
+        surprises = np.full((len(rows) + 1, rows["value"].shape[1]), np.nan)
+        surprises[0] = self._surprise
         for (call, _), jobs in groupby(self._jobs(rows), lambda job: job.key):
-            self._do(call, list(jobs), rows)
+            self._do(call, list(jobs), rows, surprises)
+        rows["surprise"], self._surprise = surprises[:-1], surprises[-1]
         self._spool.write(start, rows)
         self._spool.progress("Learning", len(rows), self._spool.rows)
 
@@ -81,13 +91,22 @@ class Lesson:
             if waits:
                 self._waiting[lane] = rows[at : at + 1].tobytes()
 
-    def _do(self, call: Callable[[Chunk], Any], jobs: list[_Job], rows: Chunk) -> None:
-        places = [job.at for job in jobs]
+    def _do(
+        self, call: Callable[[Chunk], Floats], jobs: list[_Job], rows: Chunk, surprises: Floats
+    ) -> None:
+        places = np.array([job.at for job in jobs])
         if jobs[0].step is None:
-            values = call(rows[places])
+            values, low, high, surprise = call(rows[places])
         else:
-            values = call(np.frombuffer(b"".join(job.step for job in jobs), rows.dtype))
-        rows["value"][places] = values = np.reshape(values, (len(jobs), -1))
+            steps = np.frombuffer(b"".join(job.step for job in jobs), rows.dtype)
+            values, low, high, surprise = call(steps)
+        for field, part in zip(FORECAST, (values, low, high), strict=False):
+            rows[field][places] = part
+        if call == self._arrive:
+            surprises[places] = surprise
+        elif call == self._replay:  # A step's surprise is known at the row that it reaches.
+            goes_on = ~rows["last"][places]
+            surprises[places[goes_on] + 1] = surprise[goes_on]
         if (repeated := np.flatnonzero(np.isnan(values[:, 0]))).size:
             self.repeated_steps += repeated.size
             self.repeated_rows = int(rows["place"][places[repeated[-1]]]) + 1
@@ -96,17 +115,17 @@ class Lesson:
             rows["value"][unlearnt] = rows["signal"][unlearnt]
             self._naive = call == self._ask
 
-    def _replay(self, steps: Chunk) -> Any:
-        if (policy := self._learner.policy(steps)) is None:
+    def _replay(self, steps: Chunk) -> Floats:
+        if self._learner.policy(steps) is None:
             return self._feed(self._learner.feed.replay, steps)
         # `replay` gives the values of the actions taken, and a row's value is the policy's.
-        values = self._learner.answers.values(self._learner.states(steps["state"]), policy=policy)
-        return np.where(np.isnan(self._feed(self._learner.feed.replay, steps)), np.nan, values)
+        parts = self._answer(steps)
+        return np.where(np.isnan(self._feed(self._learner.feed.replay, steps)), np.nan, parts)
 
-    def _arrive(self, steps: Chunk) -> Any:
+    def _arrive(self, steps: Chunk) -> Floats:
         return self._feed(self._learner.feed.step, steps)
 
-    def _feed(self, call: Callable[..., Any], steps: Chunk) -> Any:
+    def _feed(self, call: Callable[..., Any], steps: Chunk) -> Floats:
         states, choices = self._learner.states, {}
         if (policy := self._learner.policy(steps)) is not None:
             choices = {
@@ -114,7 +133,7 @@ class Lesson:
                 "policy": policy,
                 "next_policy": steps["next_policy"],
             }
-        return call(
+        answer = call(
             states(steps["state"]),
             steps["reward"],
             states(steps["next_state"]),
@@ -123,19 +142,24 @@ class Lesson:
             lane=steps["lane"] + _FIRST_LANE,
             ratio=steps["rho"],
             discount=steps["discount"],
+            level=self._level,
             **choices,
         )
+        return _parts(answer, len(steps))
 
     def _ask(self, rows: Chunk) -> Floats:
-        """The values of rows that no step leaves yet. Only the first can follow a learnt step."""
-        answers, states = self._learner.answers, self._learner.states
-        found = answers.values(states(rows["state"]), policy=self._learner.policy(rows))
-        values: Floats = np.reshape(found, (len(rows), -1))
+        """For rows that no step leaves yet. Only the first can follow a learnt step."""
+        parts = self._answer(rows)
         if self._learner.has_history and (earlier := self._history(rows[0])).size:
-            values = values.copy()
-            first, policy = states(rows["state"][:1]), self._learner.policy(rows[:1])
-            values[0] = answers.value(first, history=states(earlier), policy=policy)
-        return values
+            parts[:, :1] = self._answer(rows[:1], self._learner.states(earlier))
+        return parts
+
+    def _answer(self, rows: Chunk, history: Any = None) -> Floats:
+        answers, states = self._learner.answers, self._learner.states(rows["state"])
+        if self._level:
+            return _parts(answers.forecasts(states, self._level, history), len(rows))
+        values = answers.values(states, history=history, policy=self._learner.policy(rows))
+        return _parts(values, len(rows))
 
     def _history(self, row: Any) -> Floats:
         """The states of the unbroken run of steps that led to a row."""
@@ -144,3 +168,14 @@ class Lesson:
         own = rows[rows["lane"] == row["lane"]]
         states: Floats = own["state"][runs(own)[-1][:-1]]
         return states
+
+
+def _parts(answer: Any, rows: int) -> Floats:
+    """Values or a `Forecast`, by the fields of `FORECAST`, row and signal."""
+    known = [answer]
+    if isinstance(answer, Forecast):
+        known = [answer.value, answer.low, answer.high, answer.surprise]
+    parts = np.full((len(FORECAST), rows, np.size(known[0]) // rows), np.nan)
+    for part, cells in zip(parts, known, strict=False):
+        part.flat = np.nan if cells is None else cells
+    return parts

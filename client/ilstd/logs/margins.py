@@ -20,11 +20,8 @@ def set_margins(spool: Spool, learner: Learner, start: int, stop: int, level: fl
         rows["margin"] = np.where(rows["role"] == Role.TERMINAL, 0, np.nan)[:, None]
         for run in runs(rows) if learner.has_history else [np.flatnonzero(_valued(rows))]:
             if (asked := run[run >= before]).size:
-                # An episode's first row has no trend, as if it had followed itself.
-                earlier = run[: max(1, run.size - asked.size)]
-                rows["margin"][asked] = _margins(
-                    learner, rows[asked], rows["state"][earlier], level
-                )
+                earlier = rows["state"][run[run < before]]
+                rows["margin"][asked] = _margins(learner, rows[asked], earlier, level)
         spool.write(first, rows[before:])
 
 
@@ -42,10 +39,10 @@ def _valued(rows: Chunk) -> NDArray[np.bool_]:
 
 
 def _margins(learner: Learner, rows: Chunk, earlier: Floats, level: float) -> Floats:
-    answers, asked, policy = learner.answers, learner.states(rows["state"]), learner.policy(rows)
-    if learner.has_history:
-        asked = answers._asked(asked.after(learner.states(earlier)), None, policy)
-        estimate = answers._estimates(asked, level)
-    else:
-        estimate = answers.estimates(asked, level, policy=policy)
+    estimate = learner.answers.estimates(
+        learner.states(rows["state"]),
+        level,
+        history=learner.states(earlier) if learner.has_history else None,
+        policy=learner.policy(rows),
+    )
     return np.reshape(estimate.high - estimate.value, (len(rows), -1))

@@ -35,7 +35,7 @@ def replay(
             DataFrame of pandas or Polars, an Arrow table, or a mapping of names to columns.
         progress: Called with a pass's title, the rows that it has done since the last call, and
             the rows that it has in all, or None.
-        intervals: Whether each prediction gets a confidence interval, which takes some time.
+        intervals: Whether each prediction gets its interval and range, which takes some time.
         **options: Those of `ilstd replay`, such as `predict="level"`, `gamma=0.9` or
             `half_life=1000`. One that may be repeated also takes a list. `load` also takes an
             `Evaluator`, which goes on learning, and `server` a `Client`.
@@ -54,9 +54,9 @@ def replay(
 
         learner = target.open(log, census.lanes)
         clipped = learner.answers.stats().clipped
-        lesson = Lesson(log.spool, learner, timed=bool(layout.time), predicts=bool(layout.predict))
-        intervals = intervals and learner.answers.settings.method.keeps_matrix
-        lesson.run(outputs.level if intervals else None)
+        level, timed = outputs.level if intervals else None, bool(layout.time)
+        lesson = Lesson(log.spool, learner, level, timed=timed, predicts=bool(layout.predict))
+        lesson.run()
         verdict = learner.answers.policy_value(outputs.level)
         clipped = learner.answers.stats().clipped - clipped
         if outputs.save:

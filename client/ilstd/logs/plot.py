@@ -8,6 +8,8 @@ import numpy as np
 
 from ilstd.extras import require
 from ilstd.logs.scoring import PARTS, Scores
+from ilstd.logs.spool import Role
+from ilstd_core.data.features import Floats
 from ilstd_core.errors import InvalidInput
 
 _STYLES: dict[str, dict[str, Any]] = {
@@ -38,27 +40,47 @@ def draw(figure: Any, scores: dict[str, Scores], level: float, path: Path) -> No
         _draw_errors(history, each)
         recent.set_ylabel(name, parse_math=False)
     legend = panels.flat[0].get_legend_handles_labels()
-    figure.legend(*legend, loc="outside upper center", ncols=5, frameon=False)
+    figure.legend(
+        *legend, loc="outside upper center", ncols=3 if len(shown) == 1 else 6, frameon=False
+    )
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(path)
 
 
 def _draw_recent(panel: Any, scores: Scores, level: float) -> None:
-    constant = scores.mean_return()
-    rows, returns, values, now, margins = scores.recent.T
-    panel.plot(rows, returns, color="black", label="realised return")
-    curves = values, np.full(len(rows), constant, float), now
+    constant, shown = scores.mean_return(), _in_runs(scores.recent)
+    rows, values, margins = shown["place"] + 1, shown["value"], shown["margin"]
+    is_break = np.pad(np.isnan(rows), 1, constant_values=True)
+    dots = {"marker": ".", "markersize": 3, "markevery": is_break[:-2] & is_break[2:]}
+    panel.plot(rows, shown["return"], color="black", label="realised return", **dots)
+    curves = values, np.full(len(rows), constant, float), shown["same_as_now"]
     for curve, style in zip(curves, _STYLES.values(), strict=True):
         if not np.isnan(curve).all():
-            panel.plot(rows, curve, **style)
-    if (known := np.isfinite(margins)).any():
-        panel.set_ylim(panel.get_ylim())  # A wide interval must not flatten the curves.
-        band = {"color": "tab:blue", "alpha": 0.25, "linewidth": 0}
-        label = f"{100 * level:g}% interval of the mean"
-        panel.fill_between(rows, values - margins, values + margins, known, label=label, **band)
+            panel.plot(rows, curve, **style, **dots)
+    bands = {
+        "range of the outcome": (shown["outcome_low"], shown["outcome_high"], 0.15),
+        "interval of the mean": (values - margins, values + margins, 0.35),
+    }
+    bottom, top = panel.get_ylim()
+    for name, (low, high, alpha) in bands.items():
+        if (known := np.isfinite(high - low)).any():
+            band = {"color": "tab:blue", "alpha": alpha, "linewidth": 0}
+            panel.fill_between(rows, low, high, known, label=f"{100 * level:g}% {name}", **band)
+    # A wide band must not flatten the curves.
+    panel.set_ylim(np.clip(panel.get_ylim(), 2 * bottom - top, 2 * top - bottom))
     title = "No return could be scored" if constant is None else "The last scored rows"
     panel.set(title=title, xlabel="row")
+
+
+def _in_runs(recent: dict[str, Floats]) -> dict[str, Floats]:
+    """One unbroken run of steps after another, with a NaN between them, which lifts the pen."""
+    order = np.argsort(recent["lane"], kind="stable")
+    lanes, ages, roles = (recent[name][order] for name in ("lane", "age", "role"))
+    breaks = np.flatnonzero(
+        (np.diff(lanes) != 0) | (np.diff(ages) != 1) | (roles[:-1] != Role.STEP)
+    )
+    return {name: np.insert(column[order], breaks + 1, np.nan) for name, column in recent.items()}
 
 
 def _draw_errors(panel: Any, scores: Scores) -> None:

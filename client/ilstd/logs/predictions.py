@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd.logs.loading import Log
-from ilstd.logs.spool import Chunk
+from ilstd.logs.spool import FORECAST, Chunk
 
 
 def columns_of(log: Log, rows: Chunk) -> dict[str, NDArray[Any]]:
@@ -30,6 +30,7 @@ def columns_of(log: Log, rows: Chunk) -> dict[str, NDArray[Any]]:
         suffix = f"_{signal.key.name}" if len(signals) > 1 else ""
         value, realised, margin = (rows[name][:, at] for name in ("value", "return", "margin"))
         own = {"value": value, "return": realised, "low": value - margin, "high": value + margin}
+        own |= {name: rows[name][:, at] for name in FORECAST[1:]}
         columns |= {name + suffix: column for name, column in own.items()}
     return {name: column.copy() for name, column in columns.items()}
 

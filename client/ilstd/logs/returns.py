@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from ilstd.logs.spool import Chunk, Role, Spool
+from ilstd.logs.spool import FORECAST, Chunk, Role, Spool
 
 # As in `stats()`, a return is realised when at most this share of it lies past a cut.
 REMAINDER = 0.01
@@ -20,7 +20,8 @@ def realise(spool: Spool, unknown: int) -> None:
     ahead: dict[int, dict[int, tuple[float, float]]] = defaultdict(dict)
     for chunk in spool.chunks("Finding returns", edit=True, backwards=True):
         early = chunk["place"] < unknown
-        chunk["value"][early] = chunk["margin"][early] = math.nan
+        for field in (*FORECAST, "margin"):
+            chunk[field][early] = math.nan
         for signal in range(chunk["value"].shape[1]):
             chunk["return"][::-1, signal] = _returns(chunk[::-1], signal, ahead[signal])
 

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilstd.logs.spool import Chunk
+from ilstd.logs.spool import FORECAST, Chunk
 from ilstd_core.data.features import Floats
 
 PARTS = 100
 """Sums are kept for each hundredth of the log's rows."""
 ALL, LAST_FIFTH = slice(0, PARTS), slice(PARTS * 4 // 5, PARTS)
 _RECENT_ROWS = 500
+_OF_SIGNAL = *FORECAST[:3], "return", "margin", "signal", "reward"
+_OF_ROW = "place", "lane", "age", "role"
 
 
 class Errors(NamedTuple):
@@ -30,26 +32,27 @@ class Scores:
         self.rows, self._signal, self._gamma, self._predicts = rows, signal, gamma, predicts
         self._sums = np.zeros((5, PARTS))
         self._origin: float | None = None  # Returns are summed from here, lest squares cancel.
-        self.recent: Floats = np.empty((0, 5))
-        """For the last scored rows: their number, return, value, "same as now" and margin."""
+        names = *_OF_SIGNAL, *_OF_ROW, "same_as_now"
+        self.recent: dict[str, Floats] = dict.fromkeys(names, np.empty(0))
+        """What the plot shows of the last scored rows."""
 
     def add(self, chunk: Chunk) -> None:
         """Score the next rows."""
-        fields = ("return", "value", "margin", "signal", "reward")
-        columns = np.array([chunk[name][:, self._signal] for name in fields])
-        scored = ~np.isnan(columns[:2]).any(axis=0)
-        if not scored.any():
+        own = {name: chunk[name][:, self._signal] for name in _OF_SIGNAL}
+        if not (scored := ~np.isnan(own["return"] + own["value"])).any():
             return
-        returns, values, margins, signals, rewards = columns[:, scored]
-        places, now = chunk["place"][scored], self._same_as_now(signals, rewards)
+        own |= {name: chunk[name] for name in _OF_ROW}
+        own = {name: column[scored] for name, column in own.items()}
+        now = own["same_as_now"] = self._same_as_now(own["signal"], own["reward"])
+        returns, values, places = own["return"], own["value"], own["place"]
         if self._origin is None:
             self._origin = float(returns[0])
         shifted = returns - self._origin
         terms = 1.0, shifted, shifted**2, (values - returns) ** 2, (now - returns) ** 2
         for sums, term in zip(self._sums, terms, strict=True):
             np.add.at(sums, places * PARTS // self.rows, term)
-        latest = np.column_stack([places + 1, returns, values, now, margins])
-        self.recent = np.concatenate([self.recent, latest])[-_RECENT_ROWS:]
+        for name, column in own.items():
+            self.recent[name] = np.append(self.recent[name], column)[-_RECENT_ROWS:]
 
     def errors(self, parts: slice, constant: float | None = None) -> Errors:
         """The errors over some hundredths of the log, against `constant` if one is given."""
@@ -68,7 +71,7 @@ class Scores:
     @property
     def is_unsure(self) -> bool:
         """Whether all of the latest scored predictions have infinite intervals."""
-        return bool(np.isinf(self.recent[:, 4]).all())
+        return bool(np.isinf(self.recent["margin"]).all())
 
     def mean_return(self) -> float | None:
         """The best constant over the whole log."""

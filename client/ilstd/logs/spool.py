@@ -18,6 +18,8 @@ Progress: TypeAlias = Callable[[str, int, int | None], None]
 
 # Larger chunks spread the cost of each NumPy call, and take more memory.
 CHUNK_BYTES = 2**21
+FORECAST = "value", "outcome_low", "outcome_high", "surprise"
+"""The fields that hold a row's `Forecast`."""
 
 
 class Role(IntEnum):
@@ -45,7 +47,7 @@ def row_type(width: int, signals: int, actions: Actions = None) -> np.dtype[Any]
         action, policy = ("f8", (action_width(actions),)), ("f8", (policy_width(actions),))
         read |= {"action": action, "policy": policy}
         of_steps |= {"taken": action, "next_policy": policy}
-    results = dict.fromkeys(("value", "margin", "return"), each)
+    results = dict.fromkeys((*FORECAST, "margin", "return"), each)
     return np.dtype(list({**read, **of_episodes, **of_steps, **results}.items()))
 
 

@@ -159,7 +159,7 @@ def command(
     ] = None,
     predictions: Annotated[
         Path | None,
-        _option("--predictions", "OUT.csv", "Write each row's value, return and interval."),
+        _option("--predictions", "OUT.csv", "Write each row's value, return, ranges and surprise."),
     ] = None,
     plot: Annotated[
         Path | None, _option("--plot", "OUT.png", "Plot the predictions and their errors.")

@@ -2,6 +2,7 @@
 
 import datetime
 import reprlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,10 @@ def as_seconds(title: str, column: NDArray[Any]) -> Floats:
 
 
 def seconds_of(cell: Any) -> float | None:
-    """One cell of a clock. None if it is no time."""
+    """One cell of a clock, which may be ISO 8601 text. None if it is no time."""
+    if isinstance(cell, str) and "-" in cell:
+        with suppress(ValueError):
+            cell = datetime.datetime.fromisoformat(cell)
     number = None if isinstance(cell, bool | np.bool_) else as_number(cell)
     if number is not None or not isinstance(cell, datetime.date):
         return number

@@ -64,7 +64,7 @@ def is_one_state(given: Features, width: int, schema: Schema) -> bool:
         except InvalidInput:
             return False
         if schema.names:
-            return set(schema.names) <= set(names)
+            return all(it in names for at, it in enumerate(schema.names) if at != schema.clock)
         return not width or len(names) == width
     if width or isinstance(given, Sparse | Rows):
         return is_single(given)
@@ -91,6 +91,7 @@ def as_observations(
         raise InvalidInput(f"{name} must be an observation, not {kind}")
     wanted = _paths_to(schema.names) if schema.names else None
     names, columns, categorical = read_table(name, given, single=single, wanted=wanted)
+    names, columns = _with_clock(name, names, columns, schema)
     if schema.names and (names or is_named(given, single=single)):
         check_names(names)
         names, columns = schema.names, [columns[at] for at in schema.order(name, names)]
@@ -122,6 +123,17 @@ def as_observations(
         else:
             cells[:, at] = numeric_array(title, column)
     return Observations.of(cells, names, tuple(labels), clock=clock)
+
+
+def _with_clock(name: str, names: Any, columns: Any, schema: Schema) -> tuple[Any, Any]:
+    """If a session's last column is its clock, and only that is lacking, its cells are missing."""
+    if not schema.names or schema.clock != schema.width - 1 or not len(columns):
+        return names, columns
+    clock = schema.names[-1]
+    if ({*schema.names} - {*names} != {clock}) if names else len(columns) != schema.clock:
+        return names, columns
+    warnings.warn(f"{name} lacks the clock {clock!r}, so the time of day is not used", stacklevel=2)
+    return names and (*names, clock), [*columns, np.full(len(columns[0]), np.nan)]
 
 
 def with_history(state: Observations, earlier: Any, schema: Schema) -> Observations:

@@ -1,6 +1,7 @@
 """However a log is written, `ilstd replay` gives the clean file's result or names the cause."""
 
 import bz2
+import csv
 import gzip
 import io
 import json
@@ -8,6 +9,7 @@ import lzma
 import os
 import subprocess
 import sys
+import warnings
 import zipfile
 
 import numpy as np
@@ -358,3 +360,38 @@ def test_units_and_short_rows_are_read_with_the_option_that_is_named(tmp_path, h
     clean = replay(saved(tmp_path / "clean.csv", "x,y\n1,\n" + body), options)
     assert option.partition("=")[0] in refusal(log, options)
     np.testing.assert_equal(tuple(replay(log, options, option)), tuple(clean))
+
+
+def test_partitioned_parquet_keeps_the_columns_in_its_folders_names(tmp_path):
+    machines = pa.array(["a/b", "c"]).take(np.arange(40) // 20)
+    pq.write_to_dataset(pa.Table.from_pylist(RECORDS).append_column("m", machines), tmp_path, ["m"])
+    result = ilstd.logs.replay(tmp_path, predict="x", gamma=0.5, bins=2, episode="m")
+    assert result.steps == 38
+    (tmp_path / "_delta_log").mkdir()
+    assert "Delta table" in refusal(tmp_path, OPTIONS)
+
+
+def test_no_table_in_a_folder_is_passed_over_in_silence(tmp_path):
+    for name in ("day1.csv", "license_usage.csv", "_day2.csv", "day3.txt"):
+        saved(tmp_path / name, CLEAN)
+    result = ilstd.logs.replay(tmp_path, predict="x", gamma=0.5, bins=2)
+    assert (result.rows, result.notes[0]) == (80, "did not read '_day2.csv', 'day3.txt'.")
+
+
+def test_an_error_cell_in_a_workbook_is_refused(tmp_path):
+    log = saved(tmp_path / "log.xlsx", workbook(data=[HEADER, *ROWS, [1, "#DIV/0!", "a"]]))
+    assert "row 42: 'y' is '#DIV/0!'" in refusal(log, OPTIONS)
+
+
+def test_labels_that_python_would_read_as_one_number_stay_apart():
+    table = {"x": waves(40)[:, 0], "e": ["1_2"] * 20 + ["12"] * 20}
+    assert ilstd.logs.replay(table, predict="x", gamma=0.5, bins=2, episode="e").steps == 38
+
+
+def test_reading_changes_no_setting_of_the_process_and_fetches_no_extension(tmp_path):
+    before = csv.field_size_limit(), np.geterr(), list(warnings.filters), dict(os.environ)
+    replay(saved(tmp_path / "log.csv", CLEAN), OPTIONS)
+    assert (csv.field_size_limit(), np.geterr(), warnings.filters, os.environ) == before
+    with database.scratch() as scratch:
+        fetches = "FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
+        assert scratch.run(f"SELECT value {fetches}") == [("false",)] * 2

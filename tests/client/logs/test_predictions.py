@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ilstd
+from ilstd.logs import plot
 from ilstd_core.data.observations import Observations
 from tests.support.replaying import refusal, replay, run, waves, write_log
 
@@ -35,7 +36,7 @@ def test_auto_with_history_is_the_default_and_a_tile_option_brings_tiles():
 def test_no_prediction_or_interval_depends_on_a_later_row():
     spoilt = wavy(700)
     spoilt.loc[650, "y"] = -9999
-    clean, other = (predicted(each)[["value", "low", "high"]] for each in (wavy(700), spoilt))
+    clean, other = (predicted(each).drop(columns="return") for each in (wavy(700), spoilt))
     assert np.isfinite(clean["low"][600:650]).all()
     assert_array_equal(clean[:650], other[:650])
 
@@ -138,3 +139,39 @@ def test_td_gives_predictions_without_intervals():
 def test_a_server_gives_the_same_intervals(client, name):
     served = predicted(wavy(700), server=client, session=name)
     pd.testing.assert_frame_equal(served, predicted(wavy(700)), check_exact=True)
+
+
+def test_outcome_ranges_hold_the_returns():
+    table = wavy(4000).assign(x=np.random.default_rng(0).normal(size=4000))
+    found = predicted(table, gamma=0.5, level=0.8)
+    assert (found["outcome_low"][0], found["outcome_high"][0]) == (-np.inf, np.inf)
+    late = found[1000:].dropna()
+    assert 0.75 < late["return"].between(late["outcome_low"], late["outcome_high"]).mean() < 0.85
+
+
+@pytest.mark.parametrize("machines", [1, 2])
+def test_a_jump_surprises_at_its_own_row(machines):
+    table = wavy(800).assign(e=np.arange(800) % machines)
+    table.loc[700:, "x"] += 40
+    surprise = predicted(table, episode="e")["surprise"].abs()
+    assert surprise[:machines].isna().all()
+    assert surprise[600:700].max() < 6 < surprise[700]
+
+
+def test_a_rare_large_reward_is_learnt_whole():
+    rewards = np.where(np.arange(2000) % 400 == 399, 4000.0, 0.0)
+    table = {"x": np.zeros(2000), "r": rewards, "done": np.ones(2000)}
+    result = ilstd.logs.replay(table, reward="r", terminated="done", gamma=0.9)
+    assert result.policy_value.value == pytest.approx(10, rel=0.05)
+
+
+def test_the_plot_draws_no_line_across_a_gap_or_between_machines(tmp_path, monkeypatch):
+    figure = plot.blank_figure(path := tmp_path / "plot.svg")
+    monkeypatch.setattr(plot, "blank_figure", lambda _: figure)
+    row = np.arange(400)
+    table = wavy(400).assign(e=row % 2, t=row // 2 + 1000 * (row >= 200))
+    predicted(table, gamma=0.5, episode="e", time="t", plot=path)
+    steps = np.diff(figure.axes[0].lines[0].get_xdata())
+    assert set(steps[~np.isnan(steps)]) == {2}
+    assert np.isnan(steps).sum() == 2 * 3
+    assert "95% range of the outcome" in path.read_text()

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import ilstd
 from ilstd.logs import replay
-from tests.support.replaying import waves
+from tests.support.replaying import refusal, waves
 
 OPTIONS = {"predict": "x", "gamma": 0.5, "tilings": 4}
 TIMES = pd.date_range("2024-03-12 22:00", periods=100, freq="5min")
@@ -134,3 +134,61 @@ def test_an_unnamed_column_of_times_is_watched_and_can_be_named(table, tmp_path)
     table[::-1].set_index("time").rename_axis(None).to_csv(log := tmp_path / "log.csv")
     assert "Pass --time 'column 1'" in notes(log)
     assert_array_equal(values(log, time="column 1"), values(table))
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d %H:%M PDT", "%Y-%m-%d %H:%M:%S -0700", "%m/%d/%Y %I:%M %p PDT", "serial"]
+)
+def test_zone_names_and_serial_days_are_understood(table, form):
+    days = 25_569 + (TIMES + pd.Timedelta(hours=7) - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    written = table.assign(time=days if form == "serial" else TIMES.strftime(form))
+    found = replay(written, time="time", **OPTIONS).predictions["time"]
+    assert_array_equal(found, TIMES + pd.Timedelta(hours=7))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        np.arange(100) * 10**8 % 2**32,
+        pd.date_range("2024-01-01", periods=100, freq="30min").strftime("%Y-%m-%d %I:%M"),
+    ],
+)
+def test_a_clock_that_wraps_is_neither_sorted_by_nor_advised(table, times):
+    with pytest.raises(ilstd.InvalidInput, match="would shuffle the log"):
+        values(table.assign(time=times), time="time")
+    assert "--time" not in notes(table.assign(time=times))
+
+
+def test_the_time_is_autos_clock_in_its_own_zone(table, tmp_path):
+    table = table.assign(time=TIMES.tz_localize("Asia/Tokyo"))
+    options = {"predict": "x", "gamma": 0.5}
+    result = replay(table, time="time", save=tmp_path / "saved.npz", **options)
+    assert result.learner.settings.encoder.clock == "time"
+    direct = ilstd.Evaluator(gamma=0.5, encoder=ilstd.Auto(history=True))
+    direct.add_batch(table[:-1], 0.5 * table.x[1:], table[1:])
+    row = {"x": 0.3, "y": 0.1, "time": "2024-03-13 06:00"}
+    assert result.learner.value(row) == direct.value(row)
+    with pytest.warns(match="lacks the clock"):
+        assert result.learner.value({"x": 0.3, "y": 0.1}) == result.learner.value([0.3, 0.1])
+    assert replay(table, load=tmp_path / "saved.npz", **options).learner.stats().steps == 198
+
+
+@pytest.mark.parametrize("often", [1, 10, 20])
+def test_a_horizon_weighs_each_reading_by_how_long_it_held(often):
+    """The load is 100 for one minute in five and else 20, so its mean is 36."""
+    seconds = (300 * np.arange(80)[:, None] + [*range(0, 60, often), 60, 120, 180, 240]).ravel()
+    table = {"time": seconds, "load": np.where(seconds % 300 < 60, 100.0, 20.0)}
+    found = replay(table, predict="load", time="time", horizon="1h", tilings=1).predictions
+    assert found["return"][:10] == pytest.approx(36, abs=3.5)
+    assert found["value"][-100:].mean() == pytest.approx(36, abs=4)
+
+
+def test_a_horizon_discounts_rewards_by_the_time_that_passed():
+    table = {"t": [0, 1, 2, 5], "x": [0, 1, 2, 3], "r": [0, 0, 0, 64], "done": [0, 0, 0, 1]}
+    result = replay(table, reward="r", terminated="done", time="t", horizon=2, tilings=1)
+    assert_array_equal(result.predictions["return"], [2, 4, 8, 64])
+
+
+def test_a_repeated_horizon_is_refused(table, tmp_path):
+    table.to_csv(log := tmp_path / "log.csv")
+    assert "one value" in refusal(log, "--predict x --time time --horizon 1h --horizon 2h")
