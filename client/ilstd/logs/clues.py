@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ilstd.logs.reading.table import Table
+from ilstd.logs.reading.table import TEXT, Table
 from ilstd.logs.survey import Kind, Profile, identity
 from ilstd.logs.wording import excerpt
 from ilstd_core.data.features import Floats
@@ -14,6 +14,7 @@ from ilstd_core.errors import InvalidInput
 OF_NEXT_STEP = re.compile(
     r"^(next(?![a-z])|Next(?![a-z])|NEXT(?![A-Z])|new_(?=obs))[_. ]?|_next(?![^[.])"
 )
+_OF_STARTS = re.compile(r"episode_starts?|is_first|is_init")
 _STEP_WORDS = {"step", "steps", "timestep", "frame", "transition", "tick", "t"}
 _CALENDAR = {"second", "minute", "hour", "hr", "day", "weekday", "dow", "doy", "week", "month"}
 _EARLIER = {"lag", "lagged", "prev", "previous", "last", "past"}
@@ -21,7 +22,7 @@ _HEAD, _VOTERS = 2048, 16
 
 
 def step_counter(
-    table: Table, free: Iterable[Profile], episode: Profile | None, *, episodic: bool
+    table: Table, free: Iterable[Profile], episode: Profile | None, episodic: bool
 ) -> Profile | None:
     """A column that is named for steps, and counts them: in order or, if `episodic`, in any."""
     for each in free:
@@ -30,6 +31,22 @@ def step_counter(
             if (ordered and ones > 0.5) or (episodic and _tallies(table, each)):
                 return each
     return None
+
+
+def start_flags(columns: Iterable[Profile]) -> Profile | None:
+    """A column that flags the episodes' first rows, as those of Stable-Baselines and RLDS do."""
+    named = (each for each in columns if _OF_STARTS.fullmatch(each.key.name) and each.numbers)
+    return next((it for it in named if it.whole and (it.low, it.high) == (0, 1)), None)
+
+
+def refuse_total(table: Table) -> None:
+    """Refuse a spreadsheet's last row of sums."""
+    for column in [column for column, kind in table.types.items() if kind == TEXT][:3]:
+        query = (
+            rf"FROM {table.sql} WHERE regexp_matches({column}, '(?i)^\s*(grand )?totals?:?\s*$')"
+        )
+        if table.database.run(f"SELECT rowid {query} LIMIT 1") == [(last := table.rows - 1,)]:
+            raise InvalidInput(f"{table.where(last)} holds totals, not readings: remove it")
 
 
 def refuse_unnamed_counter(table: Table, columns: list[Profile]) -> None:

@@ -50,6 +50,8 @@ class Columns:
     probability: Profile | None
     actions: Actions = None
     """The setting that suits `action` and `policy`."""
+    starts: Profile | None = None
+    """Flags of the episodes' first rows, if nothing else tells them apart."""
     following: dict[Profile, Profile] = field(default_factory=dict)
     """With --reward, the columns of the next state, each with the one that it follows."""
     observed: dict[str, Profile] = field(default_factory=dict)
@@ -114,19 +116,14 @@ def choose_columns(names: Names, layout: Layout, expected: Expected) -> Columns:
     observed = [each for each in names.several("--observe", layout.observe) if each not in ignored]
     for profile in (*observed, *columns.signals, *filter(None, [columns.ratio])):
         _check_usable(profile, as_labels=profile in observed and expected.takes_labels)
-    free = [each for each in names.profiles if each not in ignored]
-    roles = {*columns.with_roles}
-    unnamed = [each for each in free if each not in roles]
-    step = columns.step or clues.step_counter(
-        names.table,
-        [each for each in unnamed if each not in observed],
-        columns.episode,
-        episodic=bool(layout.reward),
-    )
+    table, roles = names.table, {*columns.with_roles}
+    unnamed = [each for each in names.profiles if each not in roles and each not in ignored]
+    unseen = [each for each in unnamed if each not in observed]
+    step = columns.step or clues.step_counter(table, unseen, columns.episode, bool(layout.reward))
+    if not (step or columns.episode or layout.predict):
+        columns.starts = clues.start_flags(unnamed)
     marks = [columns.episode, step, columns.terminated, columns.truncated]
-    following = clues.next_states(
-        names.table, unnamed + columns.signals, marks, lags=layout.arriving
-    )
+    following = clues.next_states(table, unnamed + columns.signals, marks, lags=layout.arriving)
 
     if expected.names:
         known = names.several("the saved columns", expected.names)
@@ -135,9 +132,8 @@ def choose_columns(names: Names, layout: Layout, expected: Expected) -> Columns:
         columns.observed = dict(zip(expected.names, known, strict=True))
     else:
         if not layout.observe:
-            observed = _usable(
-                names, layout, columns, ignored, labels, expected.takes_labels, following
-            )
+            tiled = not expected.takes_labels
+            observed = _usable(names, layout, columns, ignored, labels, following, tiled=tiled)
         columns.observed = {names.unique(profile): profile for profile in observed}
         if len(columns.observed) < len(observed):
             raise InvalidInput("a column has the name of another's part: rename or --ignore it")
@@ -146,10 +142,11 @@ def choose_columns(names: Names, layout: Layout, expected: Expected) -> Columns:
         columns.following = {
             b: a for b, a in following.items() if a in seen and b not in seen | roles
         }
+    marks.append(columns.starts)
     if layout.step_limit and not any(marks):
         raise InvalidInput("--step-limit needs --episode, --step, --terminated or --truncated")
     if layout.reward and not (any(marks) or layout.ends or layout.observe):
-        clues.refuse_unnamed_counter(names.table, unnamed)
+        clues.refuse_unnamed_counter(table, unnamed)
     for at, (name, profile) in enumerate(columns.observed.items()):
         seems = profile in labels or profile.kind in (Kind.LABELS, Kind.FREE_TEXT)
         if {at, name} & {*expected.labelled} or (seems and expected.takes_new_labels):
@@ -200,8 +197,9 @@ def _usable(
     columns: Columns,
     ignored: set[Profile],
     labels: set[Profile],
-    takes_labels: bool,
     following: dict[Profile, Profile],
+    *,
+    tiled: bool,
 ) -> list[Profile]:
     predicted = set(columns.signals if layout.predict else ())
     taken = {*columns.with_roles, *ignored} - (predicted - ignored)
@@ -215,7 +213,7 @@ def _usable(
         if profile in following or clues.OF_NEXT_STEP.search(profile.key.name):
             reasons[profile] = "of the next step"
         elif kind is Kind.LABELS:
-            if not takes_labels:
+            if tiled:
                 reasons[profile] = "labels, which tiles do not take"
             elif (room := room - len(profile.labels)) < 0:
                 reasons[profile] = f"labels past the limit of {MAX_LABELS:,} in all"

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from ilstd.logs import rows
+from ilstd.logs.clues import refuse_total
 from ilstd.logs.columns import Columns, Expected, choose_columns
 from ilstd.logs.datasets.d4rl import ALIASES
 from ilstd.logs.names import Names
@@ -113,6 +114,8 @@ def _load(table: Table, layout: Layout, expected: Expected, progress: Progress) 
 def _survey(table: Table, progress: Progress) -> Names:
     if not table.rows:
         raise InvalidInput(f"{table.name} has no rows")
+    if table.advice:  # It is of CSV files or workbooks.
+        refuse_total(table)
     unpack(table)
     table.parse_numbers()
     return Names(table, survey(table, progress))

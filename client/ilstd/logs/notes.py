@@ -39,6 +39,10 @@ def on_columns(log: Log, layout: Layout) -> Iterator[str]:
 
 def on_roles(log: Log, layout: Layout, *, is_one_stream: bool) -> Iterator[str]:
     """Columns that seem to divide the log into episodes, if no option does."""
+    is_named = layout.step or layout.episode or is_one_stream
+    if (found := log.columns.starts or log.columns.step) and not is_named:
+        name = excerpt(found.key.name)
+        yield f"took {name} to show where episodes start. If it does not, pass --ignore {name}."
     if layout.episode or layout.terminated or layout.truncated or not is_one_stream:
         return
     for profile in log.profiles:

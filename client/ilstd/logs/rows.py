@@ -73,7 +73,7 @@ def _refuse_number(table: Table, column: Profile, *, is_signal: bool) -> None:
 
 
 def gather_evidence(table: Table, columns: Columns, *, timed: bool) -> None:
-    """Make the table `rows`, of which `evidence.COLUMNS` tells."""
+    """Make the table `rows`, of which `evidence.create_rows` tells."""
     numeric = [columns.observed[name] for name in columns.ranges]
     probes = evidence.create_rows(table.database, len(numeric))
     cells = {x: numeric[at].number for x, at in probes.items()} | {"n": "n", "file": "file"}
@@ -81,7 +81,12 @@ def gather_evidence(table: Table, columns: Columns, *, timed: bool) -> None:
         cells[name] = f"coalesce({flag.number} = 1, false)" if flag else "false"
     cells["reward"] = f"greatest({', '.join(f'abs({each.number})' for each in columns.signals)})"
     cells["here"] = f"hash({identity(columns.following.values() or columns.observed.values())})"
-    cells |= {"there": f"hash({identity(columns.following)})"} if columns.following else {}
+    if pairs := columns.following:
+        cells["there"] = f"hash({identity(pairs)})"
+        cells["total"] = f"list_sum({identity(pairs.values())})"
+        cells["next_total"] = f"list_sum({identity(pairs)})"
+    if starts := columns.starts:
+        cells["id"] = f"count(*) FILTER ({starts.number} = 1) OVER (ROWS UNBOUNDED PRECEDING)"
     if episode := columns.episode:
         cells["id"] = f"hash({table.exact(episode.key)})"
     cells |= {"step": columns.step.number} if columns.step else {}

@@ -237,6 +237,23 @@ def test_a_counter_alone_shows_the_episodes(name):
         assert sum(replayed(table).episodes.values()) == 40
 
 
+def test_flags_of_first_rows_show_the_episodes():
+    table = played(CARTPOLE).assign(episode_starts=lambda table: table.steps == 0)
+    result = replayed(table[["observations", "rewards", "episode_starts"]])
+    assert sum(result.episodes.values()) == 40
+
+
+def test_next_observations_alone_show_the_episodes():
+    result = replayed(played(CARTPOLE, 80)[["observations", "rewards", "next_observations"]])
+    assert result.episodes["truncated"] == played(CARTPOLE, 80).timeouts.sum()
+
+
+def test_next_observations_may_have_been_rounded_apart():
+    log = mapping(played(CARTPOLE))
+    log["next_observations"] = log["next_observations"].astype(np.float16)
+    assert found(log) == truth(played(CARTPOLE))
+
+
 def test_a_counter_orders_shuffled_rows():
     table = played(CARTPOLE)[["episodes", "steps", "observations", "rewards", "terminals"]]
     options = {"episode": "episodes", "step": "steps", "terminated": "terminals"}

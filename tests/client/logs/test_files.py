@@ -186,6 +186,7 @@ REFUSED = {
     "utf-16": (CLEAN.encode("utf-16"), ["--encoding"]),
     "empty column": ("x,y\n,1\n,2\n", ["'x' is empty in every row"]),
     "one row": ("x,y\n1,2\n", ["no step to learn from"]),
+    "totals": (CLEAN + "9,9,Total\n", ["line 42", "totals"]),
     "no rows": ("x,y\n", ["has no rows"]),
     "nothing": ("", ["is empty"]),
     "too wide": ("x" + ",c" * table.MAX_COLUMNS + "\n", ["limit of 16,384"]),

@@ -149,7 +149,7 @@ def test_zone_names_and_serial_days_are_understood(table, form):
 @pytest.mark.parametrize(
     "times",
     [
-        np.arange(100) * 10**8 % 2**32,
+        np.arange(100) * 13 * 10**7 % 2**32,
         pd.date_range("2024-01-01", periods=100, freq="30min").strftime("%Y-%m-%d %I:%M"),
     ],
 )
@@ -160,14 +160,11 @@ def test_a_clock_that_wraps_is_neither_sorted_by_nor_advised(table, times):
 
 
 def test_the_time_is_autos_clock_in_its_own_zone(table, tmp_path):
-    table = table.assign(time=TIMES.tz_localize("Asia/Tokyo"))
-    options = {"predict": "x", "gamma": 0.5}
-    result = replay(table, time="time", save=tmp_path / "saved.npz", **options)
+    options, zoned = {"predict": "x", "gamma": 0.5}, TIMES.tz_localize("Asia/Tokyo")
+    result = replay(table.assign(time=zoned), time="time", save=tmp_path / "saved.npz", **options)
     assert result.learner.settings.encoder.clock == "time"
-    direct = ilstd.Evaluator(gamma=0.5, encoder=ilstd.Auto(history=True))
-    direct.add_batch(table[:-1], 0.5 * table.x[1:], table[1:])
-    row = {"x": 0.3, "y": 0.1, "time": "2024-03-13 06:00"}
-    assert result.learner.value(row) == direct.value(row)
+    local, row = replay(table, time="time", **options).learner, {"x": 0.3, "y": 0.1}
+    assert result.learner.value(row | {"time": str(zoned[9])}) == local.value([0.3, 0.1, TIMES[9]])
     with pytest.warns(match="lacks the clock"):
         assert result.learner.value({"x": 0.3, "y": 0.1}) == result.learner.value([0.3, 0.1])
     assert replay(table, load=tmp_path / "saved.npz", **options).learner.stats().steps == 198
@@ -184,7 +181,7 @@ def test_a_horizon_weighs_each_reading_by_how_long_it_held(often):
 
 
 def test_a_horizon_discounts_rewards_by_the_time_that_passed():
-    table = {"t": [0, 1, 2, 5], "x": [0, 1, 2, 3], "r": [0, 0, 0, 64], "done": [0, 0, 0, 1]}
+    table = {"t": [0, 1, 2, 5], "x": [0, 2, 1, 3], "r": [0, 0, 0, 64], "done": [0, 0, 0, 1]}
     result = replay(table, reward="r", terminated="done", time="t", horizon=2, tilings=1)
     assert_array_equal(result.predictions["return"], [2, 4, 8, 64])
 

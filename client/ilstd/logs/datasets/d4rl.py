@@ -110,7 +110,9 @@ class D4rl(Dataset):
                 raise InvalidInput(
                     f"{_NEXT} has rows of shape {theirs}, but observations has {ours}"
                 )
-            facts["there"] = _hashes(_flat(following))
+            facts["there"] = _hashes(next_cells := _flat(following))
+            with np.errstate(all="ignore"):
+                facts |= {"total": cells.sum(axis=1), "next_total": next_cells.sum(axis=1)}
         if "episodes" in self._columns:
             facts["id"] = np.array([hash(str(x)) for x in self._read("episodes", rows).tolist()])
         if "steps" in self._columns:

@@ -40,12 +40,14 @@ def create_rows(database: Database, width: int) -> dict[str, int]:
     """Make the table `rows`, and say which of so many columns each of its probes is to hold.
 
     `n` counts from 0, `id` is the stream, and `here` and `there` are hashes of the row's
-    observation and of its next observation. What is unknown stays NULL.
+    observation and of its next observation, whose cells sum to `total` and `next_total`. What is
+    unknown stays NULL.
     """
     chosen = np.linspace(0, width - 1, min(width, _PROBES)).astype(int).tolist()
     database.run(f"""CREATE TABLE rows (
         n BIGINT, file INTEGER, id HUGEINT, step DOUBLE, time DOUBLE, reward DOUBLE,
         terminated BOOL, truncated BOOL, here UBIGINT, there UBIGINT,
+        total DOUBLE, next_total DOUBLE,
         turn BIGINT, gap BOOL DEFAULT false{"".join(f", x{at} FLOAT" for at in chosen)})""")
     return {f"x{at}": at for at in chosen}
 

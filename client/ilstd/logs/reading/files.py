@@ -73,30 +73,14 @@ class File(NamedTuple):
 
 def find(source: Any, dialect: Dialect, notes: list[str]) -> list[File]:
     """The files that a source names. A table in memory has none."""
-    paths = source if isinstance(source, list | tuple) else [source]
-    files = []
-    for given in map(Path, paths) if all(isinstance(p, str | os.PathLike) for p in paths) else ():
-        if str(given) != "-" and not given.exists():
-            raise InvalidInput(f"{given} does not exist")
-        for path in _in_folder(given, notes) if str(given) != "-" and given.is_dir() else [given]:
-            pairs = (part.partition("=") for part in path.parent.parts if "=" in part)
-            cells = {
-                Key(unquote(k)): unquote(v).removeprefix("__HIVE_DEFAULT_PARTITION__")
-                for k, _, v in pairs
-            }
-            files.append(
-                File(path, Format(dialect.format or _FORMATS.get(_suffix(path), "csv")), cells)
-            )
-    # Folders above all the files, such as `seed=0/`, tell no rows apart.
-    same = (
-        {k for k, v in files[0].constants.items() if all(f.constants.get(k) == v for f in files)}
-        if files
-        else set()
-    )
-    named = {Key(part.partition("=")[0]) for path in paths if files for part in Path(path).parts}
+    given = source if isinstance(source, list | tuple) else [source]
+    roots = [*map(Path, given)] if all(isinstance(p, str | os.PathLike) for p in given) else []
+    paths = [path for root in roots for path in _tables(root, notes)]
+    # Folders that were named for all the files, such as `runs/seed=0/`, tell no rows apart.
+    above = set.intersection(*({*root.parts} for root in roots)) if roots else set()
     files = [
-        f._replace(constants={k: v for k, v in f.constants.items() if k not in same & named})
-        for f in files
+        File(path, Format(dialect.format or _FORMATS.get(_suffix(path), "csv")), _hive(path, above))
+        for path in paths
     ]
     formats = {file.format for file in files}
     for option, given in vars(dialect).items():
@@ -124,9 +108,8 @@ def read(table: Table, files: Sequence[File], done: Callable[[], None]) -> None:
             raise InvalidInput(f"{name} is damaged or cut short: {error}") from None
         first = first or (file, names)
         # A row of JSON may leave out any key.
-        if names != first[1] and not (
-            Format.JSONL in (file.format, first[0].format) and names & first[1]
-        ):
+        may_differ = Format.JSONL in (file.format, first[0].format) and names & first[1]
+        if names != first[1] and not may_differ:
             raise InvalidInput(
                 f"{name} and {first[0].path} are not parts of one log: only one of them has "
                 f"{listing(sorted(names ^ first[1]))}"
@@ -162,8 +145,19 @@ def _read(table: Table, file: File, name: str) -> list[Key]:
         return text.read_delimited(table, text.decoded(stream, name, encoding), name)
 
 
-def _in_folder(folder: Path, notes: list[str]) -> list[Path]:
-    """Its tables, at any depth and in natural order: 2 comes before 10."""
+def _hive(path: Path, above: set[str]) -> dict[Key, str]:
+    pairs = (part.split("=", 1) for part in path.parent.parts if "=" in part and part not in above)
+    return {
+        Key(unquote(k)): unquote(v).removeprefix("__HIVE_DEFAULT_PARTITION__") for k, v in pairs
+    }
+
+
+def _tables(folder: Path, notes: list[str]) -> list[Path]:
+    """A file alone, or a folder's tables at any depth, in natural order: 2 comes before 10."""
+    if str(folder) != "-" and not folder.exists():
+        raise InvalidInput(f"{folder} does not exist")
+    if str(folder) == "-" or not folder.is_dir():
+        return [folder]
     for pattern, kind in _VERSIONED.items():
         if any(folder.rglob(pattern)):
             raise InvalidInput(

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ilstd.logs.reading.evidence import Evidence, ahead, latest
+from ilstd.logs.reading.evidence import Evidence, latest
 from ilstd.logs.wording import excerpt, some
 from ilstd_core.errors import InvalidInput
 
@@ -143,6 +143,15 @@ def _by_next_observation(log: Evidence) -> None:
     """Where a row does not start at the last one's next observation, find out why."""
     rules, breaks = log.rules, "linked AND broken AND NOT gap"
     n = log.tally(breaks=breaks, linked="linked")
+    if n.breaks > _FEW * n.linked:
+        # The two copies of an observation may have been rounded or normalised apart.
+        (move,) = log.one("SELECT avg(abs(next_total - total)) FILTER (isfinite(total)) FROM rows")
+        near = (
+            f"abs(lead(total) OVER () - next_total) < least('{_FEW * (move or 0)}'::DOUBLE, 1e30)"
+        )
+        if log.count("near", f"(SELECT {near} AS near FROM pairs)") > (1 - _FEW) * n.linked:
+            log.rewrite(there=f"if({near}, lead(here) OVER (), there)")
+            n = log.tally(breaks=breaks, linked="linked")
     if n.breaks > _FEW * n.linked and not log.has_ids and (width := _interleaving(log)):
         log.notes.append(
             f"took the rows for those of {width:,} environments in turn, as {rules.following} "
@@ -164,11 +173,11 @@ def _by_next_observation(log: Evidence) -> None:
         log.notes.append(f"put the rows in the order that {rules.following} shows.")
     elif at_limit or (few and not resumed and log.jumpy(breaks)):
         log.notes.append(
-            f"took {some(count, 'episode')} {where} as cut short, where {rules.following} is not "
-            "the next row's observation."
+            f"took an episode to start at {some(count, 'row')} {where} that the {rules.following} "
+            "of the row before does not lead to."
         )
-        log.rewrite(truncated=f"truncated OR {ahead(breaks)}")
-        log.has_flags = True
+        log.rewrite(id=latest(f"NOT joined OR ({breaks})"))
+        log.has_ids = True
     elif few:
         log.notes.append(
             f"took rows to be lost at {some(count, 'place')} {where}, as {rules.following} shows."
