@@ -41,6 +41,7 @@ from ilstd_proto.sessions import SessionInfo
 
 if TYPE_CHECKING:
     from ilstd.evaluator import Evaluator
+    from ilstd.exporting import export
 
 __all__ = [
     "ILSTD",
@@ -80,6 +81,7 @@ __all__ = [
     "compare",
     "connect",
     "evaluate",
+    "export",
     "sparse",
 ]
 
@@ -88,6 +90,8 @@ def __getattr__(name: str) -> Any:
     # Loaded on first use, so that an agent that only streams needs neither numba nor Gymnasium.
     if name == "Evaluator":
         return importlib.import_module("ilstd.evaluator").Evaluator
+    if name == "export":
+        return importlib.import_module("ilstd.exporting").export
     if name in ("aio", "gym", "logs", "simulators"):
         return importlib.import_module(f"ilstd.{name}")
     raise AttributeError(f"module 'ilstd' has no attribute {name!r}")

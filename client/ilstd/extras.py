@@ -11,6 +11,7 @@ _EXTRAS = {
     "python_calamine": "files",
     "h5py": "files",
     "gymnasium": "gym",
+    "onnx": "onnx",
     "fsspec": "backup",
 }
 

@@ -115,6 +115,18 @@ def save(
 
 @command.command()
 @remote.connected
+def export(
+    client: ilstd.Client,
+    name: Name,
+    file: Annotated[Path, typer.Argument(help="Where to write it, such as value.onnx.")],
+) -> None:
+    """Write a session's value function as an ONNX model on this machine."""
+    ilstd.export(client.session(name), file)
+    print(f"exported {name} to {file}")
+
+
+@command.command()
+@remote.connected
 def restore(
     client: ilstd.Client, name: Name, file: Annotated[Path, typer.Argument(help="A checkpoint.")]
 ) -> None:
