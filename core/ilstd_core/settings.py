@@ -87,7 +87,7 @@ class Settings:
     @cached_property
     def weight_count(self) -> int:
         """The length of θ: `features`, and with `actions` their copies too."""
-        return feature_count(self.actions, self.features)
+        return feature_count(self.actions, self.features, raw=not self.width)
 
     @cached_property
     def encoding(self) -> Encoder:

@@ -37,14 +37,16 @@ def lstdq(log, gamma, lam):
     for row in (rows_of(log, t) for t in range(len(log["phi"]))):
         phi = np.kron(np.append(1, np.eye(count)[row["action"]]), row["phi"])
         following = np.kron(np.append(1, row["next_policy"]), row["next_phi"])
-        z, weight, usual = lanes.pop(row["lane"], (0.0, 0.0, 0.0))
+        z, weight, usual, last = lanes.pop(row["lane"], (0.0, 0.0, 0.0, None))
+        if not np.array_equal(last, row["phi"]):
+            z = weight = usual = 0.0
         usual, earlier = 1 + gamma * lam * usual, gamma * lam * weight
         cut = min(row["ratio"], (TRACE_CAP * usual - 1) / max(earlier, 1))
         z = gamma * lam * cut * z + phi
         a += np.outer(z, phi - gamma * (not row["terminated"]) * following)
         b += z * row["reward"]
         if not row["terminated"]:
-            lanes[row["lane"]] = z, 1 + cut * earlier, usual
+            lanes[row["lane"]] = z, 1 + cut * earlier, usual, row["next_phi"]
     return a, b
 
 
@@ -171,6 +173,97 @@ def test_an_action_that_was_never_tried_is_poor_support(states):
     log = without(encoded(PROCESS.log(acting, policy, 3000), ONE_HOT), "ratio")
     evaluator = learnt(log, features=6)
     assert codes(evaluator.policy_value()) == codes(evaluator.stats()) == ["poor_support"]
+
+
+def bandit(x, action, reward, policy, **more):
+    return {"phi": x, "reward": reward, "next_phi": x, "terminated": True, "action": action} | {
+        "policy": policy,
+        "next_policy": policy,
+        **more,
+    }
+
+
+@pytest.mark.parametrize(
+    ("actions", "taken", "policy", "lack"),
+    [
+        (3, np.arange(500) % 2, np.tile([0.49, 0.49, 0.02], (500, 1)), "(action 2)"),
+        (ilstd.Continuous(1), np.arange(500) % 11 / 10, np.full(500, 1.3), "(an action over 1)"),
+    ],
+)
+def test_poor_support_says_what_the_data_lacks(actions, taken, policy, lack):
+    log = bandit(np.ones((500, 1)), taken, taken + np.sin(np.arange(500)), policy)
+    (warning,) = learnt(log, actions=actions, features=1).policy_value().warnings
+    assert warning.code == "poor_support"
+    assert lack in warning.message
+
+
+@pytest.mark.parametrize(("labels", "noise"), [(20, 1), (250, 0)], ids=["beside a number", "alone"])
+def test_whole_numbers_have_their_own_value_for_each_action(labels, noise):
+    random = np.random.default_rng(0)
+    pay, label, action = (
+        random.normal(size=(labels, 4)),
+        *random.integers([[labels], [4]], size=(2, 4200)),
+    )
+    x, reward = np.column_stack([label, random.normal(size=(4200, noise))]), pay[label, action]
+    log = bandit(x, action, reward + random.normal(0, 0.1, 4200), pay.argmax(axis=1)[label])
+    evaluator = copy.deepcopy(learnt(log, actions=4, encoder=ilstd.Auto(size=8)))
+    assert evaluator.policy_value().value == pytest.approx(pay.max(axis=1).mean(), abs=0.1)
+    assert np.median(np.abs(evaluator.action_values(x[:50]) - pay[label[:50]])) < 0.15
+
+
+def test_an_action_not_yet_tried_in_a_state_is_worth_about_what_the_others_are():
+    random = np.random.default_rng(0)
+    label, action = random.integers([[200], [10]], size=(2, 3000))
+    log = bandit(label[:, None], action, random.normal(5, 0.1, 3000), np.full((3000, 10), 0.1))
+    log |= {"terminated": np.arange(3000) % 2 == 1, "next_phi": np.roll(log["phi"], -1)}
+    log["phi"][1::2] += 200
+    log["next_phi"][::2] += 200
+    log["reward"][::2] -= 5
+    found = learnt(log, actions=10, gamma=1, encoder=ilstd.Auto(categories=[0])).policy_value()
+    assert found.value == pytest.approx(5, abs=0.15)
+
+
+def test_q_may_have_a_kink_where_the_policy_acts():
+    random = np.random.default_rng(0)
+    x, dose = random.normal(size=(2000, 1)), random.uniform(-1, 1, 2000)
+    aim = 0.2 * x[:, 0]
+    log = bandit(x, dose, 1 - abs(dose - aim) + random.normal(0, 0.1, 2000), aim)
+    found = learnt(log, actions=ilstd.Continuous(1), encoder=ilstd.Auto(size=8)).policy_value()
+    assert found.value == pytest.approx(1, abs=0.05)
+    assert found.low < 1 < found.high
+    assert not found.warnings
+
+
+@pytest.mark.parametrize("is_seen", [False, True])
+def test_ratios_expose_what_the_features_hide(is_seen):
+    random = np.random.default_rng(0)
+    state = (random.random(3000) < 0.5) * 1
+    chance = 0.2 + 0.6 * state
+    action = (random.random(3000) < chance) * 1
+    x, reward = np.eye(2)[state * is_seen], state + random.normal(0, 0.1, 3000)
+    log = bandit(x, action, reward, np.ones(3000, int), ratio=action / chance)
+    found = learnt(log, actions=2, features=2).policy_value()
+    assert codes(found) == ["estimators_disagree"] * (not is_seen)
+    assert found.low < 0.5 < found.high
+
+
+def test_the_most_actions_take_few_features_while_the_rows_are_few():
+    random = np.random.default_rng(0)
+    x, action = random.normal(size=(300, 4)), random.integers(256, size=300)
+    evaluator = learnt(bandit(x, action, x[:, 0], action), actions=256)
+    assert evaluator._learner.seen < 600
+
+
+def test_a_small_session_with_many_actions_and_a_label_is_accepted(client):
+    random = np.random.default_rng(0)
+    x = {"a": random.normal(size=300), "mode": random.choice(["idle", "busy"], 300)}
+    action, session = (
+        random.integers(32, size=300),
+        client.create_session("labelled", gamma=0.9, actions=32),
+    )
+    with session.writer() as writer:
+        writer.add_batch(**bandit(x, action, 1.0, action))
+    assert session.stats().steps == 300
 
 
 def test_with_little_data_the_interval_is_infinite():

@@ -87,3 +87,10 @@ def steering(steps, gain, seed=0):
 
 def steering_value(gain, gamma):
     return -(1 + gain**2) / (1 - gamma * (0.8 - gain) ** 2)
+
+
+def columns(log):
+    """The log under D4RL's names."""
+    names = {"phi": "observations", "next_phi": "next_observations", "action": "actions"}
+    names |= {"reward": "rewards", "terminated": "terminals", "truncated": "timeouts"}
+    return {new: log.get(old, np.zeros(len(log["phi"]), bool)) for old, new in names.items()}

@@ -21,6 +21,9 @@ from ilstd_core.limits import Limits
 MAX_ACTIONS, MAX_DIMENSIONS = 256, 32
 # Features hold a continuous action's square times the state's, and A the square of that.
 MAX_CONTINUOUS = 1e6
+# Q may bend where an action is this many of its usual distances from the evaluated policy's. More
+# knots follow a sharper bend, and add noise.
+KNOTS = (-1.0, -0.4, 0.0, 0.4, 1.0)
 # Probabilities may miss a sum of 1 by this much, as they do when rounded to three decimals.
 ROUNDING = 2.5e-3
 
@@ -80,11 +83,11 @@ def policy_width(actions: Actions) -> int:
     return actions.dimensions if isinstance(actions, Continuous) else actions or 0
 
 
-def feature_count(actions: Actions, state_features: int) -> int:
+def feature_count(actions: Actions, state_features: int, *, raw: bool) -> int:
     """How many features Q has. `encoders.pairs` says which they are."""
     if isinstance(actions, Continuous):
         d = actions.dimensions
-        return (1 + 2 * d) * state_features + d * (d - 1) // 2
+        return (1 + 2 * d) * state_features + d * (d - 1) // 2 + raw * d * len(KNOTS)
     return (1 + (actions or 0)) * state_features
 
 

@@ -43,6 +43,8 @@ class OffPolicy:
             lanes=np.zeros(0, acting.ACTING_LANE),
             model=np.zeros((acting.MODEL_FEATURES * discrete, width + 1)),
             by_action=np.zeros(width),
+            sampled=np.zeros(1, acting.SAMPLED),
+            tried=np.zeros(width, acting.TRIED),
         )
         self._first, self._visited = Starts(half_life, 0.0), Starts(half_life, _STREAM_BLOCK)
         self.influence = Influence(np.zeros(0), np.zeros(settings.signals), np.zeros(1))
@@ -63,6 +65,16 @@ class OffPolicy:
     def summary(self) -> Any:
         """The running means of `kernels.acting`."""
         return self._acting.summary[0]
+
+    @property
+    def sampled(self) -> Any:
+        """The sums of importance sampling."""
+        return self._acting.sampled[0]
+
+    @property
+    def tried(self) -> Array:
+        """What was done, against what the evaluated policy would do."""
+        return self._acting.tried
 
     def starts(self, state: State) -> Starts:
         """The states whose mean value is the policy's: all of them, until an episode ends."""
@@ -90,8 +102,11 @@ class OffPolicy:
             read_only(states.policies),
         )
         cuts, begins, counters = np.empty(rows), np.empty(rows, np.bool_), state.counters[0]
+        if coder.is_tabular:  # A table misses nothing, so traces would only add noise and fill A.
+            params = params._replace(lam=0.0)
         given = self._acting, state.seen.table, self.influence.weights, transitions, acts
         counters["discontinuities"] += acting.prepare(params, *given, cuts, begins)
+        cuts *= not coder.is_tabular
 
         steps = np.arange(1.0, rows + 1) + counters["steps"]
         if (first := np.flatnonzero(begins)).size:
@@ -125,6 +140,12 @@ class OffPolicy:
         ours.summary["steps"] += its_steps
         ours.model[:] += share * (theirs.model - ours.model)
         ours.by_action[:] += share * (theirs.by_action - ours.by_action)
+        ours.sampled.view("f8")[:] += theirs.sampled.view("f8")
+        ranged = [each.tried.copy() for each in (ours, theirs) if each.tried["taken"].any()]
+        ours.tried.view("f8")[:] += share * (theirs.tried.view("f8") - ours.tried.view("f8"))
+        if ranged:
+            ours.tried["low"] = np.min([each["low"] for each in ranged], axis=0)
+            ours.tried["high"] = np.max([each["high"] for each in ranged], axis=0)
 
     def capture(self) -> dict[str, Array]:
         """A copy for a checkpoint."""
@@ -154,7 +175,8 @@ class OffPolicy:
         now = self._acting
         parts = self.influence._asdict() | {"rewards": self.rewards, "discount": self.discount}
         parts |= {"model": now.model[:, :-1], "visits": now.model[:, -1]}
-        for prefix, records in (("summary", now.summary), ("lanes", now.lanes)):
+        for prefix in ("summary", "lanes", "sampled", "tried"):
+            records = getattr(now, prefix)
             parts |= {f"{prefix}.{name}": records[name] for name in records.dtype.names or ()}
         return parts | {"by_action": now.by_action}
 

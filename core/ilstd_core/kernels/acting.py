@@ -23,8 +23,8 @@ TRACE_CAP = 3.0
 MODEL_FEATURES = 1024
 # The model's steps are this over the root of the visits. Larger ones learn sooner, and are noisier.
 _RATE = 0.5
-# An estimated probability is at least this, so that one surprise cannot dominate the mean ratio.
-_LEAST_PROBABILITY = 0.01
+# An estimated probability is at least this share of an even one, or a surprise would swamp means.
+_LEAST_PROBABILITY = 0.02
 # A continuous action's likeness falls to a quarter at this share of the mean squared distance from
 # the evaluated action. Less keeps only the closest actions in a trace, and makes it shorter.
 _BANDWIDTH = 0.5
@@ -34,16 +34,29 @@ _RECENT = 4.0
 # clipped at this many times the mean size. Lower would also hide a policy's reliance on few rows.
 _OUTLIER = 15.0
 
+# An action is outside the range of those taken once it is beyond by this share of the range.
+MARGIN = 0.02
+# Importance sampling stops following an episode once this share of the discount is left. Less
+# multiplies more ratios together, and more leaves more of the return unseen.
+_LEFT = 0.005
+
 
 def _floats(names: str) -> np.dtype[Any]:
     return np.dtype([(name, "f8") for name in names.split()])
 
 
 # `weight` is the sum of the trace's coefficients, `usual` what that would be on-policy, `influence`
-# is y·z, and `reach` the product of the episode's discounts. For the last two, see `follows_last`.
+# is y·z, `reach` the product of the episode's discounts, `product` that of its given ratios, and
+# `earned` its first signal's return so far. For the last two, see `follows_last`.
 ACTING_LANE = _floats(
-    "running has_ratios discount weight usual influence reach next_projection next_norm"
+    "running has_ratios discount weight usual influence reach product earned "
+    "next_projection next_norm"
 )
+# Sums over episodes of 1 and of products of w, the `product`, G, the return, and the discount left.
+SAMPLED = _floats("count w wg ww wwg wwgg w_left")
+# By discrete action, the running means of how often it is `taken` and `wanted`. By dimension of a
+# continuous one, the range taken, and how often the evaluated policy is `under` or `over` it.
+TRIED = _floats("taken wanted low high under over")
 # Running means but for the first two: of ρ, y·z and `reach`, their squares, |y·z| and likeness.
 # `affinity` is the model's weight on the evaluated policy's probabilities.
 SUMMARY = _floats(
@@ -54,7 +67,7 @@ SUMMARY = _floats(
 # being filled, and the step until which it is.
 DEALING = _floats("count base fold until")
 # The stored parts that a kernel takes the root of, or divides by.
-NOT_NEGATIVE = frozenset({"steps", "visits", "likeness", "discount", "weight", "usual"})
+NOT_NEGATIVE = frozenset({"steps", "visits", "likeness", "discount", "weight", "usual", "product"})
 
 
 class Acting(NamedTuple):
@@ -66,6 +79,8 @@ class Acting(NamedTuple):
     """By hashed feature: a weight for each discrete action, and then the visits."""
     by_action: Array
     """Working space, or for continuous actions each dimension's mean squared distance."""
+    sampled: Array
+    tried: Array
 
 
 class Acts(NamedTuple):
@@ -99,6 +114,9 @@ def prepare(
         summary.steps += 1
         rate = min(1.0, max(_RECENT / summary.steps, 1 / params.half_life))
         lane.has_ratios = 1.0 if ratio != 1 else lane.has_ratios
+        lane.reach = lane.reach * lane.discount if lane.running else 1.0
+        _sample(acting.sampled[0], lane, row, ratio, 0.5 ** (1 / params.half_life))
+        _note_tried(acting, acts, t, rate)
         if not lane.has_ratios and acting.model.size:
             ratio = _estimated_ratio(acting, acts, t)
         elif not lane.has_ratios:
@@ -111,7 +129,6 @@ def prepare(
         cuts[t] = _capped(lane, ratio, decay) * follows
         lane.influence *= decay * cuts[t]
         lane.influence += _dot(table, influence, batch.phi, t)
-        lane.reach = lane.reach * lane.discount if lane.running else 1.0
         lane.running, lane.discount = not row.ends, row.discount
         _summarise(summary, lane, ratio, rate)
     return discontinuities
@@ -124,6 +141,36 @@ def _capped(lane: Any, ratio: float, decay: float) -> float:
     cut: float = min(ratio, (TRACE_CAP * lane.usual - 1) / max(earlier, 1.0))
     lane.weight = 1 + cut * earlier
     return cut
+
+
+@primitive
+def _sample(sums: Any, lane: Any, row: Any, ratio: float, fade: float) -> None:
+    """Gather weighted importance sampling's estimate, Σ wG / Σ w over episodes."""
+    w = min(ratio * (lane.product if lane.running else 1.0), 1e30)
+    g = (lane.earned if lane.running else 0.0) + lane.reach * row.rewards[0]
+    lane.product, lane.earned, left = w, g, lane.reach * row.discount
+    ends = lane.reach >= _LEFT and (row.ends or left < _LEFT)
+    w, square = w * ends, fade * fade
+    sums.count, sums.w = fade * sums.count + ends, fade * sums.w + w
+    sums.wg, sums.w_left = fade * sums.wg + w * g, fade * sums.w_left + w * left
+    sums.ww, sums.wwg = square * sums.ww + w * w, square * sums.wwg + w * w * g
+    sums.wwgg = square * sums.wwgg + (w * g) ** 2
+
+
+@primitive
+def _note_tried(acting: Acting, acts: Acts, t: int, rate: float) -> None:
+    for i in range(acting.tried.size):
+        tried, wanted = acting.tried[i], acts.policies[t, i]
+        if acting.model.size:
+            tried.taken = _running_mean(tried.taken, 1.0 * (acts.actions[t, 0] == i), rate)
+            tried.wanted = _running_mean(tried.wanted, wanted, rate)
+            continue
+        taken = acts.actions[t, i]
+        tried.low = min(tried.low, taken) if tried.taken else taken
+        tried.high = max(tried.high, taken) if tried.taken else taken
+        tried.taken, margin = 1.0, MARGIN * (tried.high - tried.low) + 1e-6 * abs(taken)
+        tried.under = _running_mean(tried.under, 1.0 * (wanted < tried.low - margin), rate)
+        tried.over = _running_mean(tried.over, 1.0 * (wanted > tried.high + margin), rate)
 
 
 @primitive
@@ -177,7 +224,7 @@ def _estimated_ratio(acting: Acting, acts: Acts, t: int) -> float:
         for b in range(n):
             weights[b] += step * scores[b]
     scores[:] = 0.0
-    return float(policy[taken] / max(probability, _LEAST_PROBABILITY))
+    return float(policy[taken] / max(probability, _LEAST_PROBABILITY / n))
 
 
 @primitive

@@ -187,8 +187,10 @@ def _relearn(model: Model, before: Model, coder: Coder, kept: KeptRows, recent: 
     The rows are learnt aside, so that the model can be read until the moment it changes over.
     """
     aside, rows = _beside(model, coder, kept), kept.batch(coder.schema)
-    if before.stack and coder.layout():  # Only the error bars need solves on the way.
-        aside.stack = before.stack.for_relearning(coder.layout())
+    if model.settings.method.stacks and (layout := coder.layout()):
+        # Only the error bars need solves on the way. Features that were a table had no stack.
+        stack = before.stack
+        aside.stack = stack.for_relearning(layout) if stack else Stack(model.settings, layout)
         aside.stack.fit(aside.state)
         aside.params = model.params._replace(updates=0, guarded=False)
     if aside.off_policy:  # Only the later rows count towards the effective share.

@@ -72,7 +72,6 @@ def policy_estimate(
     over, forgets = over or default_over(state), bool(settings.half_life)
     if off_policy:
         found = off_policy_estimate(state, settings, off_policy, level, over)
-        codes = tuple(warning.code for warning in found.warnings)
     else:
         value, error, freedom, skew, has_heavy_tails = policy_value(state, over)
         codes = diagnosis.codes(state, settings) + (estimates.HEAVY_TAILS,) * has_heavy_tails
@@ -80,9 +79,9 @@ def policy_estimate(
             error[:] = np.inf
         elif np.isinf(error).any():
             codes += (estimates.LITTLE_DATA,)
-        found = Estimate.of(value, error, freedom, level, (), skew=skew)
-    warnings = estimates.caveats(*codes, forgets=forgets)
-    return replace(found, warnings=warnings, gamma=settings.gamma, over=over)
+        warnings = estimates.caveats(*codes, forgets=forgets)
+        found = Estimate.of(value, error, freedom, level, warnings, skew=skew)
+    return replace(found, gamma=settings.gamma, over=over)
 
 
 def _residual(state: State, settings: Settings) -> float:

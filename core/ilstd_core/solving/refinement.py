@@ -149,5 +149,9 @@ def _corrected(system: System, settings: Settings, verdicts: Array, *, cold: boo
     proposal, chooses = _new_proposal(system), settings.method.chooses_ridge
     refining.propose(reference(state), verdicts, cold, chooses, damping, proposal)
     planes = proposal[:, :, :n]
+    if settings.actions and (levels := proposal[refining.NEW_FEATURES, :, 1:2]).any():
+        # An action that was never tried in a state has no equation, yet the policy may take it.
+        planes[THETA][:, system.moments["count"] == 0] = levels / system.usual_size
+        planes[RESIDUAL] = system.residual(*planes[: PRIOR_RHS + 1])
     planes[THETA] += solve(system, planes[DIAGONAL], planes[RESIDUAL], iterations, _TOLERANCE)
     return proposal

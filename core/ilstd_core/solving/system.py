@@ -52,6 +52,11 @@ class System:
         return np.asarray(moments["square"] / np.maximum(moments["count"] - moments["dropped"], 1))
 
     @property
+    def usual_size(self) -> float:
+        """Of an active feature. It stands in for that of one that no φ has had."""
+        return float(np.sqrt(np.median(self.unit[self.live]))) if self.live.any() else 1.0
+
+    @property
     def current(self) -> Array:
         """Which features still have enough data to find their weight again if it is moved."""
         return np.asarray(self.moments["mass"] > prior.FADED * self.unit)

@@ -41,6 +41,8 @@ def _from_1(_header: Header, arrays: Arrays) -> None:
 def _from_2(_header: Header, arrays: Arrays) -> None:
     """What format 3 adds has defaults, but for what is made here."""
     _rename_blend(arrays)
+    if (centre := arrays.get("encoder.action_centre")) is not None:
+        _add_to_actions(arrays, centre.size)
     if "fold_totals" in arrays:
         arrays["return_moments"] = _return_moments(arrays["fold_totals"], arrays["fold_signals"])
 
@@ -58,6 +60,20 @@ def _return_moments(totals: NDArray[Any], sums: NDArray[Any]) -> NDArray[Any]:
         starts["second"] = varied * scatter * weight / weight_2
         starts["total_changes"] = starts["ending_changes"] = varied * weight
     return moments
+
+
+def _add_to_actions(arrays: Arrays, dimensions: int) -> None:
+    """Q keeps the features that it had, and the checks on its value start afresh."""
+    arrays["encoder.whole_labels"] = np.empty((0, 2))
+    arrays["encoder.aim"] = np.empty((0, dimensions))
+    arrays["encoder.fitted_rows"] = np.array([2**23])
+    for record, like, names in (
+        ("lanes", "lanes.running", "product earned"),
+        ("sampled", "summary.steps", "count w wg ww wwg wwgg w_left"),
+        ("tried", "by_action", "taken wanted low high under over"),
+    ):
+        for name in names.split():
+            arrays[f"off_policy.{record}.{name}"] = np.zeros_like(arrays[f"off_policy.{like}"])
 
 
 def _rename_blend(arrays: Arrays) -> None:
