@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from ilstd.client import Client, connect
 from ilstd.estimating import compare
-from ilstd.offline import evaluate
 from ilstd.session import Session
 from ilstd.writer import Writer
 from ilstd_core.data.actions import Continuous
@@ -42,6 +41,7 @@ from ilstd_proto.sessions import SessionInfo
 if TYPE_CHECKING:
     from ilstd.evaluator import Evaluator
     from ilstd.exporting import export
+    from ilstd.offline import Improvement, Ranking, Verdict, evaluate, improve, rank
 
 __all__ = [
     "ILSTD",
@@ -61,11 +61,13 @@ __all__ = [
     "Estimate",
     "Evaluator",
     "Forecast",
+    "Improvement",
     "InvalidInput",
     "LimitExceeded",
     "Limits",
     "NewerFormat",
     "NotFound",
+    "Ranking",
     "Schedule",
     "ServerTooOld",
     "Session",
@@ -75,6 +77,7 @@ __all__ = [
     "StorageFailed",
     "Tiles",
     "Unavailable",
+    "Verdict",
     "Writer",
     "WriterLost",
     "WrongShard",
@@ -82,6 +85,8 @@ __all__ = [
     "connect",
     "evaluate",
     "export",
+    "improve",
+    "rank",
     "sparse",
 ]
 
@@ -92,6 +97,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("ilstd.evaluator").Evaluator
     if name == "export":
         return importlib.import_module("ilstd.exporting").export
+    if name in ("Improvement", "Ranking", "Verdict", "evaluate", "improve", "rank"):
+        return getattr(importlib.import_module("ilstd.offline"), name)
     if name in ("aio", "gym", "logs", "simulators"):
         return importlib.import_module(f"ilstd.{name}")
     raise AttributeError(f"module 'ilstd' has no attribute {name!r}")

@@ -10,7 +10,8 @@ import ilstd
 from ilstd.estimating import EstimateMixin
 from ilstd_cli import remote, showing
 from ilstd_core.errors import InvalidInput
-from ilstd_core.estimates import DEFAULT_LEVEL
+from ilstd_core.estimates import DEFAULT_LEVEL, ESTIMATORS_DISAGREE
+from ilstd_core.inference.support import untrusted
 from ilstd_lab import terminal
 
 # As in every command, 1 is a failure and 2 a mistake in the command line.
@@ -37,8 +38,8 @@ def command(
     """Say whether policy A is better than policy B, or the difference may be noise.
 
     The exit status is 0 if the whole interval of A less B is on A's side, 3 if it is on B's, and 4
-    if the data does not decide. Choose beforehand when to compare: running this until it passes
-    will in the end pass a policy that is no better.
+    if the data does not decide, or a warning says that it cannot. Choose beforehand when to
+    compare: running this until it passes will in the end pass a policy that is no better.
     """
     if not math.isfinite(margin):
         raise InvalidInput(f"--margin must be a finite number, not {margin}")
@@ -76,6 +77,8 @@ def _policy_values(
 
 
 def _verdict(difference: ilstd.Estimate, margin: float, *, costs: bool) -> str:
+    if untrusted(difference) or ESTIMATORS_DISAGREE in (w.code for w in difference.warnings):
+        return "undecided"
     least, most = (
         (-difference.high, -difference.low) if costs else (difference.low, difference.high)
     )

@@ -3,6 +3,7 @@
 import json
 import os
 
+import numpy as np
 import pytest
 
 import ilstd
@@ -42,6 +43,19 @@ def run(server):
 )
 def test_the_exit_status_of_compare_can_gate_a_release(run, words, status, verdict):
     assert verdict in run(f"compare {words}", status=status).stdout
+
+
+def test_compare_is_undecided_on_a_dose_that_was_never_given(run, tmp_path):
+    given, ones = np.random.default_rng(0).random((2, 2000)), np.ones((2000, 1))
+    for name, dose in (("tried", 0.5), ("untried", 1.3)):
+        evaluator, doses = (
+            ilstd.Evaluator(gamma=1, features=1, actions=ilstd.Continuous(1)),
+            dose * ones,
+        )
+        acts = {"action": given[0], "policy": doses, "next_policy": doses}
+        evaluator.add_batch(ones, given.sum(axis=0), ones, terminated=True, **acts)
+        evaluator.save(tmp_path / name)
+    assert "an action over" in run("compare untried tried --files", cwd=tmp_path, status=4).stdout
 
 
 def test_compare_gives_the_same_on_sessions_and_on_their_files(run, client, tmp_path):

@@ -9,19 +9,12 @@ from gymnasium.vector import AutoresetMode
 
 import ilstd
 from ilstd.logs.datasets import d4rl
-from tests.support.decisions import Process, encoded, steering, steering_value, without
+from tests.support.decisions import Process, columns, encoded, steering, steering_value, without
 
 PROCESS = Process.random(0)
 ACTING, POLICY = PROCESS.policy(1, evenness=8), PROCESS.policy(2)
 ONE_HOT = np.eye(6)
 SMALL = ilstd.Auto(size=8)
-_NAMES = {"phi": "observations", "next_phi": "next_observations", "action": "actions"}
-_NAMES |= {"reward": "rewards", "terminated": "terminals", "truncated": "timeouts"}
-
-
-def columns(log):
-    none = np.zeros(len(log["phi"]), bool)
-    return {theirs: log.get(ours, none) for ours, theirs in _NAMES.items()}
 
 
 def tabular(steps):
@@ -102,7 +95,7 @@ def spoilt(name, value):
         (spoilt("rewards", 0), "greedy", "policy must be a function"),
         (spoilt("rewards", 0) | {"timeouts": [False]}, by_state, "timeouts has 1 rows but"),
         (without(spoilt("rewards", 0), "terminals"), by_state, "data has no terminals"),
-        ({name: [] for name in _NAMES.values()}, by_state, "no transition"),
+        ({name: [] for name in spoilt("rewards", 0)}, by_state, "no transition"),
         ("CartPole-v1", by_state, "must be a Minari dataset or a mapping"),
     ],
 )

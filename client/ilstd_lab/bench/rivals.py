@@ -1,4 +1,4 @@
-"""Other ways to judge a policy from the log of another."""
+"""Another way to judge a policy from the log of another."""
 
 import contextlib
 import importlib
@@ -13,18 +13,6 @@ from ilstd_lab.bench.tasks import Log
 
 # d3rlpy has no default for this. Its estimate needs some thousands of updates to settle.
 _UPDATES = 10_000
-
-
-def weighted_importance_sampling(log: Log, ratios: Floats, gamma: float) -> float:
-    """The per-decision form, for a log whose episodes are equally long."""
-    length = int(log.timeouts.argmax()) + 1
-    rewards, ratios = (
-        column[: len(column) // length * length].reshape(-1, length)
-        for column in (log.rewards, ratios)
-    )
-    logarithms = np.log(ratios + 1e-300).cumsum(axis=1)
-    weights = np.exp(logarithms - logarithms.max(axis=0))
-    return float(np.average(rewards, axis=0, weights=weights) @ gamma ** np.arange(length))
 
 
 def fitted_q(log: Log, policy: Callable[[Floats], Floats], gamma: float) -> float:

@@ -29,7 +29,8 @@ def with_indicators(states: Rows, cells: Floats, labels: Floats, first: int, kep
     """The `kept` first of each row's features, and indicators of `labels` numbered from `first`."""
     if not len(cells):
         return states
-    indices, values = ([part.reshape(len(cells), -1)[:, :kept]] for part in states[1:])
+    indices = [states.indices.reshape(len(cells), -1)[:, :kept]]
+    values = [states.values.reshape(len(cells), -1)[:, :kept]]
     for column in np.unique(labels[:, 0]).astype(int):
         own = np.flatnonzero(labels[:, 0] == column)
         at = own.take(labels[own, 1].searchsorted(cells[:, column]), mode="clip")
@@ -54,7 +55,8 @@ def hinges(states: Rows, actions: Floats, aim: Floats) -> Floats:
     # Unlike a matrix product, a running sum rounds alike in batches of any size.
     aimed = (_first(states, len(aim) - 1)[:, :, None] * aim[:-1]).cumsum(axis=1)[:, -1]
     apart = (actions - aimed) / aim[-1]
-    return np.abs(apart.clip(-100, 100)[:, :, None] - KNOTS).reshape(-1, len(KNOTS) * aim.shape[1])
+    each: Floats = np.abs(apart.clip(-100, 100)[:, :, None] - KNOTS)
+    return each.reshape(-1, len(KNOTS) * aim.shape[1])
 
 
 def _first(states: Rows, count: int) -> Floats:

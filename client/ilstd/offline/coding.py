@@ -1,0 +1,127 @@
+"""Between observations as a policy takes them, and the matrices that the estimators work on."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ilstd_core.data.features import Floats
+
+Singles = NDArray[np.float32]
+
+# A column of whole numbers with at most this many values may hold labels, so each value gets an
+# input of its own. Text gets one for each of its commonest values. More cost time. Past the second
+# number, the values must occur so often on average, or counters would be taken for labels too.
+_MOST_LABELS, _FEW_LABELS, _LEAST_VISITS = 256, 48, 50
+# Inputs are clipped one span beyond these quantiles, so that a wild reading cannot set the scale.
+_TAIL = 0.002
+
+
+def mapped(function: Callable[..., Any], *batches: Any) -> Any:
+    """Apply `function` to the matching arrays of batches, which may be nested dicts and tuples."""
+    first = batches[0]
+    if isinstance(first, Mapping):
+        return {key: mapped(function, *(each[key] for each in batches)) for key in first}
+    if isinstance(first, tuple):
+        return tuple(mapped(function, *parts) for parts in zip(*batches, strict=True))
+    return function(*map(np.asarray, batches))
+
+
+def rows_of(batch: Any, rows: Any) -> Any:
+    """Some rows of a batch of observations."""
+    return mapped(lambda part: part[rows], batch)
+
+
+def width_of(batch: Any) -> int:
+    """How many columns a batch of observations has."""
+    return sum(1 for _ in _columns(mapped(np.asarray, batch)))
+
+
+def _columns(batch: Any, path: str = "") -> Iterator[tuple[str, NDArray[Any]]]:
+    """Each column's name, and a view of it."""
+    if isinstance(batch, Mapping | tuple) or batch.dtype.names:
+        keys = range(len(batch)) if isinstance(batch, tuple) else batch
+        for key in batch.dtype.names or () if isinstance(batch, np.ndarray) else keys:
+            yield from _columns(batch[key], f"{path}.{key}" if path else str(key))
+        return
+    table = batch.reshape(len(batch), -1)
+    for at, column in enumerate(table.T):
+        yield (f"{path}[{at}]" if table.shape[1] > 1 else path) if path else str(at), column
+
+
+class Coding:
+    """Fitted to a log's observations. *Cells* are their columns as numbers, with text numbered."""
+
+    def __init__(self, observations: Any) -> None:
+        self._empty = mapped(lambda part: part[:0].copy(), observations)
+        self.names = [name for name, _ in _columns(observations)]
+        self._texts = {
+            at: {text: number for number, text in enumerate(dict.fromkeys(column.tolist()))}
+            for at, (_, column) in enumerate(_columns(observations))
+            if column.dtype.kind in "OUS" and any(isinstance(c, str | bytes) for c in column)
+        }
+        self._fill = np.full(len(self.names), np.nan)
+        cells = np.ma.masked_invalid(self.cells(observations))
+        self._fill = np.ma.median(cells, axis=0).filled(0.0)
+        whole = (cells == cells.round()).all(axis=0).filled(False)
+        self._fill[whole] = self._fill[whole].round()
+        cells = cells.filled(self._fill)
+        self.range = cells.min(axis=0), cells.max(axis=0)
+        """Each column's least and greatest value."""
+        self._values = {at: np.unique(cells[:, at]) for at in np.flatnonzero(whole).tolist()}
+        most = min(max(len(cells) // _LEAST_VISITS, _FEW_LABELS), _MOST_LABELS)
+        self._labels = {
+            at: np.argsort(-np.bincount(cells[:, at].astype(int)), kind="stable")[:_MOST_LABELS]
+            if at in self._texts
+            else values
+            for at, values in self._values.items()
+            if at in self._texts or 2 < values.size <= most
+        }
+        low, high = np.quantile(cells, [_TAIL, 1 - _TAIL], axis=0)
+        span = np.where(high > low, high - low, np.inf)
+        self.low = np.maximum(self.range[0], low - span)
+        """Each column's least value but for wild ones, as `high` is its greatest."""
+        self.high = np.minimum(self.range[1], high + span)
+        self._centre, self._scale = centre_and_scale(cells.clip(self.low, self.high))
+
+    def cells(self, observations: Any) -> Floats:
+        """One row for each observation. A missing cell gets its column's median."""
+        columns = [
+            column for _, column in _columns(mapped(lambda _, x: x, self._empty, observations))
+        ]
+        for at, numbers in self._texts.items():
+            columns[at] = np.array([numbers.get(text, np.nan) for text in columns[at].tolist()])
+        cells = np.array(columns, np.float64).T
+        return np.where(np.isfinite(cells), cells, self._fill)
+
+    def observations(self, cells: Floats) -> Any:
+        """Reverse `cells`."""
+        batch = mapped(
+            lambda part: np.empty((len(cells), *part.shape[1:]), part.dtype), self._empty
+        )
+        for at, (_, column) in enumerate(_columns(batch)):
+            texts = self._texts.get(at)
+            column[:] = (
+                np.array([*texts], object)[cells[:, at].astype(int)] if texts else cells[:, at]
+            )
+        return batch
+
+    def snapped(self, cells: Floats) -> Floats:
+        """Move each cell of a whole column to the nearest logged value, in place."""
+        for at, values in self._values.items():
+            cells[:, at] = values[np.searchsorted((values[1:] + values[:-1]) / 2, cells[:, at])]
+        return cells
+
+    def inputs(self, cells: Floats) -> Singles:
+        """The standardised columns, then an indicator for each value that may be a label."""
+        span = self.high - self.low
+        numbers = (cells.clip(self.low - span, self.high + span) - self._centre) / self._scale
+        indicators = [cells[:, [at]] == labels for at, labels in self._labels.items()]
+        return np.hstack([numbers, *indicators], dtype=np.float32)
+
+
+def centre_and_scale(values: Floats) -> tuple[Floats, Floats]:
+    """Each column's mean and standard deviation. A constant column has a tiny scale."""
+    centre = values.mean(axis=0)
+    return centre, np.maximum(values.std(axis=0), 1e-7 * np.abs(centre) + 1e-30)

@@ -1,0 +1,107 @@
+"""A small neural network in NumPy, and the logged steps nearest to a point."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ilstd.offline.coding import Singles
+from ilstd.offline.sample import Whole, in_chunks
+from ilstd_core.data.features import Floats
+from ilstd_core.encoders.adam import Adam
+
+_BATCH, _RATE = 128, 6e-3
+# A small log is passed over at most this often, or the network would learn its noise; but any
+# fit takes this many steps.
+_EPOCHS, _LEAST_STEPS = 24, 300
+# Neighbours are sought along this many principal axes, and may be this much further than the
+# nearest. A k-d tree is slow with more axes or less slack.
+_AXES, _SLACK = 12, 5.0
+# More neighbours show more of the noise, and fewer show it more locally.
+_NEIGHBOURS = 8
+
+
+class Network:
+    """Two hidden layers of the units x(1 + tanh x), beside a linear path."""
+
+    def __init__(self, random: np.random.Generator, inputs: int, units: int, outputs: int) -> None:
+        self._random = random
+        self._shapes = [(inputs, units), (units, units), (units, outputs), (inputs, outputs)]
+        self._shapes += [(1, units), (1, units), (1, outputs)]
+        spreads = 0.7 / inputs**0.5, 0.6 / units**0.5, 0.02 / units**0.5, 0, 0.5, 0.2, 0
+        parts = [
+            random.normal(0, s, a * b) for s, (a, b) in zip(spreads, self._shapes, strict=True)
+        ]
+        self._flat = np.concatenate(parts, dtype=np.float32)
+        self._weights = self._views(self._flat)
+
+    def __call__(self, inputs: Singles) -> Singles:
+        """The outputs."""
+        return in_chunks(lambda rows: self._forward(inputs[rows])[-1], len(inputs))
+
+    def hidden(self, inputs: Singles) -> Singles:
+        """The units of both layers."""
+        return np.hstack(self._forward(inputs)[:2])
+
+    def fit(
+        self,
+        inputs: Singles,
+        slope: Callable[[Singles, Whole], Singles],
+        odds: Floats,
+        steps: int,
+    ) -> None:
+        """Descend a loss, whose `slope` is a function of the outputs and of their rows.
+
+        Rows are drawn in proportion to `odds`.
+        """
+        steps = min(steps, max(_EPOCHS * len(inputs) // _BATCH, _LEAST_STEPS))
+        gradient, adam = np.empty_like(self._flat), Adam(self._flat, _RATE)
+        parts, (_, middle, last, *_) = self._views(gradient), self._weights
+        ones = np.ones((1, _BATCH), np.float32)
+        drawn = self._random.choice(len(inputs), (steps, _BATCH), p=odds / odds.sum())
+        for step, rows in enumerate(drawn):
+            first, second, gate_1, gate_2, outputs = self._forward(x := inputs[rows])
+            at_outputs = slope(outputs, rows)
+            at_second = (at_outputs @ last.T) * (gate_2 + second * (2 - gate_2))
+            at_first = (at_second @ middle.T) * (gate_1 + first * (2 - gate_1))
+            sources = x.T, first.T, second.T, x.T, ones, ones, ones
+            slopes = at_first, at_second, at_outputs, at_outputs, at_first, at_second, at_outputs
+            for part, source, each in zip(parts, sources, slopes, strict=True):
+                np.matmul(source, each, out=part)
+            adam.step(gradient, min(1.0, 1.5 * (1 - step / steps)))
+
+    def _forward(self, inputs: Singles) -> tuple[Singles, ...]:
+        entry, middle, last, linear, *biases = self._weights
+        first = inputs @ entry + biases[0]
+        first *= (gate_1 := 1 + np.tanh(first))
+        second = first @ middle + biases[1]
+        second *= (gate_2 := 1 + np.tanh(second))
+        return first, second, gate_1, gate_2, second @ last + inputs @ linear + biases[2]
+
+    def _views(self, flat: Singles) -> list[Singles]:
+        parts = np.split(flat, np.cumsum([a * b for a, b in self._shapes])[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)]
+
+
+class Neighbours:
+    """Finds points that lie near others."""
+
+    def __init__(self, points: Singles, random: np.random.Generator) -> None:
+        centred = points - points.mean(axis=0)
+        self._axes = np.linalg.eigh(centred.T @ centred)[1][:, -_AXES:]
+        self._tree = KDTree(self._placed(points, random), balanced_tree=False)
+
+    def of(self, points: Singles, random: np.random.Generator) -> Whole:
+        """A row of neighbours for each point."""
+        ranks = np.arange(min(_NEIGHBOURS, self._tree.n)) + 1
+        return np.asarray(self._tree.query(self._placed(points, random), ranks, eps=_SLACK)[1])
+
+    def _placed(self, points: Singles, random: np.random.Generator) -> Floats:
+        placed = points @ self._axes
+        return np.asarray(placed + 1e-3 * random.standard_normal(placed.shape))  # It breaks ties.
+
+
+def drawn(odds: Floats | Singles, random: np.random.Generator) -> Whole:
+    """One column for each row, in proportion to its `odds`."""
+    sums = odds.cumsum(axis=1)
+    return np.asarray((sums[:, :-1] <= random.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1))

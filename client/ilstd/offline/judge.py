@@ -1,0 +1,130 @@
+"""The estimators, fitted once to a log and then asked about any number of policies."""
+
+import warnings
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from ilstd.offline.estimators.counts import Counts
+from ilstd.offline.estimators.dynamics import MEMBERS, Dynamics
+from ilstd.offline.estimators.finding import Finding
+from ilstd.offline.estimators.imitation import Imitation, Scatter
+from ilstd.offline.estimators.importance import weighted_importance_sampling
+from ilstd.offline.estimators.lstdq import Lstdq
+from ilstd.offline.estimators.network import drawn
+from ilstd.offline.estimators.rollouts import Acting, roll_out
+from ilstd.offline.pooling import Pool, Verdict
+from ilstd.offline.sample import Sample
+from ilstd.offline.support import lacking_in_log
+from ilstd_core.data.features import Floats
+from ilstd_core.errors import InvalidInput
+from ilstd_core.estimates import Estimate
+from ilstd_core.inference.support import Lack
+
+# Counts generalise to nothing, and so have no bias to speak of. They need no help from the
+# estimators that do generalise, unless the log never tried this share of the policy's steps.
+_MOST_UNTRIED = 0.1
+# A back-test is of the acting policy. Errors grow on the way from it, by this share of the gain.
+_PER_GAIN = 0.04
+
+
+class Judge:
+    """Each estimator is fitted when it is first needed, from a seed of its own."""
+
+    def __init__(
+        self, sample: Sample, acted: Estimate, lam: float, seed: int, tick: Callable[[], None]
+    ) -> None:
+        """`tick` is called after each piece of work that takes about a second."""
+        self.sample, self._lam, self._seed, self._tick = sample, lam, seed, tick
+        self._pool, self.counts = Pool(sample, acted), Counts.of(sample)
+
+    def verdict(self, policy: Floats, ask: Callable[[Floats], Floats], among: int = 1) -> Verdict:
+        """`policy` has a row for each observation, and `ask` gives such rows for other cells."""
+        return self._pool.verdict(*self.findings(policy, ask), among)
+
+    def findings(
+        self, policy: Floats, ask: Callable[[Floats], Floats]
+    ) -> tuple[dict[str, Finding], list[Lack]]:
+        """Those of each estimator that applies, and what the log lacks at its own states."""
+        sample, untried, lacks = self.sample, 1.0, []
+        found: dict[str, Finding | None] = {}
+        if isinstance(sample.space, int):  # They may have been rounded.
+            policy = policy / policy.sum(axis=1, keepdims=True)
+        if self.counts:
+            counted, untried = self.counts.find(policy)
+            found["lstdq"] = self._doubted(counted, 0.0)
+        if untried > _MOST_UNTRIED:
+            if not self.counts:
+                found["lstdq"] = self._doubted(self.lstdq.find(policy), self._lstdq_bias)
+            self._tick()
+            found["model"] = self._by_model(policy, ask)
+            lacks = lacking_in_log(sample, policy[sample.now], self._acting[sample.now])
+        if sample.probabilities is not None and not sample.is_stream:
+            ratios = policy[sample.now, sample.taken] / sample.probabilities
+            found["importance_sampling"] = weighted_importance_sampling(sample, ratios)
+        self._tick()
+        return {name: each for name, each in found.items() if each is not None}, lacks
+
+    @cached_property
+    def imitation(self) -> Imitation:
+        """Of the acting policy."""
+        return Imitation(self.sample, self._random(0))
+
+    @cached_property
+    def lstdq(self) -> Lstdq:
+        """On the imitation's features."""
+        return Lstdq(self.sample, self.imitation, self._lam)
+
+    @cached_property
+    def _acting(self) -> Floats:
+        return self.imitation(self.sample.inputs)
+
+    @cached_property
+    def _scatter(self) -> Scatter:
+        return Scatter(self.sample, self.imitation, self._random(1))
+
+    @cached_property
+    def _dynamics(self) -> Dynamics:
+        dynamics = Dynamics(self.sample, self._random(2))
+        for _ in range(MEMBERS):
+            dynamics.fit_member()
+            self._tick()
+        return dynamics
+
+    @cached_property
+    def _lstdq_bias(self) -> float:
+        discrete = isinstance(self.sample.space, int)
+        imitated = self._acting if discrete else self._scatter(self.sample.inputs, self._random(3))
+        return self._pool.bias(self.lstdq.find(imitated))
+
+    @cached_property
+    def _model_bias(self) -> float:
+        inputs = self.sample.coding.inputs
+        acting = self._drawing(lambda cells: self.imitation(inputs(cells)))
+        if not isinstance(self.sample.space, int):
+            acting = lambda cells, random: self._scatter(inputs(cells), random)  # noqa: E731
+        bias = self._pool.bias(roll_out(self.sample, self._dynamics, acting, self._seed))
+        return float(np.hypot(bias, self._dynamics.memory() * self._pool.spread))
+
+    def _by_model(self, policy: Floats, ask: Callable[[Floats], Floats]) -> Finding | None:
+        if np.isinf(self._model_bias):
+            return None
+        try:
+            found = roll_out(self.sample, self._dynamics, self._drawing(ask), self._seed)
+        except InvalidInput as error:  # The policy may be a table of the logged observations.
+            warnings.warn(f"The model is left out, since {error}", stacklevel=2)
+            return None
+        near = 0.0 if isinstance(self.sample.space, int) else self._dynamics.miss_near(policy)
+        return found and self._doubted(found.doubted(near), self._model_bias)
+
+    def _doubted(self, found: Finding, bias: float) -> Finding:
+        return found.doubted(bias, _PER_GAIN * (found.value - self._pool.logged.value))
+
+    def _drawing(self, ask: Callable[[Floats], Floats]) -> Acting:
+        if isinstance(self.sample.space, int):
+            return lambda cells, random: drawn(ask(cells), random)[:, None].astype(np.float64)
+        return lambda cells, _: ask(cells)
+
+    def _random(self, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, stream])

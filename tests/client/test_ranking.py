@@ -1,0 +1,200 @@
+"""`rank`, `improve` and the estimators that `evaluate` pools, against exact values."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import ilstd
+from ilstd.offline import feeding
+from tests.support.decisions import Process, columns, steering, steering_value, without
+
+pytestmark = pytest.mark.slow
+PROCESS = Process.random(0)
+ACTING = PROCESS.policy(1, evenness=8)
+TABLES = {
+    "itself": ACTING,
+    "best": np.eye(3)[PROCESS.q(ACTING).argmax(axis=1)],
+    "worst": np.eye(3)[PROCESS.q(ACTING).argmin(axis=1)],
+}
+CANDIDATES = {name: table.__getitem__ for name, table in TABLES.items()}
+
+
+def covers(estimate, truth):
+    return estimate.low <= truth <= estimate.high
+
+
+def codes(estimate):
+    return [warning.code for warning in estimate.warnings]
+
+
+def logged(steps, seed=0, acting=ACTING, process=PROCESS):
+    log = process.log(acting, acting, steps, seed)
+    return columns(log) | {"action_probabilities": acting[log["phi"], log["action"]]}
+
+
+def blurred(log):
+    """No observation repeats, so the states cannot be counted."""
+    noise = np.random.default_rng(0).uniform(0, 0.3, len(log["rewards"]) + 1)
+    sides = {"observations": noise[:-1], "next_observations": noise[1:]}
+    return log | {side: log[side] + own for side, own in sides.items()}
+
+
+def bandit(x, actions, rewards):
+    ends = np.ones(len(rewards), bool)
+    return {"observations": x, "actions": actions, "rewards": rewards, "terminals": ends}
+
+
+@pytest.fixture(scope="module")
+def ranking():
+    return ilstd.rank(logged(4000), CANDIDATES, gamma=0.9)
+
+
+def test_a_ranking_holds_each_value_and_gain_and_names_the_best(ranking):
+    assert (list(ranking), ranking.best) == (["best", "itself", "worst"], "best")
+    assert covers(ranking.acted, acted := PROCESS.value(ACTING))
+    for name, table in TABLES.items():
+        assert covers(ranking[name].value, PROCESS.value(table))
+        assert covers(ranking[name].gain, PROCESS.value(table) - acted)
+    assert set(ranking["itself"].estimators) == {"lstdq", "importance_sampling"}
+    assert ranking["best"].value == ilstd.evaluate(logged(4000), CANDIDATES["best"], gamma=0.9)
+
+
+def test_gains_are_paired_and_allow_for_the_number_of_candidates(ranking):
+    assert ranking["itself"].gain.standard_error < ranking.acted.standard_error / 2
+    alone = ilstd.rank(logged(4000), {"worst": CANDIDATES["worst"]}, gamma=0.9)
+    assert alone.best is None
+    assert ranking["worst"].gain.low < alone["worst"].gain.low
+
+
+def test_names_stay_text_in_the_table_the_page_and_the_plot(ranking, tmp_path):
+    odd = ilstd.Ranking(ranking.acted, {"<b>$x^$\x1b": ranking["best"]})
+    assert "\x1b" not in str(odd)
+    assert "<b>" not in odd._repr_html_()
+    odd.plot(tmp_path / "gains.png")
+    assert (tmp_path / "gains.png").read_bytes().startswith(b"\x89PNG")
+    assert [line.split()[-1] for line in str(ranking).splitlines()[1:4]] == [
+        "better",
+        "undecided",
+        "worse",
+    ]
+
+
+def test_each_estimator_finds_the_value_of_a_linear_controller():
+    log = columns(steering(3000, gain=0.5))
+    found = ilstd.rank(log, {"firm": lambda x: -0.5 * x}, gamma=0.9)["firm"]
+    assert set(found.estimators) == {"lstdq", "model"}
+    for each in found.estimators.values():
+        assert each.value == pytest.approx(steering_value(0.5, 0.9), abs=0.15)
+    assert covers(found.value, steering_value(0.5, 0.9))
+
+
+def test_the_model_keeps_the_noise_of_random_steps():
+    log = without(blurred(logged(5000)), "action_probabilities")
+    policy = lambda x: TABLES["best"][x.astype(int).clip(0, 5)]  # noqa: E731
+    found = ilstd.rank(log, {"best": policy}, gamma=0.9)["best"]
+    assert covers(found.estimators["model"], PROCESS.value(TABLES["best"]))
+    assert found.is_better
+
+
+def test_importance_sampling_exposes_what_the_observations_hide():
+    random = np.random.default_rng(0)
+    hidden = random.random(4000) < 0.5
+    chances = np.where(hidden, 0.8, 0.2)
+    actions = (random.random(4000) < chances) * 1
+    log = bandit(np.zeros(4000), actions, hidden + random.normal(0, 0.1, 4000))
+    log["action_probabilities"] = np.where(actions, chances, 1 - chances)
+    found = ilstd.rank(log, {"one": lambda x: np.ones(len(x), int)}, gamma=0.9)
+    assert "estimators_disagree" in codes(found["one"].value)
+    assert covers(found["one"].value, 0.5)
+    assert found.best is None
+
+
+def test_a_dose_may_have_a_kink_and_one_never_given_is_named():
+    random = np.random.default_rng(0)
+    doses = random.uniform(-1, 1, (3000, 1))
+    log = bandit(
+        random.normal(size=(3000, 2)), doses, 1 - abs(doses[:, 0]) + random.normal(0, 0.1, 3000)
+    )
+    found = ilstd.rank(
+        log, {dose: lambda x, d=dose: 0 * x[:, :1] + d for dose in (0.0, 1.5)}, gamma=0.9
+    )
+    assert covers(found[0.0].value, 1.0)
+    assert found.best == 0.0
+    assert "an action over 0.99" in found[1.5].gain.warnings[0].message
+
+
+def test_an_action_never_tried_is_named_and_is_never_the_best():
+    acting = np.tile([0.5, 0.5, 0], (6, 1))
+    table = 0.95 * np.eye(3)[PROCESS.q(acting)[:, :2].argmax(axis=1)] + [0, 0, 0.05]
+    found = ilstd.rank(logged(3000, acting=acting), {"new": table.__getitem__}, gamma=0.9)
+    assert "(action 2)" in found["new"].gain.warnings[0].message
+    assert found.best is None
+
+
+def test_a_column_that_a_policy_drives_out_of_its_range_is_named():
+    log = columns(steering(2000, gain=0.5))
+    log |= {side: {"level": log[side][:, 0]} for side in ("observations", "next_observations")}
+    found = ilstd.evaluate(log, lambda x: np.ones_like(x["level"]), gamma=0.9)
+    assert "column 'level' over" in str(found.warnings)
+
+
+def at_the_marked_row(x):
+    if (x == 9).any():
+        raise KeyError("no such state")
+    return ACTING[x]
+
+
+@pytest.mark.parametrize(
+    ("policy", "cause"),
+    [
+        (at_the_marked_row, "row 150: the policy raised KeyError"),
+        (lambda x: np.where(x[:, None] == 9, np.nan, ACTING[x % 6]), "row 150: .* not a number"),
+        (lambda x: ACTING[x % 6][1:], "row 0: the policy returned shape"),
+        ("greedy", "policy must be a function"),
+    ],
+)
+def test_an_error_names_the_candidate_and_the_row(policy, cause):
+    log = without(logged(300), "next_observations")
+    log["observations"][150] = 9
+    with pytest.raises(ilstd.InvalidInput, match=f"candidate 'bad': {cause}"):
+        ilstd.rank(log, {"good": lambda x: ACTING[x % 6], "bad": policy}, gamma=0.9)
+
+
+def test_a_long_log_is_sampled_and_its_progress_shown(monkeypatch):
+    monkeypatch.setattr(feeding, "MOST_STEPS", 2000)
+    asked, told = [], []
+
+    def counted(x):
+        asked.append(len(x))
+        return CANDIDATES["best"](x)
+
+    found = ilstd.evaluate(
+        logged(20_000), counted, gamma=0.9, progress=lambda *now: told.append(now)
+    )
+    assert covers(found, PROCESS.value(TABLES["best"]))
+    assert sum(asked[1:]) < 3000
+    assert told == sorted(told)
+    assert told[-1] == (20_000, 20_000) != told[-2]
+
+
+@pytest.mark.parametrize("form", [lambda log: log, blurred], ids=["counted", "by features"])
+def test_improve_finds_a_policy_that_is_truly_better(form):
+    found = ilstd.improve(form(logged(6000)), gamma=0.9)
+    states = form(
+        {"rewards": np.zeros(6)}
+        | dict.fromkeys(["observations", "next_observations"], np.arange(6))
+    )
+    table = pickle.loads(pickle.dumps(found.policy))(states["observations"])
+    assert PROCESS.value(table) - PROCESS.value(ACTING) > found.gain.low > 0
+
+
+def test_improve_finds_nothing_where_actions_change_nothing():
+    same = Process(PROCESS.moves[:, [0] * 3], PROCESS.rewards[:, [0] * 3], 0.9)
+    found = [ilstd.improve(logged(1000, seed, process=same), gamma=0.9) for seed in range(8)]
+    assert sum(each.policy is not None for each in found) <= 1
+
+
+def test_improve_refuses_continuous_actions():
+    with pytest.raises(ilstd.InvalidInput, match="improve needs discrete actions"):
+        ilstd.improve(columns(steering(100, gain=0.5)), gamma=0.9)
