@@ -114,7 +114,7 @@ def command(
             "episodes": tally.episodes,
             "transitions": tally.sent,
             "seconds": tally.seconds,
-            "transitions_per_second": tally.sent / tally.seconds,
+            "transitions_per_second": tally.rate,
             "acknowledgement_ms": percentiles(tally.acknowledgements),
             "query_ms": percentiles(tally.queries),
             "rmse": None if auto else problem.rmse(targets[0]),

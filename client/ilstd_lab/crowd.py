@@ -97,7 +97,7 @@ class Crowd:
         *arguments: Any,
         meanwhile: Callable[[], None] = lambda: None,
     ) -> Tally:
-        """Run `work` on its share of `items` in each process. It must await `all_ready` once."""
+        """Run `work` on its share of `items` in each process. It awaits `all_ready` at both ends."""
         count, total = self._processes, Tally()
         shares: list[Future[Tally]] = [
             self._pool.submit(_run, work, items[number::count], *arguments)
@@ -105,8 +105,11 @@ class Crowd:
         ]
         with contextlib.suppress(threading.BrokenBarrierError):  # A result tells the cause.
             self._start_line.wait()
-            while wait(shares, PROBE_EVERY, FIRST_EXCEPTION).not_done:
+            while self._start_line.n_waiting < count:
+                if wait(shares, PROBE_EVERY, FIRST_EXCEPTION).done:
+                    break
                 meanwhile()
+            self._start_line.wait()
         if failures := [failure for share in shares if (failure := share.exception())]:
             raise min(failures, key=lambda each: isinstance(each, threading.BrokenBarrierError))
         for share in shares:
@@ -115,7 +118,7 @@ class Crowd:
 
 
 async def all_ready() -> float:
-    """Wait for the crowd's other processes, and return the time at which they set out."""
+    """Wait for the crowd's other processes, and return the time at which they go on."""
     await asyncio.to_thread(_start_line.wait)
     return time.perf_counter()
 
@@ -167,6 +170,7 @@ async def _act(
         else:
             await asyncio.gather(*(_step_until(began + seconds, each, tally) for each in actors))
         tally.seconds = time.perf_counter() - began
+        await all_ready()
         await asyncio.gather(*(actor.writer.close() for actor in actors))
     return tally
 
@@ -175,18 +179,21 @@ async def _keep_rate(
     actors: list[_Actor], began: float, rate: float, count: int, tally: Tally
 ) -> None:
     """Times count from when a transition was due, so a crowd that falls behind hides no lag."""
-    starts = {actor: began + place / len(actors) / rate for place, actor in enumerate(actors)}
-    while starts:
-        for actor, start in list(starts.items()):
-            now, durable = time.perf_counter(), actor.writer.durable
+    total, gap, turn, owing = count * len(actors), 1 / rate / len(actors), 0, dict[_Actor, float]()
+    while turn < total or owing:
+        due = min(total, int((time.perf_counter() - began) / gap) + 1)
+        for place in (each % len(actors) for each in range(turn, due)):
+            await (actor := actors[place]).send(actor.writer.add)
+            owing[actor] = began + place * gap
+        turn, now = due, time.perf_counter()
+        for actor in [each for each in owing if each.writer.durable > each.timed]:
+            start, durable = owing[actor], actor.writer.durable
             tally.acknowledgements += [now - start - t / rate for t in range(actor.timed, durable)]
             actor.timed = durable
-            while actor.sent < count and start + actor.sent / rate <= now:
-                await actor.send(actor.writer.add)
-            if durable == count:
-                del starts[actor]
-            elif now > start + count / rate + _LAST_LAG_SECONDS:
-                await actor.writer.flush()  # It raises, if the writer has failed.
+            if durable == actor.sent:
+                del owing[actor]
+        if owing and turn == total and now > began + total * gap + _LAST_LAG_SECONDS:
+            await next(iter(owing)).writer.flush()  # It raises, if the writer has failed.
         await asyncio.sleep(_ROUND_SECONDS)
 
 

@@ -33,6 +33,11 @@ class Tally:
     queries: list[float] = field(default_factory=list)
     """Seconds that each value query took meanwhile."""
 
+    @property
+    def rate(self) -> float:
+        """Transitions per second."""
+        return self.sent / self.seconds
+
     def add(self, other: "Tally") -> None:
         """Count in what another process did in the same time."""
         self.sent += other.sent

@@ -19,6 +19,12 @@ from ilstd_core.errors import Error
 _START_WITHIN, _STOP_WITHIN = 300.0, 60.0
 
 
+def cpu_seconds_of(process: int) -> float:
+    """The processor time that a process has used."""
+    user, system = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 class LocalServer:
     """It picks free ports at its first start, and keeps them over restarts."""
 
@@ -90,16 +96,14 @@ class LocalServer:
 
     def cpu_seconds(self) -> float:
         """The processor time that it has used. Unlike a scrape, this costs it nothing."""
-        user, system = self._proc("stat").rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        assert self.process
+        return cpu_seconds_of(self.process.pid)
 
     def peak_memory(self) -> int:
         """The most bytes that it has had resident."""
-        return 1024 * int(self._proc("status").partition("VmHWM:")[2].split()[0])
-
-    def _proc(self, name: str) -> str:
         assert self.process
-        return Path(f"/proc/{self.process.pid}/{name}").read_text()
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(status.partition("VmHWM:")[2].split()[0])
 
     def _spawn(self, arguments: list[str]) -> "subprocess.Popen[bytes]":
         command = [*self.wrapper, sys.executable, "-m", "ilstd_cli", *arguments]

@@ -20,4 +20,5 @@ def test_a_quick_bench_measures_every_group(tmp_path, unchecked):
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "bench.json",
         "error-by-cpu-time.png",
+        "lag-by-agents.png",
     ]

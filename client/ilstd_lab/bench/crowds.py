@@ -1,9 +1,9 @@
 """Many small agents on one server, a session each. Their processes share the machine with it."""
 
 import asyncio
+import contextlib
 import tempfile
 import time
-import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,129 +13,184 @@ import grpc
 import numpy as np
 
 import ilstd
+from ilstd.extras import MissingExtra
 from ilstd.simulators import MountainCar
+from ilstd_core.data.batch import Prediction, make_batch
 from ilstd_lab.bench import workloads
 from ilstd_lab.bench.figures import Figure, Scope, best_seconds
-from ilstd_lab.bench.null_server import STREAM, null_address
-from ilstd_lab.bench.workloads import Workload
-from ilstd_lab.crowd import Agent, Crowd, Transition, all_ready, transitions_of
+from ilstd_lab.bench.null_server import STREAM, null_process
+from ilstd_lab.crowd import Agent, Crowd, all_ready, transitions_of
 from ilstd_lab.load import Tally
-from ilstd_lab.local_server import LocalServer
+from ilstd_lab.local_server import LocalServer, cpu_seconds_of
+from ilstd_lab.plotting import new_figure
+from ilstd_proto.batches import encode_batch
+from ilstd_proto.v1.evaluator_pb2 import IngestRequest
 
 _PROCESSES, _SECONDS = 4, 6.0
-# Agents, and each one's transitions per second.
-_CURVE, _CURVE_RATE = (10, 50, 100, 200, 500, 1000, 2000), 10
-_FAST_CROWD, _AUTO_CROWD, _STEPPING_AGENTS = (200, 100), (20, 10), 64
-_FEATURES, _ACTIVE = 100, 4
+_CURVE, _CURVE_RATE = (10, 100, 500, 1000, 2000, 5000, 10_000), 10
+_FEATURES, _ACTIVE, _STREAMS = 100, 4, 40
+_INGEST = "/ilstd.v1.EvaluatorService/Ingest"
+_SPARSE = workloads.scattered(1000, _FEATURES, _ACTIVE, 0)
 
 
 def measure(scope: Scope) -> Iterator[Figure]:
-    """Lag and query latency against the number of agents, and the cost of `step`."""
-    with (
-        tempfile.TemporaryDirectory(dir=scope.directory) as directory,
-        LocalServer(Path(directory), "--checkpoint-interval", "3600") as server,
-        ilstd.connect(server.address) as client,
-        Crowd(1 if scope.quick else _PROCESSES) as crowd,
-    ):
-        loads = _Loads(scope, server, client, crowd)
-        sparse = workloads.scattered(1000, _FEATURES, _ACTIVE, 0)
-        ends = np.arange(1, len(sparse) + 1) % 100 == 0
-        plain = sparse.settings, transitions_of(sparse.phi, sparse.reward, ends)
-        for kind, lesson in (("new agents", None), ("agents", sparse)):
-            agents = loads.agents(*plain, _FAST_CROWD[0], lesson)
-            yield from loads.at_rate(kind, agents, _FAST_CROWD[1], targets=(500, 100))
-        yield loads.stepping(agents[:_STEPPING_AGENTS])
-        yield _step_by_size(scope, client)
-        states, ends = MountainCar().states(5)
-        raw = {"gamma": 1}, transitions_of(states, np.full(len(states), -1.0), ends)
-        agents = loads.agents(*raw, _AUTO_CROWD[0], None)
-        yield from loads.at_rate("new Auto agents", agents, _AUTO_CROWD[1])
-        counts = _CURVE[:2] if scope.quick else _CURVE
-        agents = loads.agents(*plain, counts[-1], sparse)
-        for count in counts:
-            yield from loads.at_rate("agents", agents[: scope.size(count)], _CURVE_RATE)
+    """Lag and query latency against the number of agents, and the server's cost per message."""
+    with Crowd(1 if scope.quick else _PROCESSES) as crowd:
+        loads, tails = Loads(scope, crowd), {}
+        yield from loads.streams()
+        yield from loads.fast()
+        yield from loads.raw()
+        for count in _CURVE[:2] if scope.quick else _CURVE:
+            yield from (figures := list(loads.point(count)))
+            tails[count] = [each.value for each in figures if each.unit == "ms"]
+    with contextlib.suppress(MissingExtra):
+        draw(tails, scope.directory / "lag-by-agents.png")
 
 
-class _Loads:
-    """Makes agents with their sessions, and runs them."""
+def draw(tails: dict[int, list[float]], path: Path) -> None:
+    """Plot the milliseconds that `Loads.point` gives for each number of agents."""
+    figure = new_figure(7, 4)
+    axes = figure.add_subplot(xlabel=f"agents at {_CURVE_RATE} Hz", ylabel="p99, ms")
+    labels = [f"{what}, {age} sessions" for age in ("new", "older") for what in ("lag", "query")]
+    lines = zip(*tails.values(), strict=True)
+    for line, label, style in zip(lines, labels, ("C0o-", "C0o:", "C1o-", "C1o:"), strict=True):
+        axes.loglog(list(tails), line, style, label=label)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path)
 
-    def __init__(
-        self, scope: Scope, server: LocalServer, client: ilstd.Client, crowd: Crowd
-    ) -> None:
-        self._scope, self._server, self._client, self._crowd = scope, server, client, crowd
+
+class Loads:
+    """Each load has a new server."""
+
+    def __init__(self, scope: Scope, crowd: Crowd) -> None:
+        self._scope, self._crowd = scope, crowd
         self._seconds = 0.2 if scope.quick else _SECONDS
+        with null_process() as (address, process):
+            self._empty_trips = self._bounce(address, STREAM, [[b""]]).rate
+            before = cpu_seconds_of(process)
+            sent = self._bounce(address, STREAM, [[b""]] * _STREAMS).sent
+            self._empty_cost = max(cpu_seconds_of(process) - before, 0.01) / sent
 
-    def at_rate(
-        self,
-        kind: str,
-        agents: list[Agent],
-        rate: int,
-        targets: tuple[float | None, float | None] = (None, None),
-    ) -> Iterator[Figure]:
-        """The tails of lag and of query latency, while agents `add` at a rate."""
-        tally, cores = self._run(agents, rate)
-        load = f"{len(agents):,} {kind} at {rate} Hz"
-        samples = {"lag": tally.acknowledgements, "query": tally.queries or [np.nan]}
-        for (what, seconds), target in zip(samples.items(), targets, strict=True):
-            median, tail = 1e3 * np.percentile(seconds, [50, 99])
-            detail = f"median {median:.3g} ms; the server used {cores:.2f} cores"
-            yield Figure(f"{load}, {what} p99", float(tail), "ms", detail, at_most=target)
+    def point(self, count: int) -> Iterator[Figure]:
+        """New sessions, which refine often and all at once, and then sessions of mixed ages."""
+        with self._serving(count, _SPARSE.settings) as (server, sessions):
+            targets = (250, 50, 0.5) if count == 2000 else ()
+            yield from self._at_rate(server, "new", _sparse(sessions), _CURVE_RATE, *targets)
+            _teach(sessions, _SPARSE.phi, _SPARSE.reward, 200, 600)
+            yield from self._at_rate(server, "older", _sparse(sessions), _CURVE_RATE)
 
-    def stepping(self, agents: list[Agent]) -> Figure:
-        """Agents that each wait for a value at every step, against messages that do nothing."""
-        ours, _ = self._run(agents, None)
-        with null_address() as address:
-            one, many = (
-                self._crowd.share_out(_round_trips, range(count), address, self._seconds / 2)
-                for count in (1, len(agents))
+    def fast(self) -> Iterator[Figure]:
+        """Agents at 100 Hz, and agents that wait for a value at every step."""
+        with self._serving(200, _SPARSE.settings) as (server, sessions):
+            yield from self._at_rate(server, "new", agents := _sparse(sessions), 100, 150)
+            rate = self._crowd.run({"address": server.address}, agents[:64], self._seconds, None).rate
+            yield Figure(
+                f"writer.step from {len(agents[:64])} agents",
+                rate / self._empty_trips,
+                "× an empty stream",
+                f"{rate:,.0f} per second against {self._empty_trips:,.0f}",
+                at_least=0.6,
             )
-        rates = [each.sent / each.seconds for each in (ours, one, many)]
-        return Figure(
-            f"writer.step from {len(agents)} agents",
-            rates[0] / rates[1],
-            "× an empty stream",
-            "{:,.0f} per second against {:,.0f}, or {:,.0f} on as many streams".format(*rates),
-            at_least=0.5,
-        )
+            with ilstd.connect(server.address) as client:
+                yield _step_by_size(self._scope, client)
 
-    def agents(
-        self,
-        settings: dict[str, Any],
-        transitions: Sequence[Transition],
-        count: int,
-        lesson: Workload | None,
-    ) -> list[Agent]:
-        """Their sessions first learn the `lesson`, if any. New ones refine far more often."""
+    def raw(self) -> Iterator[Figure]:
+        """Mountain cars as raw observations, in sessions that are past their first refits."""
+        states, ends = MountainCar().states(20)
+        rewards = np.full(len(states), -1.0)
+        with self._serving(200, {"gamma": 1}) as (server, sessions):
+            _teach(sessions, states, rewards, 1100, 1900, ends)
+            transitions = transitions_of(states, rewards, ends)
+            agents = [Agent(session.name, transitions) for session in sessions]
+            yield from self._at_rate(server, "Auto", agents, 10, 250)
 
-        def create(name: str) -> None:
-            session = self._client.create_session(name, **settings)
-            if lesson:
-                lesson.stream_to(session)
+    def streams(self) -> Iterator[Figure]:
+        """Agents with an `Ingest` stream each, as on separate machines, and a row in each message."""
+        given = ilstd.Settings.of(_SPARSE.settings), ilstd.Limits()
+        batch = make_batch(*given, _SPARSE.phi, _SPARSE.reward, _SPARSE.next_phi)
+        rows = [encode_batch(batch.part(t, t + 1), t + 1, Prediction.NONE) for t in range(1000)]
+        with self._serving(_STREAMS, _SPARSE.settings) as (server, sessions):
+            openings = (IngestRequest(open={"name": s.name, "writer_id": "w"}) for s in sessions)
+            scripts = [[opening.SerializeToString(), *rows] for opening in openings]
+            before = server.cpu_seconds()
+            sent = self._bounce(server.address, _INGEST, scripts).sent
+            cost = (server.cpu_seconds() - before) / sent
+            yield self._cost(f"{len(sessions)} streams, CPU per message", cost, 3)
 
-        names = [uuid.uuid4().hex for _ in range(self._scope.size(count))]
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(create, names))
-        return [Agent(name, transitions) for name in names]
+    @contextlib.contextmanager
+    def _serving(
+        self, count: int, settings: dict[str, Any]
+    ) -> Iterator[tuple[LocalServer, list[ilstd.Session]]]:
+        with (
+            tempfile.TemporaryDirectory(dir=self._scope.directory) as directory,
+            LocalServer(Path(directory), "--checkpoint-interval", "3600") as server,
+            ilstd.connect(server.address) as client,
+            ThreadPoolExecutor(16) as pool,
+        ):
+            names = (f"agent-{number}" for number in range(self._scope.size(count)))
+            yield server, list(pool.map(lambda n: client.create_session(n, **settings), names))
 
-    def _run(self, agents: list[Agent], rate: int | None) -> tuple[Tally, float]:
-        """Also says how many cores the server used between the first query and the last."""
-        server, used = self._server, list[tuple[float, float]]()
+    def _at_rate(
+        self, server: LocalServer, kind: str, agents: list[Agent], rate: int, *targets: float
+    ) -> Iterator[Figure]:
+        """The tails of lag and of query latency, and the server's CPU, while agents `add`."""
+        used, load = list[float](), f"{len(agents):,} {kind} agents at {rate} Hz"
+        limits = iter(targets)
 
         def note(_share: float) -> None:
-            used.append((time.perf_counter(), server.cpu_seconds()))
+            used.append(server.cpu_seconds())
 
         tally = self._crowd.run({"address": server.address}, agents, self._seconds, rate, note)
-        note(1.0)
-        elapsed, cpu = np.subtract(used[-1], used[0])
-        return tally, cpu / max(elapsed, 1e-9)
+        for what, seconds in (("lag", tally.acknowledgements), ("query", tally.queries)):
+            median, tail = 1e3 * np.percentile(seconds or [np.nan], [50, 99])
+            detail = f"median {median:.3g} ms"
+            yield Figure(f"{load}, {what} p99", float(tail), "ms", detail, next(limits, None))
+        cost = (max(used, default=0) - min(used, default=0)) / tally.sent
+        yield self._cost(f"{load}, CPU per row", cost, next(limits, None))
+
+    def _cost(self, measure: str, seconds: float, target: float | None) -> Figure:
+        detail = f"{1e6 * seconds:.0f} µs against {1e6 * self._empty_cost:.0f}"
+        return Figure(measure, seconds / self._empty_cost, "× an empty message", detail, target)
+
+    def _bounce(self, address: str, method: str, scripts: list[list[bytes]]) -> Tally:
+        return self._crowd.share_out(_round_trips, scripts, address, method, self._seconds / 2)
 
 
-async def _round_trips(streams: Sequence[int], address: str, seconds: float) -> Tally:
+def _sparse(sessions: list[ilstd.Session]) -> list[Agent]:
+    ends = np.arange(1, len(_SPARSE) + 1) % 100 == 0
+    transitions = transitions_of(_SPARSE.phi, _SPARSE.reward, ends)
+    return [Agent(session.name, transitions) for session in sessions]
+
+
+def _teach(
+    sessions: list[ilstd.Session], states: Any, rewards: Any, least: int, most: int, ends: Any = None
+) -> None:
+    """Give each session some of the first rows, so that they differ in age."""
+
+    def teach(session: ilstd.Session, count: int) -> None:
+        phi, next_phi = (
+            states.part(at, at + count) if ends is None else states[at : at + count]
+            for at in (0, 1)
+        )
+        with session.writer() as writer:
+            terminated = False if ends is None else ends[:count]
+            writer.add_batch(phi, rewards[:count], next_phi, terminated=terminated)
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(teach, sessions, np.linspace(least, most, len(sessions), dtype=int)))
+
+
+async def _round_trips(
+    scripts: Sequence[list[bytes]], address: str, method: str, seconds: float
+) -> Tally:
+    """Send each script on a stream of its own, a message at a time, and then repeat its last."""
     tally = Tally()
 
-    async def bounce(call: Any) -> None:
+    async def bounce(script: list[bytes]) -> None:
+        call, messages = channel.stream_stream(method)(), iter(script)
         while time.perf_counter() < began + seconds:
-            await call.write(b"")
+            await call.write(next(messages, script[-1]))
             await call.read()
             tally.sent += 1
         await call.done_writing()
@@ -143,8 +198,9 @@ async def _round_trips(streams: Sequence[int], address: str, seconds: float) -> 
     async with grpc.aio.insecure_channel(address) as channel:
         await channel.channel_ready()
         began = await all_ready()
-        await asyncio.gather(*(bounce(channel.stream_stream(STREAM)()) for _ in streams))
+        await asyncio.gather(*map(bounce, scripts))
         tally.seconds = time.perf_counter() - began
+        await all_ready()
     return tally
 
 
