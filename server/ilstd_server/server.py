@@ -51,6 +51,9 @@ _DRAIN_SECONDS, _CHECKPOINT_SECONDS = 3.0, 4.0
 _STOP_SECONDS = 0.75
 # How long a worker thread may keep the interpreter from a waiting query.
 _SWITCH_INTERVAL = 0.0002
+# New objects between collections. With fewer, a tick's requests would outlive some, and bring on
+# full ones, which walk every session. With more, arrays that are caught in cycles stay for longer.
+_COLLECT_AFTER = 20_000
 
 
 def serve(config: Config) -> None:
@@ -93,6 +96,7 @@ async def _serve(config: Config) -> None:
     warm_up()
     await registry.remove_leftovers()
     gc.freeze()  # Or each full collection would walk all of numba, holding up queries.
+    gc.set_threshold(_COLLECT_AFTER)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

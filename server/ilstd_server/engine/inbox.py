@@ -33,8 +33,9 @@ _SMALL_PLAIN_BYTES = 2048
 _AHEAD_SECONDS, _AHEAD_ROWS = 0.5, 1024
 # One job learns requests up to this size, so that a bulk stream's window is refilled meanwhile.
 _JOB_BYTES = 2**19
-# A session whose small batches take longer than this learns them in jobs, off the event loop.
-_BRIEF_SECONDS = 0.002
+# With up to this many rows to learn, a session does so on the event loop. More would spare it more
+# hand-overs to a thread, and hold up queries for longer.
+_BRIEF_ROWS = 128
 
 
 class Inbox:
@@ -50,7 +51,7 @@ class Inbox:
         self._durable: deque[Request] = deque()
         self._learning: list[Request] = []
         self._rows_ahead, self._most_ahead = 0, float(_AHEAD_ROWS)
-        self._preparing = self._heavy = self._warned = False
+        self._preparing = self._warned = False
 
     def backlog(self) -> tuple[int, float]:
         """The transitions not yet learnt, and how long the oldest has waited. For any thread."""
@@ -199,18 +200,11 @@ class Inbox:
         """Learn what is durable: here and now while that is brief, and then in a job."""
         session, durable = self.session, self._durable
         while durable and not self._learning:
-            request, published, began = durable[0], session.published, time.monotonic()
-            done: Outcome | Callable[[], Outcome] | None = session.fault
-            if published and not (self._heavy or len(request.payload) > SMALL_BYTES):
-                try:
-                    done = published.attempt(request)
-                except Exception as error:
-                    done = session.break_down(error)
-                self._heavy = time.monotonic() - began > _BRIEF_SECONDS
+            brief = self._rows_ahead <= _BRIEF_ROWS and len(durable[0].payload) <= SMALL_BYTES
+            done = session.fault or (session.attempt(durable[0]) if brief else None)
             if done is None or callable(done):
                 self._learn_aside(done)
             else:
-                self._memory.touch(session)
                 self._conclude(durable.popleft(), done)
 
     def _learn_aside(self, rest: Callable[[], Outcome] | None) -> None:
@@ -231,7 +225,6 @@ class Inbox:
         requests, self._learning = self._learning, []
         rate = sum(request.rows for request in requests) / max(job.cpu_seconds, 1e-6)
         self._most_ahead = max(_AHEAD_ROWS, rate * _AHEAD_SECONDS)
-        self._heavy = self._heavy and job.cpu_seconds > _BRIEF_SECONDS
         for at, request in enumerate(requests):
             self._conclude(request, self.session.fault if job.error else job.result[at])
         self._learn()

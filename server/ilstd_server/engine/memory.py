@@ -117,8 +117,8 @@ class Memory:
 
     def promise(self, size: int) -> None:
         """Set bytes aside that the caller knows to fit, or give them back if `size` is negative."""
-        if size:
-            self.promised += size
+        self.promised += size
+        if self._claims or self._waiting_loans:
             self.review()
 
     def buffer(self, size: int) -> None:

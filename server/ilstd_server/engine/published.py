@@ -96,7 +96,10 @@ class Published:
             return None
         try:
             self._live = self._copy = self._summary = None
-            return self._machine.attempt(request)
+            done = self._machine.attempt(request)
+            if self._machine.learner.state is not self._measured:
+                self._measure()
+            return done
         finally:
             self._lock.release()
 
@@ -127,8 +130,13 @@ class Published:
 
     def _refresh(self) -> None:
         self._copy = self._summary = self.intervals = None
-        self._theta_bytes = self._look().theta.nbytes
-        self.memory: int = self._machine.learner.memory + self._theta_bytes + _OVERHEAD_BYTES
+        self._look()
+        self._measure()
+
+    def _measure(self) -> None:
+        learner = self._machine.learner
+        self._measured, self._theta_bytes = learner.state, learner.state.weights.theta.nbytes
+        self.memory: int = learner.memory + self._theta_bytes + _OVERHEAD_BYTES
         """The bytes that the session takes, with a copy of θ."""
 
     def _look(self) -> ValueFunction:

@@ -23,7 +23,7 @@ from ilstd_server.engine.published import Busy, Published, Summary
 from ilstd_server.engine.recovery import Recovered, recover
 from ilstd_server.engine.resources import Resources, resolve
 from ilstd_server.engine.scheduler import Job, Share
-from ilstd_server.engine.writers import Writers
+from ilstd_server.engine.writers import Outcome, Request, Writers
 from ilstd_server.storage.records import Kind, Record
 
 _log = logging.getLogger(__name__)
@@ -200,6 +200,19 @@ class Session:
         for record in records:
             self.unsaved_bytes += len(record.payload)
         self.unsaved_since = self.unsaved_since or time.monotonic()
+
+    def attempt(self, request: Request) -> Outcome | Callable[[], Outcome] | None:
+        """`Published.attempt`. A failure is final."""
+        published = self.published
+        assert published
+        try:
+            done = published.attempt(request)
+        except Exception as error:
+            return self.break_down(error)
+        if published.memory != self._size:
+            self._account()
+        self.shared.memory.touch(self)
+        return done
 
     def change(self, work: Callable[[], Any], rows: float, done: Callable[[Job], None]) -> None:
         """Apply journalled records in a job, which stands for `rows` rows. A failure is final."""

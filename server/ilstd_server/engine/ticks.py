@@ -16,8 +16,10 @@ from ilstd_server.storage.journal import Journal
 from ilstd_server.storage.records import Record
 
 Item = TypeVar("Item")
-# A query waits for a few slices of this many seconds. Shorter ones send more acknowledgements.
-_SLICE_SECONDS = 0.003
+# A query waits for a slice or two of this many seconds. Shorter ones send more acknowledgements.
+_SLICE_SECONDS = 0.005
+# gRPC needs about this many turns of the event loop to take a call and answer it.
+_TURNS_OF_A_QUERY = 6
 # Requests that are decoded together, which takes about one slice.
 _DECODED_AT_ONCE = 512
 
@@ -73,7 +75,8 @@ class Ticks:
     async def _each(self, items: Iterable[Item], work: Callable[[Item], None]) -> None:
         for item in items:
             if time.monotonic() > self._slice_ends:
-                await asyncio.sleep(0)
+                for _ in range(_TURNS_OF_A_QUERY):
+                    await asyncio.sleep(0)
                 self._slice_ends = time.monotonic() + _SLICE_SECONDS
             work(item)
 
