@@ -15,7 +15,8 @@ import numpy as np
 import ilstd
 from ilstd.extras import MissingExtra
 from ilstd.simulators import MountainCar
-from ilstd_core.data.batch import Prediction, make_batch
+from ilstd_core.data.batch import Prediction
+from ilstd_core.data.conversion import make_batch
 from ilstd_lab.bench import workloads
 from ilstd_lab.bench.figures import Figure, Scope, best_seconds
 from ilstd_lab.bench.null_server import STREAM, null_process
@@ -84,7 +85,9 @@ class Loads:
         """Agents at 100 Hz, and agents that wait for a value at every step."""
         with self._serving(200, _SPARSE.settings) as (server, sessions):
             yield from self._at_rate(server, "new", agents := _sparse(sessions), 100, 150)
-            rate = self._crowd.run({"address": server.address}, agents[:64], self._seconds, None).rate
+            rate = self._crowd.run(
+                {"address": server.address}, agents[:64], self._seconds, None
+            ).rate
             yield Figure(
                 f"writer.step from {len(agents[:64])} agents",
                 rate / self._empty_trips,
@@ -164,7 +167,12 @@ def _sparse(sessions: list[ilstd.Session]) -> list[Agent]:
 
 
 def _teach(
-    sessions: list[ilstd.Session], states: Any, rewards: Any, least: int, most: int, ends: Any = None
+    sessions: list[ilstd.Session],
+    states: Any,
+    rewards: Any,
+    least: int,
+    most: int,
+    ends: Any = None,
 ) -> None:
     """Give each session some of the first rows, so that they differ in age."""
 
