@@ -55,7 +55,6 @@ async def test_endless_jobs_all_get_on_hold_up_no_other_and_can_be_stopped():
     before = jobs.turns.copy()
     await until(lambda: len(jobs.turns - before) == 3)
     assert await jobs.start(lambda: "quick") == "quick"
-    assert await jobs.start(lambda: "slow", slow=True) == "slow"
     await stopped(shares, endless)
     assert Counter(slow) == Counter(shares)
     assert await jobs.start(lambda: "later", shares[0]) == "later"
@@ -64,18 +63,17 @@ async def test_endless_jobs_all_get_on_hold_up_no_other_and_can_be_stopped():
 @on_a_loop
 async def test_a_session_gets_one_share_however_many_jobs_it_has():
     jobs, lone, many = Jobs(), Share(), Share()
-    endless = [jobs.endless(share, slow=True) for share in [lone] + [many] * 8]
+    endless = [jobs.endless(share) for share in [lone] + [many] * 8]
     # If jobs took turns, and not sessions, `many` would stay eight times ahead.
     await until(lambda: lone.seconds > 0.1 and jobs.turns[many] < 3 * jobs.turns[lone])
     await stopped([lone, many], endless)
 
 
-@pytest.mark.parametrize("slow", [False, True])
 @on_a_loop
-async def test_a_job_that_is_stuck_between_pauses_loses_its_place(slow):
+async def test_a_job_that_is_stuck_between_pauses_loses_its_place():
     jobs, freed = Jobs(), threading.Event()
-    stuck = jobs.start(freed.wait, slow=slow)
-    await jobs.start(freed.set, slow=slow)
+    stuck = jobs.start(freed.wait)
+    await jobs.start(freed.set)
     assert await stuck
 
 

@@ -9,7 +9,7 @@ from ilstd_server.engine.registry import Registry
 from ilstd_server.engine.session import Session
 
 _log = logging.getLogger(__name__)
-_LOOK_SECONDS = 0.25
+_LOOK_SECONDS = 1.0
 _RETRY_SECONDS = 5.0
 # The next checkpoint starts when the last has ended or taken this long. Sooner would get through a
 # crowd faster, at the cost of ingest.

@@ -237,9 +237,9 @@ class Inbox:
             self._admission.release(request.needs)
         if not isinstance(outcome, Error) and request.kind is Kind.BATCH:
             self._instruments.acknowledgement.observe(time.monotonic() - request.arrived)
-            if request.records:
+            if request.records and session.machine:
                 self._instruments.transitions += request.rows
-                session.announce_columns()
+                session.writers.announce(session.machine.learner.coder.schema)
             if not self._warned and outcome.discontinuities:
                 self._warned = True
                 _log.warning("session %s: %s", session.name, DISCONTINUITY_WARNING)

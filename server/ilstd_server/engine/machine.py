@@ -11,6 +11,7 @@ from ilstd_core import checks
 from ilstd_core.data.batch import Prediction
 from ilstd_core.data.features import NO_FLOATS, Floats
 from ilstd_core.errors import Diverged, Error, InvalidInput, LimitExceeded, NewerFormat
+from ilstd_core.kernels.references import reference
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import UNLIMITED, Limits
 from ilstd_core.settings import Settings
@@ -33,6 +34,7 @@ class Machine:
 
     def __init__(self, learner: Learner, revision: int) -> None:
         self.learner, self.revision = learner, revision
+        reference(learner.state), reference(learner.params)  # Or a crowd's first tick would do it.
         self.writers: dict[str, int] = {}
         """Each one's last batch number. The longest unheard from comes first."""
         self._lasting: set[str] = set()  # Those whose count of rows outlives an eviction.

@@ -96,8 +96,8 @@ class Published:
             return None
         try:
             self._live = self._copy = self._summary = None
-            done = self._machine.attempt(request)
-            if self._machine.learner.state is not self._measured:
+            state, done = self._machine.learner.state, self._machine.attempt(request)
+            if self._machine.learner.state is not state:
                 self._measure()
             return done
         finally:
@@ -135,7 +135,7 @@ class Published:
 
     def _measure(self) -> None:
         learner = self._machine.learner
-        self._measured, self._theta_bytes = learner.state, learner.state.weights.theta.nbytes
+        self._theta_bytes = learner.state.weights.theta.nbytes
         self.memory: int = learner.memory + self._theta_bytes + _OVERHEAD_BYTES
         """The bytes that the session takes, with a copy of θ."""
 

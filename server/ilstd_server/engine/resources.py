@@ -33,10 +33,10 @@ class Resources:
     def work(
         self, function: Callable[..., Result], *arguments: Any, share: Share | None = None
     ) -> "asyncio.Future[Result]":
-        """Run a kernel or disk work as a job in the slow lane."""
+        """Run a kernel or disk work as a job."""
         future: asyncio.Future[Result] = asyncio.Future()
         work, done = functools.partial(function, *arguments), functools.partial(resolve, future)
-        self.scheduler.submit(share or self.share, work, done, slow=True)
+        self.scheduler.submit(share or self.share, work, done)
         return future
 
     def start(self, work: Coroutine[Any, Any, Result]) -> "asyncio.Task[Result]":

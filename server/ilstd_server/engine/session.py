@@ -10,13 +10,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar
 
 from ilstd_core import pausing
-from ilstd_core.data.schema import Schema
 from ilstd_core.errors import Damaged, Error, NotFound, StorageFailed
 from ilstd_core.inference.intervals import Intervals
 from ilstd_core.settings import Settings
 from ilstd_core.stored.checkpoint import Checkpoint
-from ilstd_proto.observations import encode_schema
-from ilstd_proto.v1.evaluator_pb2 import IngestResponse
 from ilstd_server.engine.allocator import return_freed_memory
 from ilstd_server.engine.machine import Machine
 from ilstd_server.engine.published import Busy, Published, Summary
@@ -56,7 +53,6 @@ class Session:
         """Whether the journal has failed since the last `exclusive`, which then recounts."""
         self.epoch = 0
         """Rises whenever the learner changes in a way that no credit allowed for."""
-        self._announced = Schema()
         self.unsaved_since: float | None = None
         self.wanted_since: float | None = None
         """When it was first asked to load, until it has."""
@@ -97,7 +93,8 @@ class Session:
         """Put a machine in memory."""
         machine = self.machine = start.machine
         self.published = Published(self.name, machine, self.shared.instruments)
-        self.settings, self._announced = machine.learner.settings, machine.learner.coder.schema
+        self.settings = machine.learner.settings
+        self.writers.announce(machine.learner.coder.schema)
         self.journalled, self.checkpointed = machine.revision, start.checkpointed
         self._recount(machine)
         self.unsaved_bytes, self.wanted_since = start.replayed_bytes, None
@@ -239,17 +236,6 @@ class Session:
         assert self.fault
         return self.fault
 
-    def announce_columns(self, *, always: bool = False) -> None:
-        """Tell the connected writers, if the columns have changed since they were last told."""
-        old = self._announced
-        if self.machine and ((new := self.machine.learner.coder.schema) is not old or always):
-            self._announced = new
-            if always or (new.width, new.names) != (old.width, old.names):
-                news = IngestResponse(schema=encode_schema(new))
-                for link in list(self.writers.links.values()):
-                    if link.opened:
-                        link.tell(link, news)
-
     async def commit(self, machine: Machine, records: list[Record], request_id: str = "") -> None:
         """Journal records and apply them. Hold `exclusive`."""
         self.check()
@@ -263,7 +249,7 @@ class Session:
             await applied
         self.check()
         self._recount(machine)
-        self.announce_columns(always=records[0].kind is Kind.RESET)
+        self.writers.announce(machine.learner.coder.schema, always=records[0].kind is Kind.RESET)
 
     async def reset(self, request_id: str) -> None:
         """Forget what was learnt."""
@@ -387,10 +373,8 @@ class Session:
 
     def _recount(self, machine: Machine) -> None:
         """Make what admission counts on agree with the machine, while nothing is in flight."""
-        self.writers.numbers, self.admitted = dict(machine.writers), self.journalled
-        self.epoch, self.unsure = self.epoch + 1, False
-        for link in self.writers.links.values():
-            link.lanes.clear()
+        self.writers.recount(machine.writers)
+        self.admitted, self.epoch, self.unsure = self.journalled, self.epoch + 1, False
 
     def _size_estimate(self) -> int:
         if not self._size:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ilstd_core.data.schema import Schema
 from ilstd_core.errors import Error, InvalidInput, Superseded, WriterLost
 from ilstd_core.limits import exceeded
+from ilstd_proto.observations import encode_schema
 from ilstd_proto.v1.evaluator_pb2 import IngestResponse
 from ilstd_server.engine.decoding import Numbered
 from ilstd_server.storage.records import LASTING, Kind, Record
@@ -62,7 +64,22 @@ class Writers:
     def __init__(self, limit: int) -> None:
         self.numbers: dict[str, int] = {}
         self.links: dict[str, Link] = {}
-        self._limit = limit
+        self._limit, self._announced = limit, Schema()
+
+    def recount(self, numbers: dict[str, int]) -> None:
+        """Go on from what has been learnt."""
+        self.numbers = dict(numbers)
+        for link in self.links.values():
+            link.lanes.clear()
+
+    def announce(self, schema: Schema, *, always: bool = False) -> None:
+        """Tell the connected writers the session's columns, if those are news."""
+        old, self._announced = self._announced, schema
+        if always or (schema is not old and (schema.width, schema.names) != (old.width, old.names)):
+            news = IngestResponse(schema=encode_schema(schema))
+            for link in self.links.values():
+                if link.opened and not link.closing:
+                    link.tell(link, news)
 
     def new_batch(self, request: Request) -> Numbered | None:
         """The batch that a request brings, unless it is a repeat. Raises if it is to be refused."""
