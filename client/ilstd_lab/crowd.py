@@ -97,7 +97,7 @@ class Crowd:
         *arguments: Any,
         meanwhile: Callable[[], None] = lambda: None,
     ) -> Tally:
-        """Run `work` on its share of `items` in each process. It awaits `all_ready` at both ends."""
+        """Run `work` on a share of `items` in each process. It awaits `all_ready` at both ends."""
         count, total = self._processes, Tally()
         shares: list[Future[Tally]] = [
             self._pool.submit(_run, work, items[number::count], *arguments)

@@ -129,7 +129,7 @@ def test_a_session_that_cannot_be_rebuilt_is_reported_and_left_alone(start_serve
         "cut-short": (ilstd.Damaged, "journal records 9 to 11 are missing"),
         "unlisted": (ilstd.Damaged, "its journal entry is damaged"),
         "both-files": (ilstd.Damaged, r"6\.npz is damaged.*4\.npz is damaged"),
-        "newer": (NewerFormat, "format 3, from a newer release.*upgrade"),
+        "newer": (NewerFormat, "format 4, from a newer release.*upgrade"),
     }
     with ilstd.connect(server.address) as client:
         sessions = {name: taught(client, name) for name in reports}
@@ -188,7 +188,7 @@ def test_commits_that_sqlite_drops_without_a_word_are_missed(start_server, expec
 @pytest.mark.parametrize(
     ("harm", "report"),
     [
-        (lambda server: sql(server, "PRAGMA user_version = 3"), "format 3, from a newer release"),
+        (lambda server: sql(server, "PRAGMA user_version = 4"), "format 4, from a newer release"),
         (lambda server: flip(server.data_dir / "journal.db", 3), "journal.db is damaged"),
         (lambda server: truncate(server.data_dir / "journal.db"), "journal.db is damaged"),
         (lambda server: (server.data_dir / "journal.db").unlink(), "journal.db is missing"),

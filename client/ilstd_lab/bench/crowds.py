@@ -109,7 +109,7 @@ class Loads:
             yield from self._at_rate(server, "Auto", agents, 10, 250)
 
     def streams(self) -> Iterator[Figure]:
-        """Agents with an `Ingest` stream each, as on separate machines, and a row in each message."""
+        """Agents with an `Ingest` stream each, as on separate machines, and a row a message."""
         given = ilstd.Settings.of(_SPARSE.settings), ilstd.Limits()
         batch = make_batch(*given, _SPARSE.phi, _SPARSE.reward, _SPARSE.next_phi)
         rows = [encode_batch(batch.part(t, t + 1), t + 1, Prediction.NONE) for t in range(1000)]

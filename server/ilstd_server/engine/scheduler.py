@@ -109,11 +109,8 @@ class Scheduler:
 
     def __init__(self, memory: Memory, cores: int | None = None) -> None:
         self.memory, self._loop = memory, asyncio.get_running_loop()
-        self._places, self._lock, self._order = (
-            cores or _cores(),
-            threading.Lock(),
-            itertools.count(),
-        )
+        self._places = cores or _cores()
+        self._lock, self._order = threading.Lock(), itertools.count()
         self._waiting: list[tuple[float, int, Job]] = []
         self._running: set[Job] = set()
         self._clock = 0.0  # The `Share.seconds` of the job that last got a turn.
