@@ -25,7 +25,7 @@ from tests.durability.power.history import Change, History, state_of
 from tests.durability.power.trace import read_events, strace
 from tests.support.forking import Forked
 from tests.support.servers import SOAK, WatchedServer
-from tests.support.wire import RawStream, plain, transition
+from tests.support.wire import RawFrames, RawStream, plain, transition
 
 FORMAT_1 = Path(__file__).parent / "format_1" / "data"
 DATA = Path("new", "data")
@@ -180,18 +180,16 @@ def live(address, history, name, scratch):
 
 
 def crowd(address, client, history):
-    """Small batches of many sessions in one commit, which the journal stores in another way."""
+    """Small batches of many sessions in one frame, which the journal stores in another way."""
     names = [f"crowd-{number}" for number in range(6)]
-    with grpc.insecure_channel(address) as channel, contextlib.ExitStack() as opened:
-        streams = [opened.enter_context(RawStream(channel)) for _ in names]
-        for name, stream in zip(names, streams, strict=True):
+    with grpc.insecure_channel(address) as channel, RawFrames(channel) as frames:
+        for name in names:
             history.record(client, name, partial(client.create_session, name, **SETTINGS))
-            stream.open(name)
+        frames.open_each(names)
         for sequence in range(1, 3 * ROUNDS + 1):
             begun = history.now()
-            for stream in streams:
-                stream.send(batch=plain(sequence))
-            answered = [stream.receive() and history.now() for stream in streams]
+            frames.send_frame((handle, {"batch": plain(sequence)}) for handle in range(len(names)))
+            answered = [frames.answer(handle) and history.now() for handle in range(len(names))]
             for name, time in zip(names, answered, strict=True):
                 history.changes[name].append(Change(begun, time, state_of(client, name)))
 

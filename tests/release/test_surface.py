@@ -67,7 +67,8 @@ def test_python_names_and_arguments_are_kept():
 def test_commands_and_flags_are_kept():
     # --encoding now takes any of Python's names, which the tests of logs try.
     freed = {f"ilstd replay --encoding {name}": {} for name in ("latin-1", "utf-16", "utf-8")}
-    assert broken("flags", surface.flags() | freed) == []
+    raised = "ilstd serve --max-streams: default was 2048, and is 16384"
+    assert set(broken("flags", surface.flags() | freed)) == {raised}
 
 
 def test_calls_and_fields_of_the_protocol_are_kept():
