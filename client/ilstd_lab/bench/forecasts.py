@@ -3,11 +3,13 @@
 import importlib
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 import ilstd
 from ilstd_core.data.features import Floats
+from ilstd_core.inference.returns import discounted
 from ilstd_lab.bench.tasks import Log
 
 # A return counts as realised once no more than this share of it is unknown.
@@ -17,7 +19,7 @@ _DAY = 86_400
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Case:
     """A log, in which each row is to be predicted before it is learnt from."""
 
     log: Log
@@ -27,22 +29,18 @@ class Forecast:
     times: Floats | None = None
     """The seconds of each row's state and of the last next state, if there is a clock."""
 
-    def changed(self, states: Floats, next_states: Floats) -> "Forecast":
+    def changed(self, states: Floats, next_states: Floats) -> "Case":
         """The same returns, seen through other observations."""
         log = self.log._replace(observations=states, next_observations=next_states)
         return replace(self, log=log)
 
     def returns(self) -> Floats:
         """Each row's realised return, or NaN where too much of it was cut off."""
-        log, rows = self.log, len(self.log.rewards)
-        found, total, unknown = np.empty(rows), 0.0, 1.0
-        for t in reversed(range(rows)):
-            if log.terminals[t] or log.timeouts[t] or t == rows - 1:
-                total = 0.0 if self.now is None else self.now[t]
-                unknown = float(not log.terminals[t])
-            total, unknown = log.rewards[t] + self.gamma * total, self.gamma * unknown
-            found[t] = total if unknown < _REMAINDER else np.nan
-        return found
+        log = self.log
+        ends = np.append((log.terminals | log.timeouts)[:-1], True)
+        left, going = self.gamma * (ends & ~log.terminals), self.gamma * ~ends
+        found = discounted(log.rewards + left * (0 if self.now is None else self.now), going)
+        return np.where(discounted(left, going) < _REMAINDER, found, np.nan)
 
     def rmse(self, predictions: Floats, first: int | None = None) -> float:
         """Over the rows from `first` on: by default, the last half."""
@@ -54,7 +52,7 @@ class Forecast:
         constant = float(np.nanstd(self.returns()[len(self.log.rewards) // 2 :]))
         return constant if self.now is None else min(constant, self.rmse(self.now))
 
-    def by_auto(self) -> Floats:
+    def by_auto(self, level: float | None = None) -> Any:
         """The predictions with nothing set but γ and, for a sensor, `history` and any clock."""
         log, encoder = self.log, ilstd.Auto(history=self.now is not None)
         if (times := self.times) is not None:
@@ -62,16 +60,16 @@ class Forecast:
                 (times[:-1], times[1:]), (log.observations, log.next_observations), strict=True
             )
             log, encoder = self.changed(*map(np.column_stack, sides)).log, replace(encoder, clock=0)
-        predictions = ilstd.Evaluator(gamma=self.gamma, encoder=encoder).replay(
+        return ilstd.Evaluator(gamma=self.gamma, encoder=encoder).replay(
             log.observations,
             log.rewards,
             log.next_observations,
             terminated=log.terminals,
             truncated=log.timeouts,
+            level=level,
         )
-        return np.asarray(predictions)
 
-    def by_trees(self) -> Floats:
+    def by_trees(self, **options: Any) -> Floats:
         """Those of scikit-learn's boosted trees, refitted to all earlier returns a few times.
 
         For a sensor they get each column's trends and the calendar, and predict the change.
@@ -86,19 +84,19 @@ class Forecast:
         targets, predictions = self.returns() - base, base.copy()
         for start, stop in pairwise(np.linspace(rows // 2, rows, _REFITS + 1).astype(int)):
             known = np.flatnonzero(np.isfinite(targets[:start]))
-            model = trees(random_state=0).fit(inputs[known], targets[known])
+            model = trees(random_state=0, **options).fit(inputs[known], targets[known])
             predictions[start:stop] += model.predict(inputs[start:stop])
         return predictions
 
 
-def sensor(table: Floats, gamma: float) -> Forecast:
+def sensor(table: Floats, gamma: float) -> Case:
     """Predicting a weighted mean of the first column's coming readings."""
     never, reading = np.zeros(len(table) - 1, np.bool_), table[:, 0]
     log = Log(table[:-1], never, (1 - gamma) * reading[1:], table[1:], never, never)
-    return Forecast(log, gamma, reading[:-1])
+    return Case(log, gamma, reading[:-1])
 
 
-def building(rows: int) -> Forecast:
+def building(rows: int) -> Case:
     """A room in kelvin, with a thermostat that is turned down at night, and the weather."""
     random, hour = np.random.default_rng(0), np.arange(rows + 1) / 6 % 24
     weather = 60 * smoothed(random.normal(size=(rows + 1, 1)), 200)[:, 0]
@@ -112,7 +110,7 @@ def building(rows: int) -> Forecast:
     return sensor(table, 0.9)
 
 
-def convection(rows: int) -> Forecast:
+def convection(rows: int) -> Case:
     """Two noisy coordinates of Lorenz's chaotic system. The third is hidden."""
     table, (x, y, z) = np.empty((rows + 1, 2)), (1.0, 1.0, 20.0)
     for t in range(rows + 1):

@@ -36,7 +36,7 @@ CASES: dict[str, tuple[Callable[[int], Workload], dict[str, Any]]] = {
     "ratios": (partial(CHAIN.stream, _STEPS, exploring=0.7), {"lam": 0.5}),
     "half-life": (partial(CHAIN.stream, _STEPS), {"half_life": 1000}),
 }
-_OUTCOMES = {
+_OUTCOMES: dict[str, tuple[int, Any]] = {
     "30 episodes, 5% fail": (30, stats.bernoulli(0.95)),
     "1,000 episodes, 0.3% pay": (1000, stats.bernoulli(0.003)),
     "200 lognormal returns, σ = 1": (200, stats.lognorm(1)),

@@ -9,7 +9,7 @@ import numpy as np
 from ilstd_core.data.features import Floats
 from ilstd_lab.bench import forecasts, tasks
 from ilstd_lab.bench.figures import Figure, Scope, ratio
-from ilstd_lab.bench.forecasts import Forecast
+from ilstd_lab.bench.forecasts import Case
 
 _ROWS = 30_000
 
@@ -21,7 +21,7 @@ def measure(scope: Scope) -> Iterator[Figure]:
     played = tasks.PENDULUM, tasks.CARTPOLE, tasks.ACROBOT, tasks.LANDER
     for task in played[: 1 if scope.quick else None]:
         if log := task.play(rows, 0):
-            cases[task.name] = Forecast(log, task.gamma)
+            cases[task.name] = Case(log, task.gamma)
     errors = {}
     for name, case in cases.items():
         errors[name], seconds = _timed(case, case.by_auto)
@@ -60,7 +60,7 @@ _FAULTS: dict[str, Callable[[Floats, np.random.Generator], Floats]] = {
 }
 
 
-def _spoilt(case: Forecast, spoil: Callable[[Floats, np.random.Generator], Floats]) -> float:
+def _spoilt(case: Case, spoil: Callable[[Floats, np.random.Generator], Floats]) -> float:
     """The error once the observations are spoilt. A state is spoilt alike as φ′ and as φ."""
     log, ended = case.log, case.log.terminals | case.log.timeouts
     ended[-1] = True
@@ -72,7 +72,7 @@ def _spoilt(case: Forecast, spoil: Callable[[Floats, np.random.Generator], Float
     return case.rmse(case.changed(table[:rows], table[following]).by_auto())
 
 
-def _timed(case: Forecast, predict: Callable[[], Floats]) -> tuple[float, float]:
+def _timed(case: Case, predict: Callable[[], Floats]) -> tuple[float, float]:
     began = time.process_time()
     predictions = predict()
     seconds = time.process_time() - began

@@ -18,6 +18,7 @@ class Group(StrEnum):
     OBSERVATIONS = "observations"
     STREAMS = "streams"
     INTERVALS = "intervals"
+    RANGES = "ranges"
     ACTIONS = "actions"
     KERNEL = "kernel"
     STEPS = "steps"

@@ -10,7 +10,7 @@ import numpy as np
 import ilstd
 from ilstd_core.data.features import Floats
 from ilstd_lab.bench.figures import Figure, Scope, ratio
-from ilstd_lab.bench.forecasts import Forecast, sensor, smoothed
+from ilstd_lab.bench.forecasts import Case, sensor, smoothed
 
 _HOUR = 3600.0
 _GAMMA = 0.9
@@ -89,7 +89,7 @@ def _renewals(rows: int) -> Iterator[Figure]:
             for at in (0, rows)
         )
         case = sensor(states[rows:], _GAMMA)
-        case = Forecast(case.log._replace(rewards=rewards[rows:]), _GAMMA)
+        case = Case(case.log._replace(rewards=rewards[rows:]), _GAMMA)
         errors = case.rmse(old[rows:]), case.rmse(new)
         yield ratio(f"Long after {name}, against a session that began then", *errors, 1.05)
         beyond = max(-old.min(), old.max() - 1, 0.0)
@@ -119,5 +119,5 @@ def _room(rows: int, seed: int = 0, start: Floats | None = None) -> Floats:
     return table
 
 
-def _error(case: Forecast) -> float:
+def _error(case: Case) -> float:
     return case.rmse(case.by_auto())
