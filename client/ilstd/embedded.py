@@ -7,13 +7,13 @@ import warnings
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ilstd import threads
 from ilstd.pending import FULL, Pending, size_of
-from ilstd.single_rows import LANE_FIELD, TRUNCATED_FIELD, Row
+from ilstd.single_rows import Row
 from ilstd_core.data.batch import Batch, Prediction, concatenate
 from ilstd_core.data.features import NO_FLOATS, Floats, Sparse
 from ilstd_core.errors import Diverged, Error
@@ -62,50 +62,45 @@ class EmbeddedLearner:
         """How many more rows of `add` to offer to `step`, since a question is likely to follow."""
         _instances.add(self)
 
-    def step(self, row: Row, *, asks: bool, level: float = 0.0) -> Floats | None:
-        """Learn a row through the buffer, and return V(φ′) or its forecast. None if it was not."""
-        learner = self.learner
+    def step(self, row: Row, level: float = 0.0, *, asks: bool = True) -> Any:
+        """Learn a row through the buffer, and return V(φ′), or its forecast as the learner has it.
+
+        None if the row was not learnt.
+        """
+        learner, (terminated, truncated, _, label) = self.learner, row[4:8]
         with self._turn:
             if not self._settled or self.pending.fields or self._limits or self._inherited:
                 return None
-            buffer, lane = learner.row_buffer(), learner.lanes.number(WRITER, row[LANE_FIELD])
-            if not (
-                buffer and lane is not None and buffer.put(*row[:LANE_FIELD], *row[-3:-1], lane)
-            ):
+            buffer, lane = learner.row_buffer(), learner.lanes.number(WRITER, label)
+            if buffer is None or lane is None or not buffer.put(row, lane):
                 return None
             self._settled = False
-            if buffer.learn() and not self._needs_a_look(row[TRUNCATED_FIELD]):
+            if buffer.learn() and not self._needs_a_look(truncated):
                 self._settled = True
             else:
                 self.change(Learner.check if asks else lambda _: None)
-            if not asks:
-                return NO_FLOATS
             if level:
-                return learner.forecast_row(
-                    buffer, level, terminated=bool(row[TRUNCATED_FIELD - 1])
-                )
-            return (
-                np.zeros_like(buffer.next_value)
-                if row[TRUNCATED_FIELD - 1]
-                else buffer.next_value.copy()
-            )
+                return learner.forecast_row(buffer, level, terminated=bool(terminated))
+            if terminated:
+                buffer.next_value[:] = 0.0
+            return buffer.answer()
 
-    def value(self, state: Sparse) -> Floats | None:
+    def value(self, state: Sparse) -> Any:
         """V of a checked state through the learner's buffer, or None if that cannot tell."""
         with self._turn:
             if not self._settled or self.pending.fields:
                 self.change(lambda _: None)
             self.prompt_rows = _PROMPT_ROWS
-            if not (buffer := self.learner.row_buffer()):
+            if (buffer := self.learner.row_buffer()) is None:
                 return None
             self.learner.check()
             return buffer.value_of(state.index_bytes, state.value_bytes)
 
     def _needs_a_look(self, truncated: bool) -> bool:
         """Whether a step may have left something to warn of, or no values."""
-        learner, counters = self.learner, self.learner.state.counters[0]
-        is_news = learner.settings.lam and not self._last_warning and counters["discontinuities"]
-        return bool(is_news or counters["diverged"] or (truncated and learner.settings.gamma == 1))
+        learner = self.learner
+        is_news = learner.has_diverged or (not self._last_warning and learner.discontinuities)
+        return bool(is_news or (truncated and learner.settings.gamma == 1))
 
     def make_room(self) -> bool:
         """Learn what is held back, and say whether more may be."""

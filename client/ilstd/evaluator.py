@@ -106,31 +106,29 @@ class Evaluator(AddingMixin, QueryMixin, EstimateMixin):
         return super()._batch(arguments, single=single)
 
     def _hold(self, row: Row) -> None:
-        host = self._embedded
-        if host.prompt_rows > 0:
-            host.prompt_rows -= 1
-            if host.step(row, asks=False) is not None:
+        embedded = self._embedded
+        if embedded.prompt_rows > 0:
+            embedded.prompt_rows -= 1
+            if embedded.step(row, asks=False) is not None:
                 return
-        pending = host.pending
-        if pending.size < host.capacity or host.make_room():
+        pending = embedded.pending
+        if pending.size < embedded.capacity or embedded.make_room():
             pending.fields += row
             pending.size += row[-1]
         else:
             super()._hold(row)
 
     def _step(self, row: Row, level: float) -> Any:
-        found = self._embedded.step(row, asks=True, level=level)
-        return (
-            super()._step(row, level) if found is None else self._answer(found, level, single=True)
-        )
+        if (found := self._embedded.step(row, level)) is None:
+            return super()._step(row, level)
+        return self._answer(found, level, single=True) if level else found
 
     def _warnings(self) -> tuple[Caveat, ...]:
         return self._embedded.read(Learner.recent_warnings)
 
     def _quick_value(self, phi: Features) -> Any:
         state = self._quick_state(phi) if self._vector_bounds[0] else None
-        values = self._embedded.value(state) if type(state) is Sparse else None
-        return None if values is None else self._shaped(values.copy(), single=True)
+        return self._embedded.value(state) if type(state) is Sparse else None
 
     def _learn(self, batch: Batch, prediction: Prediction) -> Floats:
         return self._embedded.learn(batch, prediction)

@@ -24,7 +24,6 @@ from ilstd_core.settings import Settings
 # and the schema that they follow.
 _KEYWORDS = ("terminated", "truncated", "reward", "lane", "discount", "ratio")
 FIELDS = 4 + len(_KEYWORDS) + 1
-LANE_FIELD, TRUNCATED_FIELD = (4 + _KEYWORDS.index(name) for name in ("lane", "truncated"))
 Row: TypeAlias = tuple[Any, ...]
 # What a row counts for beside its vectors, where waiting transitions are measured in numbers.
 ROW_SIZE = 8

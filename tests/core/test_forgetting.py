@@ -39,3 +39,10 @@ def test_what_has_faded_is_freed():
     faded = evaluator.stats()
     assert faded.entries < 10 < 100_000 < full.entries
     assert faded.memory < 0.6 * full.memory
+
+
+def test_a_half_life_of_one_step_does_not_solve_at_every_step():
+    x = np.random.default_rng(0).normal(size=(301, 2))
+    evaluator = ilstd.Evaluator(gamma=0.5, half_life=1, encoder=ilstd.Auto(size=64))
+    assert np.isfinite(evaluator.replay(x[:-1], x[1:, 0], x[1:])).all()
+    assert evaluator.stats().refinements + evaluator.stats().recoveries < 150

@@ -10,6 +10,7 @@ from numba import extending, types
 
 from ilstd_core.kernels import cache
 from ilstd_core.kernels.interpreter import interpreted
+from ilstd_core.kernels.references import Marked
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _numba: Any = numba
@@ -38,27 +39,40 @@ class Kernel:
         functools.update_wrapper(self, function)
         self._function = function
         self._options = {**_OPTIONS, "nogil": nogil, "forceinline": False, **_PIPELINE}
-        parameters = inspect.signature(function).parameters.values()
-        self._scalars = [_SCALARS.get(each.annotation) for each in parameters]
+        kinds = [each.annotation for each in inspect.signature(function).parameters.values()]
+        self._scalars = [_SCALARS.get(kind) for kind in kinds]
+        self._marked = [
+            at for at, kind in enumerate(kinds) if Marked in getattr(kind, "__bases__", ())
+        ]
         self.versions: dict[tuple[Any, ...], Any] = {}
         """By signature. `warm_up` should leave none to be added."""
 
     def __call__(self, *arguments: Any) -> Any:
         """Run it."""
+        passed = self._passed(arguments)
         for version in [*self.versions.values()]:
             try:
-                return version(*arguments)
+                return version(*passed)
             except TypeError:  # It is for other types.
                 continue
-        return self.entry_point(arguments)(*arguments)
+        return self.prepared(arguments)()
 
-    def entry_point(self, arguments: tuple[Any, ...]) -> Any:
-        """The machine code for such arguments. A number is taken as its annotation says."""
-        pairs = zip(self._scalars, arguments, strict=True)
-        signature = tuple([scalar or _numba.typeof(given) for scalar, given in pairs])
+    def prepared(self, arguments: tuple[Any, ...]) -> Callable[[], Any]:
+        """A call of the machine code for these. A number is taken as its annotation says."""
+        passed = self._passed(arguments)
+        signature = tuple(
+            scalar or getattr(given, "_numba_type_", None) or _numba.typeof(given)
+            for scalar, given in zip(self._scalars, passed, strict=True)
+        )
         if signature not in self.versions:
             self.versions[signature] = cache.compiled(self._function, signature, self._options)
-        return self.versions[signature].get_overload(signature)
+        return functools.partial(self.versions[signature].get_overload(signature), *passed)
+
+    def _passed(self, arguments: tuple[Any, ...]) -> list[Any]:
+        passed = [*arguments]
+        for at in self._marked:
+            passed[at] = passed[at].reference
+        return passed
 
 
 def kernel(function: Function) -> Function:
@@ -79,8 +93,9 @@ def _entry_point(function: Function, *, nogil: bool) -> Function:
 
 def prepared(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
     """A call of a kernel that skips numba's look at the arguments, and so runs no Python."""
-    entry = function.entry_point(arguments) if isinstance(function, Kernel) else function
-    return functools.partial(entry, *arguments)
+    if isinstance(function, Kernel):
+        return function.prepared(arguments)
+    return functools.partial(function, *arguments)
 
 
 def primitive(function: Function) -> Function:

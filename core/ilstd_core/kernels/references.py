@@ -18,7 +18,6 @@ from numba import extending, types
 from numba.core.typing.templates import AttributeTemplate
 
 Class = TypeVar("Class", bound=type)
-Value = TypeVar("Value")
 _extending: Any = extending
 _WORD = ir.IntType(64)
 _as_word, _as_bytes = struct.Struct("q").unpack, struct.Struct("d").pack
@@ -27,38 +26,34 @@ _as_word, _as_bytes = struct.Struct("q").unpack, struct.Struct("d").pack
 def by_reference(cls: Class) -> Class:
     """Mark a `NamedTuple` that is made in Python. Compiled code can only read its fields."""
     names = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
-    marked = type(cls.__name__, (cls, _Marked), names)
-    _extending.typeof_impl.register(marked)(lambda value, _: value.written._numba_type_)
-    return cast(Class, marked)
+    return cast(Class, type(cls.__name__, (cls, Marked), names))
 
 
-def reference(value: Value) -> Value:
-    """What to pass to a kernel for a marked tuple, so that numba need not look through it."""
-    return value if numba.config.DISABLE_JIT else value.written  # type: ignore[attr-defined]
+def reference(value: Any) -> "_Address":
+    """What a kernel is given for a marked tuple, which is written out the first time."""
+    return value.reference  # type: ignore[no-any-return]
 
 
-class _Marked:
-    written: "_Written"
-    address: int
+class Marked:
+    """The base of the tuples that go by reference."""
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("written", "address"):
+        if name != "reference":
             raise AttributeError(f"{type(self).__name__} has no {name}")
-        self.address = self.__dict__.setdefault("written", _Written(self)).address
-        return self.__dict__[name]
+        fields, words = tuple(cast(Any, self)), array.array("q")
+        kinds = tuple([_write(field, words) for field in fields])
+        address = _Address(words.buffer_info()[0])
+        address.held = fields, words
+        address._numba_type_ = _reference_type(type(self).__name__, cast(Any, self)._fields, kinds)
+        return self.__dict__.setdefault(name, address)
 
     def __getstate__(self) -> None:
         """A copy has arrays of its own, and so is written out anew."""
 
 
-class _Written:
-    __slots__ = ("_fields", "_numba_type_", "_words", "address")
-
-    def __init__(self, value: Any) -> None:
-        self._fields, self._words = tuple(value), array.array("q")
-        kinds = tuple([_write(field, self._words) for field in value])
-        self._numba_type_ = _reference_type(type(value).__name__, value._fields, kinds)
-        self.address = self._words.buffer_info()[0]
+class _Address(int):
+    held: object  # What must not be freed while the address is in use.
+    _numba_type_: Any
 
 
 def _write(value: Any, words: "array.array[int]") -> Any:
@@ -68,9 +63,9 @@ def _write(value: Any, words: "array.array[int]") -> Any:
         if not (contiguous := value.flags.c_contiguous):
             words.extend(value.strides)
         return value.dtype, value.ndim, "C" if contiguous else "A"
-    if isinstance(value, _Marked):
-        words.append(value.address)
-        return value.written._numba_type_
+    if isinstance(value, Marked):
+        words.append(value.reference)
+        return value.reference._numba_type_
     if isinstance(value, tuple):
         return type(value), tuple([_write(field, words) for field in value])
     if isinstance(value, float):
@@ -154,11 +149,7 @@ def _read_field(context: Any, builder: Any, kind: _Reference, address: Any, name
 
 
 def _from_python(_kind: _Reference, value: Any, unboxer: Any) -> Any:
-    python = unboxer.pyapi
-    address = python.object_getattr_string(value, "address")
-    word = python.long_as_longlong(address)
-    python.decref(address)
-    return _extending.NativeValue(word, python.c_api_error())
+    return _extending.NativeValue(unboxer.pyapi.long_as_longlong(value))
 
 
 _extending.lower_getattr_generic(_Reference)(_read_field)

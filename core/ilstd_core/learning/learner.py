@@ -21,7 +21,6 @@ from ilstd_core.inference.intervals import Intervals, intervals_of
 from ilstd_core.inference.value_function import ValueFunction
 from ilstd_core.kernels.forecasting import fill_reaches
 from ilstd_core.kernels.index import evaluate
-from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import Array
 from ilstd_core.learning import allocation, growing, lanes, reporting, solutions
@@ -63,6 +62,11 @@ class Learner(Model):
     def discontinuities(self) -> int:
         """How often a trace was cut, as a φ was not its lane's previous φ′."""
         return int(self.state.counters["discontinuities"][0]) if self.settings.lam else 0
+
+    @property
+    def has_diverged(self) -> bool:
+        """Whether θ means nothing."""
+        return not self.params.guarded and bool(self.state.counters["diverged"][0])
 
     @property
     def memory(self) -> int:
@@ -125,7 +129,7 @@ class Learner(Model):
                 return NO_FLOATS
             self.check()
             if prediction is Prediction.NEXT and self._is_plain:
-                weights, next_phi = self.state.weights.theta, reference(frame.transitions.next_phi)
+                weights, next_phi = self.state.weights.theta, frame.transitions.next_phi
                 evaluate(self.state.seen.table, weights, next_phi, first, values)
             if prediction is Prediction.NEXT:
                 flags = enumerate(frame.flags[first:last])
@@ -147,8 +151,8 @@ class Learner(Model):
                 self.coder.take(frame.batch)
                 lane = int(self._lane_numbers(np.array([label], np.uint32), writer)[0])
             before = values[t - first :] if wanted else NO_PREDICTIONS
-            given = reference(self.params), reference(self.state), reference(self.candidates)
-            t, stop, cells = run(*given, reference(rows), lane, t, end, before, True)
+            given = self.params, self.state, self.candidates
+            t, stop, cells = run(*given, rows, lane, t, end, before, True)
             if stop and (self.stack or not self._is_small):
                 return t, partial(self.attend, rows, lane, t, stop, cells)
             if stop:
@@ -184,7 +188,7 @@ class Learner(Model):
 
     def row_buffer(self, *, brief: bool = False) -> RowBuffer | None:
         """The way to learn one row at a time, if there is one. See `kernels.run` for `brief`."""
-        if not self._buffer and self.steps and not self.settings.actions:
+        if self._buffer is None and self.steps and not self.settings.actions:
             self._buffer = RowBuffer(self, self.refitter, brief=brief)
         return self._buffer
 
@@ -225,7 +229,7 @@ class Learner(Model):
 
     def check(self) -> None:
         """Raise `Diverged` if θ means nothing."""
-        if self.state.counters["diverged"][0]:
+        if self.has_diverged:
             self.value_function().check()
 
     def solution(self, ridge: float | None) -> Array:
@@ -254,9 +258,7 @@ class Learner(Model):
         counts = index.moments["count"]
         if lasting:
             coder, theta, counts = coder.frozen(), theta.copy(), counts.copy()
-        advice = (
-            self.settings.method.divergence_advice() if self.state.counters["diverged"][0] else ""
-        )
+        advice = self.settings.method.divergence_advice() if self.has_diverged else ""
         memoryless = self.stack.memoryless() if self.stack else None
         signals = self.state.signals.copy() if lasting else self.state.signals
         return ValueFunction(coder, index, theta, counts, self.seen, advice, signals, memoryless)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ilstd_core.inference import folding
 from ilstd_core.kernels.guard import MIN_INTERVAL
+from ilstd_core.kernels.ranking import reset_bounds
 from ilstd_core.kernels.state import State
 from ilstd_core.learning.allocation import NEVER, update_inverse_mass
 from ilstd_core.pausing import borrowing
@@ -50,10 +51,11 @@ def run_due_maintenance(
         with borrowing(_RESCALING_BYTES * storage.stored_entries(state.matrix, counters["seen"])):
             state = _rescaled(state, settings)
         counters["rescale_at"] = counters["steps"] + int(settings.half_life)
-        if refines:
-            counters["refine_at"] = counters["steps"]
-        else:
+        if not refines:
             refinement.adopt(System(state), state.weights.theta)
+        elif counters["steps"] - counters["solved_at"] >= refinement.least_interval(state, stack):
+            counters["refine_at"] = counters["steps"]
+        reset_bounds(state)
     if refines:
         recoveries = counters["recoveries"]
         with np.errstate(over="ignore", invalid="ignore"):  # Diverged weights are replaced here.

@@ -11,7 +11,6 @@ from ilstd_core.data.features import NO_INDICES, Floats, Indices
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.inference.off_policy import OffPolicy
 from ilstd_core.kernels.candidates import Candidates
-from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import Stop, Transitions
 from ilstd_core.learning import allocation, growing, lanes, maintenance
@@ -101,8 +100,8 @@ class Model:
         while t < last:
             if t > first:
                 pause()
-            given = map(reference, (self.params, self.state, self.candidates, rows))
-            t, stop, cells = run(*given, lane, t, last, predictions[t - first :], False)  # type: ignore[arg-type, call-arg]
+            given = self.params, self.state, self.candidates, rows
+            t, stop, cells = run(*given, lane, t, last, predictions[t - first :], False)
             self.attend(rows, lane, t, stop, cells)
 
     def attend(self, rows: Transitions, lane: int, t: int, stop: int, cells: int) -> None:

@@ -11,7 +11,6 @@ from ilstd_core.inference.off_policy import OffPolicy
 from ilstd_core.inference.off_policy_value import off_policy_estimate
 from ilstd_core.inference.policy_value import default_over, policy_value
 from ilstd_core.kernels.guard import relative_residuals
-from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
 from ilstd_core.solving import storage
@@ -89,5 +88,5 @@ def _residual(state: State, settings: Settings) -> float:
     if settings.method.keeps_inverse:  # Its steps do not maintain μ.
         system = System(state)
         residuals = system.residual(state.weights.theta[:, : system.size])
-    relative_residuals(reference(state), residuals, sizes)
+    relative_residuals(state, residuals, sizes)
     return float(sizes.max())

@@ -27,9 +27,9 @@ from ilstd_core.learning.refitting import Refitter
 
 # A longer vector goes as a batch, whose fixed cost it would outweigh anyway.
 _MOST_ACTIVE = 2048
-_ONES = np.ones(_MOST_ACTIVE).data.cast("B")
-# The lane, the discount, the ratio and the flags; then the three offsets of φ and φ′.
-_HEAD = struct.Struct("qddB7x3q")
+_ONES = np.ones(2 * _MOST_ACTIVE).tobytes()
+# The lane, the discount, the ratio and the flags; the three offsets of φ and φ′; the first reward.
+_HEAD = struct.Struct("qddB7x3qd")
 
 
 class RowBuffer:
@@ -40,13 +40,15 @@ class RowBuffer:
         self._model, self._refitter, self._brief = model, refitter, brief
         self._kept = refitter.kept if refitter else None
         settings, width = model.settings, model.coder.schema.width
-        self._gamma, self._head = settings.gamma, np.zeros(_HEAD.size, np.uint8)
-        self._lane, self._offsets = self._head[:8].view(np.int64), self._head[32:].view(np.int64)
-        self._discount, self._ratio = self._head[8:24].view(float).reshape(2, 1)
-        self._flags, self._rewards = self._head[24:25], np.zeros((1, settings.signals))
+        self._gamma, self._signals = settings.gamma, settings.signals
+        self._head = bytearray(_HEAD.size + 8 * (settings.signals - 1))
+        head = np.frombuffer(self._head, np.uint8)
+        self._lane, self._offsets = head[:8].view(np.int64), head[32:56].view(np.int64)
+        self._discount, self._ratio = head[8:24].view(float).reshape(2, 1)
+        self._flags, self._rewards = head[24:25], head[56:].view(float)[None]
         self._most = min(width, _MOST_ACTIVE) if settings.width else width
         self._inputs = Rows(
-            self._offsets, *(np.zeros(2 * self._most, t) for t in (np.uint32, float))
+            self._offsets, np.zeros(2 * self._most, np.uint32), np.ones(2 * self._most)
         )
         self._index_bytes, self._value_bytes = (each.data.cast("B") for each in self._inputs[1:])
         self._report = np.zeros((1, PARTS * settings.signals))
@@ -61,45 +63,41 @@ class RowBuffer:
             given = self._cells, self._rewards, self._discount, self._lane, self._flags
             encoder, phi, next_phi, encoded = model.coder.row_call(*given)
             limited = encoded.rewards, encoded.limits
-        scalars = self._flags, self._head[:4].view(np.uint32), self._discount, self._ratio
+        scalars = self._flags, head[:4].view(np.uint32), self._discount, self._ratio
         self._row = Transitions(
             vectors_of(phi), self._rewards, vectors_of(next_phi), *scalars, *limited
         )
         self._encode = (prepared(*encoder),) if encoder else ()
         self._calls: tuple[Callable[[], Any], ...] = ()
+        self._asking = self._calls
         self._prepared_for: tuple[State | None, object] = None, None
         self._outcome: list[Any] = []
         self._counts = 0, 0, 0
 
-    def put(
-        self,
-        state: bytes,
-        values: Any,
-        next_state: bytes,
-        next_values: Any,
-        terminated: bool,
-        truncated: bool,
-        reward: Any,
-        discount: float | None,
-        ratio: float,
-        lane: int,
-    ) -> bool:
-        """Write a checked row: the bytes of two `Sparse` or two `Cells`. False if it cannot be."""
-        middle, end = len(state), len(state) + len(next_state)
+    def put(self, row: tuple[Any, ...], lane: int) -> bool:
+        """Write a checked row, as `ilstd.single_rows` has it. False if it cannot be."""
+        state, more, then, then_more, terminated, truncated, reward, _, discount, ratio, _ = row
+        middle = end = 0
         if self._cells is not None:
-            if values and values is not self._model.coder.schema:  # Its labels may differ.
+            if more and more is not self._model.coder.schema:  # Its labels may differ.
                 return False
-            self._value_bytes[:middle], self._value_bytes[middle:] = state, next_state
-        elif end > 8 * self._most or max(middle, end - middle) > 4 * _MOST_ACTIVE:
-            return False
+            self._value_bytes[:] = state + then
         else:
-            self._index_bytes[:middle], self._index_bytes[middle:end] = state, next_state
-            self._value_bytes[: 2 * middle] = values or _ONES[: 2 * middle]
-            self._value_bytes[2 * middle : 2 * end] = next_values or _ONES[: 2 * (end - middle)]
+            middle, end = len(state), len(state) + len(then)
+            if not middle <= 4 * self._most >= end - middle:
+                return False
+            self._index_bytes[:end] = state + then
+            if more or then_more:
+                more = (more or _ONES[: 2 * middle]) + (then_more or _ONES[: 2 * (end - middle)])
+            self._value_bytes[: 2 * end] = more or _ONES[: 2 * end]
         flags = (TERMINATED if terminated else 0) | (TRUNCATED if truncated else 0)
         discount = self._gamma if discount is None else discount
-        _HEAD.pack_into(self._head.data, 0, lane, discount, ratio, flags, 0, middle // 4, end // 4)
-        self._rewards[0] = reward
+        first = reward if self._signals == 1 else 0.0
+        _HEAD.pack_into(
+            self._head, 0, lane, discount, ratio, flags, 0, middle >> 2, end >> 2, first
+        )
+        if self._signals > 1:
+            self._rewards[0] = reward
         return not self._refitter or self._refitter.is_quiet(self._model)
 
     def put_row(self, batch: Batch, t: int, lane: int) -> bool:
@@ -110,9 +108,10 @@ class RowBuffer:
             parts = (indices, values) if self._cells is None else (values, indices[:0])
             sides += parts[0][entries].tobytes(), parts[1][entries].tobytes()
         flags = batch.flags[t] & TERMINATED, batch.flags[t] & TRUNCATED
+        reward = batch.rewards[t] if self._signals > 1 else batch.rewards[t, 0]
         discount = batch.discounts[t] if batch.discounts.size else None
         ratio = batch.ratios[t] if batch.ratios.size else 1.0
-        return self.put(*sides, *flags, batch.rewards[t], discount, ratio, lane)  # type: ignore[call-arg]
+        return self.put((*sides, *flags, reward, 0, discount, ratio, 0), lane)
 
     def learn(self) -> bool:
         """Learn the row that was `put`, and say whether all is done."""
@@ -155,15 +154,19 @@ class RowBuffer:
         row[:, : self.next_value.size] = self.next_value
         return row
 
-    def value_of(self, indices: bytes, values: bytes) -> Floats | None:
-        """V of a checked `Sparse`, or None if it is too long. Nothing is learnt."""
-        if not self.put(b"", b"", indices, values, False, False, 0.0, None, 1.0, 0):
+    def answer(self) -> Any:
+        """V(φ′) as a user gets it: a float, or an array of one for each signal."""
+        return self.next_value.item() if self._signals == 1 else self.next_value[0].copy()
+
+    def value_of(self, indices: bytes, values: bytes) -> Any:
+        """The `answer` for a checked `Sparse`, or None if it is too long. Nothing is learnt."""
+        if not self.put((b"", b"", indices, values, False, False, 0.0, 0, None, 1.0, 0), 0):
             return None
         if self._model.state is not self._prepared_for[0]:
             self._prepare()
-        for each in (*self._encode, self._calls[-1]):
+        for each in self._asking:
             each()
-        return self.next_value
+        return self.answer()
 
     def _prepare(self) -> None:
         model, row = self._model, self._row
@@ -171,6 +174,7 @@ class RowBuffer:
         weights = model.state.seen.table, model.state.weights.theta
         ask = prepared(evaluate, *weights, row.next_phi, 0, self.next_value)
         self._calls = *self._encode, prepared(run, *given), ask
+        self._asking = *self._encode, ask
         if row.limits.size:
             self._calls += (
                 prepared(limit, model.state.signals, row.limits[0, 1:], self.next_value),

@@ -6,7 +6,6 @@ import numpy as np
 
 from ilstd_core.encoders.base import Layout
 from ilstd_core.kernels.prior import penalties
-from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
 from ilstd_core.solving.solve import solve
@@ -64,7 +63,7 @@ class Equations:
         self._features, moments = state.seen.features[: self.size], system.moments
         self.penalty = np.empty(self.size)
         """The ridge of a strength of one transition."""
-        penalties(reference(state), self.penalty)
+        penalties(state, self.penalty)
         self.penalty *= counters["sample_weight"]
         # Until something is discounted or ends, the equations do not fix a constant's weight.
         unfixed = np.abs(system.diagonal()) < _LEAST_RIDGE * moments["mass"]

@@ -10,7 +10,6 @@ import numpy as np
 from ilstd_core.kernels import refining
 from ilstd_core.kernels.guard import MIN_INTERVAL
 from ilstd_core.kernels.ranking import reset_bounds
-from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.refining import DIAGONAL, PLANES, PRIOR_RHS, RESIDUAL, RIDGE, THETA
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
@@ -52,7 +51,7 @@ def refine(state: State, settings: Settings, stack: Stack | None) -> float:
     counters, system, signals = state.counters[0], System(state), state.signals
     steps, paused = int(counters["steps"]), guard.mode(counters) is guard.Mode.PAUSED
     verdicts, work = np.zeros(signals.size, refining.VERDICT), np.empty((signals.size, system.size))
-    residual, troubled, doubtful = refining.examine(reference(state), paused, verdicts, work)
+    residual, troubled, doubtful = refining.examine(state, paused, verdicts, work)
     if not (steps >= counters["refine_at"] or troubled or doubtful):
         return residual
     variance = verdicts["noise"] ** 2
@@ -61,6 +60,8 @@ def refine(state: State, settings: Settings, stack: Stack | None) -> float:
     span = min(steps, (settings.half_life or math.inf) / _GROWTH)
     if stack:
         interval = _restack(system, settings, stack, span, variance)
+        if span < steps:
+            interval = max(interval, least_interval(state, stack))
     else:
         interval = max(
             MIN_INTERVAL, int(span * _GROWTH), int(min(system.size, SMALL) * _PER_FEATURE)
@@ -73,6 +74,11 @@ def refine(state: State, settings: Settings, stack: Stack | None) -> float:
     counters["refine_at"], counters["solved_at"] = steps + interval, steps
     signals["td_absolute"] = 0.0
     return residual
+
+
+def least_interval(state: State, stack: Stack | None) -> int:
+    """The fewest steps between solves that forgetting calls for, however short the half-life."""
+    return max(MIN_INTERVAL, int(state.counters[0]["seen"]) // MIN_INTERVAL if stack else 0)
 
 
 def adopt(system: System, theta: Array) -> None:
@@ -99,7 +105,7 @@ def _new_proposal(system: System) -> Array:
 
 
 def _adopt(state: State, proposal: Array) -> None:
-    refining.adopt(reference(state), proposal)
+    refining.adopt(state, proposal)
     reset_bounds(state)
 
 
@@ -147,7 +153,7 @@ def _corrected(system: System, settings: Settings, verdicts: Array, *, cold: boo
     if n > SMALL:
         iterations = min(max(_REACH * n // (system.extent[0] + 1), _MIN_ITERATIONS), iterations)
     proposal, chooses = _new_proposal(system), settings.method.chooses_ridge
-    refining.propose(reference(state), verdicts, cold, chooses, damping, proposal)
+    refining.propose(state, verdicts, cold, chooses, damping, proposal)
     planes = proposal[:, :, :n]
     if settings.actions and (levels := proposal[refining.NEW_FEATURES, :, 1:2]).any():
         # An action that was never tried in a state has no equation, yet the policy may take it.

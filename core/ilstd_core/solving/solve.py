@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ilstd_core import blas
-from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.refining import equilibrate, extent
 from ilstd_core.kernels.state import Array
 from ilstd_core.pausing import borrowing, pause
@@ -97,7 +96,7 @@ def _ways(system: System, order: Array, budget: float) -> list[_Factors]:
     cheapest = min(way.cost for way in ways)
     if entries <= _WORTH_REORDERING * system.size and cheapest > SMALL * _ITERATION_COST:
         narrow = _cuthill_mckee(system)
-        widths = list(extent(reference(system.state), narrow.argsort())[1:])
+        widths = list(extent(system.state, narrow.argsort())[1:])
         ways[1] = _banded(system, narrow[np.isin(narrow, order)], *widths)
     most = max(_MOST_BYTES, 16 * entries)
     ways = [way for way in ways if way.cost <= budget and 8 * math.prod(way.shape) <= most]
@@ -129,7 +128,7 @@ def _scaled(system: System, factors: _Factors, diagonal: Array) -> tuple[Array, 
     order, lower, upper = factors
     scale, a = np.empty(order.size), np.zeros(factors.shape)
     given = order, np.array(diagonal), system.is_transposed, max(lower + upper, -1)
-    equilibrate(reference(system.state), *given, scale, a)
+    equilibrate(system.state, *given, scale, a)
     return a.T, scale
 
 

@@ -11,7 +11,6 @@ from ilstd_core import blas
 from ilstd_core.kernels import prior, refining
 from ilstd_core.kernels.guard import relative_residuals
 from ilstd_core.kernels.methods import MAX_WEIGHT
-from ilstd_core.kernels.references import reference
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.kernels.vectors import padded
 from ilstd_core.pausing import borrowing
@@ -64,7 +63,7 @@ class System:
     @property
     def extent(self) -> tuple[int, int, int]:
         """A's non-zero entries: their number, and how far they lie under and over the diagonal."""
-        self._extent = self._extent or refining.extent(reference(self.state), np.arange(self.size))
+        self._extent = self._extent or refining.extent(self.state, np.arange(self.size))
         return self._extent
 
     @property
@@ -84,7 +83,7 @@ class System:
             with self.operator() as a, blas.one_thread():
                 return np.ascontiguousarray((a @ vectors.T).T)
         result = np.zeros(vectors.shape)
-        refining.subtract_product(reference(self.state), np.negative(vectors, order="C"), result)
+        refining.subtract_product(self.state, np.negative(vectors, order="C"), result)
         return result
 
     def residual(self, theta: Array, ridge: Any = 0.0, prior_rhs: Any = 0.0) -> Array:
@@ -101,7 +100,7 @@ class System:
     def relative(self, residuals: Array) -> Array:
         """Each signal's ‖residual‖/‖b‖, both scaled by 1/√C."""
         sizes = np.empty(len(residuals))
-        relative_residuals(reference(self.state), np.ascontiguousarray(residuals), sizes)
+        relative_residuals(self.state, np.ascontiguousarray(residuals), sizes)
         return sizes
 
     def sparse(self) -> Any:
