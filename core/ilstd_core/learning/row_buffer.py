@@ -69,7 +69,7 @@ class RowBuffer:
         )
         self._encode = (prepared(*encoder),) if encoder else ()
         self._calls: tuple[Callable[[], Any], ...] = ()
-        self._asking = self._calls
+        self._asking: tuple[Callable[[], Any], ...] = ()
         self._prepared_for: tuple[State | None, object] = None, None
         self._outcome: list[Any] = []
         self._counts = 0, 0, 0
