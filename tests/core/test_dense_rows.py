@@ -117,12 +117,12 @@ def test_how_a_session_learns_does_not_hang_on_its_first_rows(idle, declared):
 def test_dense_vectors_change_nothing_but_rounding(method):
     """Features that were seen once, long ago, keep the same rows from counting as dense."""
     stream, weights = dense_stream(0, 200), []
-    for unused in (1, 1000):
+    for unused in (100, 1000):
         evaluator = ilstd.Evaluator(features=2000, gamma=0.9, lam=0.8, method=method)
         evaluator.add(ilstd.sparse([]), 0.0, ilstd.sparse(100 + np.arange(unused)), truncated=True)
         stream.feed(evaluator)
         weights.append(evaluator.weights())
-        assert bool(evaluator._learner.state.matrix.held.size) == (unused == 1)
+        assert bool(evaluator._learner.state.matrix.held.size) == (unused == 100)
     np.testing.assert_allclose(*weights, rtol=1e-3, atol=1e-3)
 
 

@@ -78,6 +78,8 @@ class Rows(NamedTuple):
             at = int(np.argmax(self.indices >= width))
             cause = f"has index {self.indices[at]}, outside 0 to {width - 1}"
             raise InvalidInput(f"row {self._row_of(at)}: {name} {cause}")
+        if self.values.size > _SAMPLE and _norm(self.values) <= limits.magnitude:
+            return  # That takes one pass over the values, where the extremes take two.
         if (at := first_outside(self.values, -limits.magnitude, limits.magnitude)) >= 0:
             cause = magnitude_cause(self.values[at], limits)
             raise InvalidInput(f"row {self._row_of(at)}: {name} at {self.indices[at]} {cause}")
@@ -296,6 +298,11 @@ def join(parts: Sequence[Rows]) -> Rows:
 
 
 _ONE = np.ones(1).tobytes()
+
+
+@np.errstate(all="ignore")
+def _norm(values: Floats) -> float:
+    return float(np.linalg.norm(values))
 
 
 def _vector(indices: Indices, values: Floats) -> Sparse:

@@ -18,7 +18,7 @@ from ilstd_core.kernels.state import Array
 _LANES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
 _TILE_ROWS, _TILE_COLUMNS = _LANES, 2 * _LANES
 # So many columns of the right factor stay in the cache while all rows pass over them.
-_STRIP = 128
+_STRIP = 1024
 
 
 def _tile(rows: int, vectors: int, lanes: int) -> Any:

@@ -228,7 +228,12 @@ def equilibrate(
         place[order[at]] = at
         scale[at] = 1 / math.sqrt(state.seen.moments[order[at]].mass + diagonal[order[at]])
     for at in range(order.size):
-        column = gather_column(state.matrix, order[at], seen, state.scratch.column)
+        column = stored_column(state.matrix, order[at], seen, state.scratch.column)
+        if column.dense and top < 0 and not transposed:  # The same as below, but it vectorises.
+            for i in range(order.size):
+                out[at, i] = column.values[np.uint64(order[i])] * scale[i] * scale[at]
+        elif column.dense:
+            column = gather_column(state.matrix, order[at], seen, state.scratch.column)
         for entry in range(column.slots.size):
             other = np.int64(place[column.slots[entry]])
             if other < order.size:
