@@ -368,14 +368,20 @@ def test_no_more_than_the_last_part_of_a_path_is_made(tmp_path):
         read_shard(Store(str(tmp_path / "link")), 0)
 
 
-def test_the_empty_folder_under_a_mount_is_not_the_store(store, server, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(type(store.folder), "is_mount", lambda path: path == store.folder)
-        server.change("a")
+@pytest.mark.parametrize("inside", ["", "ilstd"])
+def test_the_empty_folder_under_a_mount_is_not_the_store(tmp_path, inside):
+    (mount := tmp_path / "mount").mkdir()
+    server = Server(store := Store(str(mount / inside)), tmp_path / "data")
+    server.change("a")
     shutil.rmtree(store.folder / "shard-0")
-    with pytest.raises(ilstd.StorageFailed, match="not mounted"):
-        server.change("a")
-    (store.folder / "shard-0").mkdir()
+    assert server.back_up()  # A store that was only emptied is filled again.
+    mount.rename(tmp_path / "unmounted")
+    mount.mkdir()
+    for each in (server, Server(store, server.data_dir)):
+        with pytest.raises(ilstd.StorageFailed, match="has gone"):
+            each.change("a")
+    assert not list(mount.iterdir())
+    (store.folder / "shard-0").mkdir(parents=True)
     assert server.back_up()
 
 
@@ -451,15 +457,18 @@ def test_credentials_in_a_url_are_in_no_message():
     assert "secret" not in str(caught.value)
 
 
-@pytest.mark.parametrize("start", ["s3:", "s3:/", "s3:///", " s3://", "S3://", "s3::/"])
+@pytest.mark.parametrize(
+    "start", ["s3:", "s3:/", "s3:///", "s3//", " s3://", "S3://", "s3::/", "a::s3://"]
+)
 def test_a_mistyped_url_is_no_folder_and_shows_no_keys(start):
     with pytest.raises(ilstd.InvalidInput, match="bucket/x") as caught:
         Store(f"{start}me:secret@bucket/x")
     assert "secret" not in str(caught.value)
 
 
-def test_credentials_that_a_driver_repeats_are_hidden():
-    store = Store("memory://me:top/secret@place/x")
+@pytest.mark.parametrize("keys", ["me:top/secret@place", "me:top#secret@place", "me:topsecret"])
+def test_credentials_that_a_driver_repeats_are_hidden(keys):
+    store = Store(f"memory://{keys}/x")
     with pytest.raises(ilstd.NotFound) as caught, store.reading("absent"):
         pass
     assert "secret" not in str(caught.value) and "top" not in str(caught.value)

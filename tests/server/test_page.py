@@ -173,6 +173,8 @@ def test_its_data_needs_a_token_which_is_never_sent_in_the_clear(page, start_ser
     tokens.write_text("another")
     expect(page.get_by_label("Token")).to_be_visible()
     assert "pricing" not in page.inner_text("body")
+    server.kill()
+    expect(page.get_by_role("status")).to_have_text("away")
 
 
 def test_another_site_cannot_read_it(page, busy):

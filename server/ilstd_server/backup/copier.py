@@ -52,6 +52,8 @@ class Copier:
             series.prune(self._keep)  # What an unfinished backup left may be filling the store.
             behind = self._add_backup(series, began)
             self._note_age(series, began, behind)
+            inodes = [folder.stat().st_ino for folder in self._store.folders()]
+            self.progress.inodes = {self._store.name: inodes}
         finally:
             self._save_progress()
         return not behind
@@ -86,17 +88,17 @@ class Copier:
         self._owed = began, behind
 
     def _check_store(self) -> None:
-        """A mount that has gone leaves an empty folder, which is no place for backups."""
+        """A mount that has gone leaves another folder, which is no place for backups."""
         store = self._store
         store.check()
-        mount = store.mount()
-        before = self.progress.mounts.get(store.name, mount)
-        if len(before) > len(mount) and not shards_in(store):
+        before, nearest = self.progress.inodes.get(store.name), next(iter(store.folders()), None)
+        if not (before and nearest) or nearest.stat().st_ino in before:
+            return
+        if not (nearest.is_mount() or shards_in(store)):
             raise StorageFailed(
-                f"{store.name} was on {before}, which is not mounted: mount it or, to back up "
-                f"without it, make the folder {store.name}/shard-{self._shard}"
+                f"the folder {store.name} has gone with its backups: mount it or, to begin anew "
+                f"there, make the folder {store.name}/shard-{self._shard}"
             )
-        self.progress.mounts = {store.name: mount}
 
     def _introduce(self) -> None:
         """Go on with a series only for the journal that it describes, or it would be pruned."""
@@ -107,7 +109,7 @@ class Copier:
             every = (Series(self._store, self._shard, name) for name in known.lineage)
             stored = {uid for series in every for uid in series.uids}
             if stored and not any(held.uid in stored for held in self._source.sessions()):
-                self.progress = Progress(mounts=known.mounts)
+                self.progress = Progress(inodes=known.inodes)
         self._introduced = True
 
     def _notice_others(self) -> None:

@@ -29,8 +29,8 @@ class Progress:
     """Raised before a backup is begun, so a higher one in the store is someone else's."""
     complete_at: float = field(default_factory=time.time)
     """When the last good backup was begun or, before the first, when this series was."""
-    mounts: dict[str, str] = field(default_factory=dict)
-    """The mount point that the store, by its name, was last found on."""
+    inodes: dict[str, list[int]] = field(default_factory=dict)
+    """Those of `Store.folders` at the last backup, by the store's name."""
 
     @property
     def place(self) -> str:

@@ -18,8 +18,10 @@ from ilstd_server.storage.directory import make_directory
 _BLOCK_BYTES = 8 * 2**20
 # These have buckets and no folders. They take their keys from the environment.
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "az", "abfs"}
-# A user and password, even one with a slash or a question mark in it, and a query.
-_KEYS = re.compile(r"(?<=:)(?P<slash>/*+)(?P<user>[^/@]*:.*|[^/]*)@|\?(?P<query>.*)", re.DOTALL)
+# How a URL begins, mistyped or not.
+_SCHEME = re.compile(r"\s*[A-Za-z][\w+.-]*(?:::\w+)*(?::+/*|//(?=.*@))")
+# After that: a user and password, even with a slash in it; keys in place of a host; and a query.
+_KEYS = re.compile(r"^(?:[^/@]*:.*|[^/]*)@|^[^/]*:(?!\d*(?:/|$))[^/]*|\?.*", re.DOTALL)
 
 
 class Store:
@@ -32,10 +34,14 @@ class Store:
         import fsspec  # noqa: PLC0415 - it is an optional dependency.
 
         self._url, self._fsspec = url, fsspec
-        scheme = re.match(r"\s*[A-Za-z][\w+.-]*:+/*", url)
-        self.name = _KEYS.sub(r"\g<slash>", url) if scheme else url
+        scheme = found[0] if (found := _SCHEME.match(url)) else ""
+        rest = url.removeprefix(scheme) if scheme else ""
+        self._keys: list[str] = _KEYS.findall(rest)
+        self.name = scheme + _KEYS.sub("", rest) or url
         """The URL without any credentials, for messages."""
-        if scheme and not scheme[0].endswith("://") and not scheme[0].endswith(":///"):
+        if not url:
+            raise InvalidInput("the store's URL is empty")
+        if scheme and not scheme.endswith(("://", ":///")):
             raise InvalidInput(
                 f"{self.name} is no URL: write two slashes, as in s3://bucket/path, "
                 "or begin a folder's name with ./"
@@ -75,10 +81,10 @@ class Store:
         except StorageFailed:
             pass  # Keys for one path may not look outside it.
 
-    def mount(self) -> str:
-        """The mount point of a store that is on this machine."""
-        places = (real := self.folder.resolve(), *real.parents) if self.folder else ()
-        return next((str(place) for place in places if place.is_mount()), "")
+    def folders(self) -> list[Path]:
+        """If it is on this machine, those that exist of its folder and that folder's parent."""
+        both = (self.folder, self.folder.parent) if self.folder else ()
+        return [folder for folder in both if folder.exists()]
 
     def sizes(self, folder: str) -> dict[str, int]:
         """The size of everything in a folder, by name. A missing folder is empty."""
@@ -138,7 +144,5 @@ class Store:
 
     def _secrets(self) -> set[str]:
         """Each part of the URL's credentials, as written and as a driver may repeat it."""
-        found = _KEYS.finditer(self._url) if self.name != self._url else ()
-        whole = [each["user"] or each["query"] or "" for each in found]
-        parts = [*whole, *re.findall("[^:/@&=?]{3,}", "&".join(whole))]
-        return {form for part in parts if part for form in (part, unquote(part), quote(part))}
+        parts = [*self._keys, *re.findall("[^:/@&=?#]{3,}", "&".join(self._keys))]
+        return {form for part in parts for form in (part, unquote(part), quote(part))}

@@ -55,6 +55,7 @@ def recover(name: str, uid: str, directory: DataDirectory, journal: Journal) -> 
         if machine.revision < (known := journal.high_water_mark(uid)):
             raise Damaged(f"journal records {machine.revision + 1} to {known} are missing")
     except Damaged as error:
+        faults += [] if revisions else [f"it has no checkpoint in sessions/{uid}"]
         raise type(error)("; ".join([*faults, str(error)])) from None
     for fault in faults:
         _log.warning("session %s: %s; the journal made up for it, and nothing is lost", name, fault)

@@ -45,7 +45,8 @@ class DataDirectory:
         if self.uids() and not (self.journal.exists() and self.journal.stat().st_size):
             raise Damaged(
                 f"{self.journal} is missing, but there are sessions beside it: put it back, or "
-                "start on a new directory and load their checkpoints with restore_session"
+                "move the directory aside. Then run `ilstd restore`, or start a server and load "
+                "their checkpoints with restore_session"
             )
         for directory in (root, root.resolve().parent):
             checkpoint.sync_directory(directory)

@@ -6,7 +6,7 @@ const ASK_EVERY_MS = 1500;
 const PATIENCE_MS = 8000;
 const $ = (id) => document.getElementById(id);
 const view = { search: "", sort: "name", page: 0 };
-let timer, latest, shown, firstName = "";
+let timer, latest, shown, refused, firstName = "";
 
 const number = (x, digits = 3) =>
   x == null ? "–"
@@ -138,7 +138,7 @@ function showStatus(status, tone, notice = "") {
 }
 
 function showLocked() {
-  const refused = sessionStorage.getItem("token") ? "The server does not know that token." : "";
+  if (sessionStorage.getItem("token")) refused = "The server does not know that token.";
   const exposed =
     "This server needs a token, which is never sent in the clear. Open this page with https://, " +
     "or through a tunnel to localhost.";
@@ -161,9 +161,9 @@ async function refresh() {
   const request = (latest = fetchData().catch(() => ({})));
   const { status, body } = await request;
   if (request !== latest) return;
-  if (status !== 401) timer = setTimeout(refresh, ASK_EVERY_MS);
+  timer = setTimeout(refresh, ASK_EVERY_MS);
   if (status === 200) {
-    shown = body;
+    [shown, refused] = [body, ""];
     view.page = body.page;
     showStatus(...(body.server.serving ? ["serving", "good"] : ["starting or stopping", "doubt"]));
     if (!body.chosen && !linked() && body.rows.length && firstName !== body.rows[0].name) {
