@@ -7,7 +7,6 @@ import numpy as np
 from ilstd_core.data.conversion import make_batch
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.tiles import Tiles
-from ilstd_core.inference import returns
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
@@ -25,7 +24,6 @@ def warm_up() -> None:
     _run(
         Settings.of({"gamma": 0.5, "features": 1, "actions": 2}), action=0, policy=0, next_policy=0
     )
-    returns.discounted([0.0], 0.5)
 
 
 def _run(settings: Settings, **choices: int) -> None:

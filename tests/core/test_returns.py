@@ -3,6 +3,7 @@
 import numpy as np
 
 from ilstd_core.inference.returns import discounted
+from ilstd_core.kernels.discounting import look_ahead
 
 
 def test_a_return_stops_at_the_end_of_its_episode_whatever_follows():
@@ -10,11 +11,12 @@ def test_a_return_stops_at_the_end_of_its_episode_whatever_follows():
     np.testing.assert_array_equal(found, [3, 4, 4, np.nan])
 
 
-def test_interleaved_lanes_in_parts_give_what_each_would_alone():
-    random, following = np.random.default_rng(0), np.zeros((3, 2))
+def test_interleaved_lanes_give_what_each_would_alone():
+    random = np.random.default_rng(0)
     rewards, lanes = random.normal(size=(60, 2)), random.integers(0, 3, 60)
-    parts = [discounted(rewards[s], 0.9, lanes[s], following) for s in (np.s_[25:], np.s_[:25])]
-    for lane in range(3):
-        own = rewards[lanes == lane]
-        powers = np.triu(0.9 ** (np.arange(len(own)) - np.arange(len(own))[:, None]))
-        np.testing.assert_allclose(np.vstack(parts[::-1])[lanes == lane], powers @ own)
+    found = look_ahead(rewards, np.full(60, 0.9), np.zeros(60, bool), lanes)
+    for rows in (np.flatnonzero(lanes == lane) for lane in range(3)):
+        powers = np.triu(0.9 ** (np.arange(rows.size) - np.arange(rows.size)[:, None]))
+        np.testing.assert_allclose(found.returns[rows], powers @ rewards[rows])
+        np.testing.assert_allclose(found.left[rows], 0.9 * powers[:, -1])
+        assert (found.last[rows] == rows[-1]).all()

@@ -13,7 +13,7 @@ from ilstd_core import estimates
 from ilstd_core.data.features import Rows
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import Estimate, student_quantile
-from ilstd_core.inference import batch_means, diagnosis, folding, tails
+from ilstd_core.inference import batch_means, diagnosis, tails, tallying
 from ilstd_core.inference.policy_value import default_over, policy_value
 from ilstd_core.inference.value_function import ValueFunction, lack_history
 from ilstd_core.inference.visits import Visits
@@ -106,7 +106,7 @@ def intervals_of(
     deviations = np.zeros((len(fits), system.size, settings.signals, FOLDS + 1))
     for fit, found in zip(() if unknown.all() else fits, deviations, strict=False):
         offsets = system.residual(fit.theta, np.zeros(1), np.zeros(1))
-        scale = folding.error_scale(state, settings)
+        scale = tallying.error_scale(state, settings)
         for k in np.flatnonzero(~unknown).tolist():
             pause()
             with borrowing(4 * 8 * FOLDS * system.size):

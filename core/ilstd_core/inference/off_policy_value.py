@@ -6,7 +6,7 @@ import numpy as np
 
 from ilstd_core import estimates
 from ilstd_core.estimates import Estimate, Over
-from ilstd_core.inference import diagnosis, folding, support
+from ilstd_core.inference import diagnosis, support, tallying
 from ilstd_core.inference.batch_means import variance
 from ilstd_core.inference.off_policy import OffPolicy
 from ilstd_core.kernels.state import Array, State
@@ -114,7 +114,7 @@ def _value_and_error(state: State, settings: Settings, kept: OffPolicy) -> tuple
         return value, np.full(value.size, np.inf)
     value += (_unexplained(state, settings)[:, : y.size] * y).sum(axis=1)
     sums = (state.folds.errors[..., : y.size] * y).sum(axis=2)
-    noise = variance(sums * folding.error_scale(state, settings), totals["ramp"])
+    noise = variance(sums * tallying.error_scale(state, settings), totals["ramp"])
     error = np.sqrt(noise + variance(parts, starts.shares) + kept.influence.spread**2)
     known = np.isfinite(error) & kept.rewards.any(axis=0)  # Or a reward may just be rare.
     return value, np.where(known, np.maximum(error, _ROUNDING * np.abs(value)), np.inf)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilstd_core.kernels.folds import RAMP_HALF_LIVES
+from ilstd_core.kernels.batch_means import RAMP_HALF_LIVES
 from ilstd_core.kernels.jit import kernel, primitive, subroutine
 from ilstd_core.kernels.products import add_product
 from ilstd_core.kernels.references import by_reference

@@ -150,25 +150,6 @@ def encode_states(
             _write(fitted, scratch, lane, cells[t], False, out, t - first)
 
 
-@kernel
-def look_ahead(
-    lanes: Array, ends: Array, discounts: Array, returns: Array, last: Array, later: Array
-) -> None:
-    """Turn each row's reward in `returns` into its return, as far as its episode is known.
-
-    `last` gets the row where that stops, and `discounts` the discount of that row's next state.
-    `later` is scratch of −1, one per lane.
-    """
-    for t in range(lanes.size - 1, -1, -1):
-        following, last[t] = later[lanes[t]], t
-        if following >= 0 and not ends[t]:
-            for k in range(returns.shape[1]):
-                returns[t, k] += discounts[t] * returns[following, k]
-            discounts[t] *= discounts[following]
-            last[t] = last[following]
-        later[lanes[t]] = t
-
-
 @primitive
 def _gather(scratch: Scratch, row: Array) -> None:
     for c in range(scratch.cells.size):

@@ -11,8 +11,8 @@ That is linear, so the same step serves one episode, or the sum over all the sta
 import math
 from typing import Any
 
-from ilstd_core.kernels.jit import kernel, primitive
-from ilstd_core.kernels.state import Array, Params, Scalars, State
+from ilstd_core.kernels.jit import primitive
+from ilstd_core.kernels.state import Params, Scalars, State
 from ilstd_core.kernels.tallies import STARTS, VISITS
 
 # An episode's return is followed until this share of it is left: time per step against how much
@@ -23,15 +23,6 @@ _NEGLIGIBLE = 1e-4
 _MIN_CAP = 10.0
 # The fourth power of a larger return could overflow.
 _LARGEST = 1e60
-
-
-@kernel
-def backwards(rewards: Array, discounts: Array, lanes: Array, following: Array) -> None:
-    """Replace stored rewards by their returns. See `inference.returns`."""
-    for t in range(len(rewards) - 1, -1, -1):
-        for k in range(rewards.shape[1]):
-            rewards[t, k] += discounts[t] * following[lanes[t], k] if discounts[t] else 0.0
-            following[lanes[t], k] = rewards[t, k]
 
 
 @primitive

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ilstd_core.kernels import batch_means, loading, matrix, methods, stepping, traces
 from ilstd_core.kernels import candidates as stacking
-from ilstd_core.kernels import folds, loading, matrix, methods, stepping, traces
 from ilstd_core.kernels.candidates import Candidates
 from ilstd_core.kernels.jit import brief_kernel, primitive
 from ilstd_core.kernels.limiting import limit_step
@@ -94,13 +94,13 @@ def _learn(
     params: Params, state: State, step: Step, row: Scalars, follows: bool, alpha: float
 ) -> bool:
     """Advance the trace, add the transition to the sums, and move θ. False if that diverged."""
-    counters, shares = state.counters[0], folds.account(params, state, row)
+    counters, shares = state.counters[0], batch_means.account(params, state, row)
     methods.update_moments(state, step.phi, counters.sample_weight * step.ratio)
     if params.lam:
         z, scale = traces.advance(params, state, step), counters.sample_weight
     else:
         z, scale = step.phi, counters.sample_weight * step.ratio
-    folds.add_vectors(state, shares, step, z, scale)
+    batch_means.add_vectors(state, shares, step, z, scale)
     if params.kind != MethodKind.TD:
         methods.accumulate(state, step, z, scale)
     if counters.diverged or counters.steps <= counters.paused_until or not counters.seen:

@@ -35,7 +35,7 @@ SIGNAL_FIELDS: dict[str, Any] = {
     "return_square": ("f8", 2),
 }
 LANE_FIELDS: dict[str, Any] = {
-    "fold": "i8",  # Of the current block. For this and the rest, see `folds`.
+    "fold": "i8",  # Of the current block. For this and the rest, see `batch_means`.
     "block_began": "i8",
     "block_horizons": "f8",
     "episode_fold": "i8",
@@ -136,7 +136,7 @@ PERIOD = _record(steps="f8", horizons="f8", rewards="f8", td_errors="f8")
 
 @by_reference
 class Folds(NamedTuple):
-    """The sums behind error bars: see `folds`."""
+    """The sums behind error bars: see `batch_means`."""
 
     progress: Array
     totals: Array  # By fold.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ilstd_core.inference import folding
+from ilstd_core.inference import tallying
 from ilstd_core.kernels.arrays import resized, total_bytes, zeros
 from ilstd_core.kernels.candidates import MOST
 from ilstd_core.kernels.index import fill_table
@@ -64,7 +64,7 @@ def _empty_state(settings: Settings) -> State:
         matrix=storage.no_matrix(),
         inverse=zeros((0, 0)),
         traces=lanes.no_traces(settings.signals),
-        folds=folding.no_folds(settings),
+        folds=tallying.no_folds(settings),
         scratch=new_scratch(0, 0, settings.signals),
         levels=zeros((0,), np.int64),
         timings=zeros((len(BUCKET_NANOSECONDS) + 2,), np.int64),
@@ -98,7 +98,7 @@ def with_capacity(state: State, settings: Settings, capacity: int) -> State:
         seen=Index(table, features, moments, inverse_mass, directions),
         weights=weights._replace(bounds=np.tile(bounds, (settings.signals, 1))),
         inverse=inverse,
-        folds=folding.with_capacity(state.folds, capacity),
+        folds=tallying.with_capacity(state.folds, capacity),
         levels=levels,
     )
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ilstd_core.inference import folding
+from ilstd_core.inference import tallying
 from ilstd_core.kernels.guard import MIN_INTERVAL
 from ilstd_core.kernels.ranking import reset_bounds
 from ilstd_core.kernels.state import State
@@ -61,7 +61,7 @@ def run_due_maintenance(
         with np.errstate(over="ignore", invalid="ignore"):  # Diverged weights are replaced here.
             residual = refinement.refine(state, settings, stack)
         if counters["recoveries"] > recoveries:
-            folding.after_recovery(state.folds, residual)
+            tallying.after_recovery(state.folds, residual)
     counters["due_at"] = min(counters["refine_at"], counters["rescale_at"])
     return state
 
@@ -91,7 +91,7 @@ def _rescaled(state: State, settings: Settings) -> State:
     update_inverse_mass(state)
     system.b[:] *= np.where(mass > 0, fade, 0.0)
     state.weights.mu[:] *= fade
-    folding.fade(state, fade)
+    tallying.fade(state, fade)
     if not settings.method.given_ridge:  # A ridge that the user gave does not fade.
         state.weights.ridge[:] *= fade
         state.weights.prior_rhs[:] *= fade

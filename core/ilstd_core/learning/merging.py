@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ilstd_core.errors import InvalidInput
-from ilstd_core.inference import folding
+from ilstd_core.inference import tallying
 from ilstd_core.kernels.state import MOMENTS, Array, State
 from ilstd_core.learning import allocation, maintenance, solutions
 from ilstd_core.learning.learner import Learner
@@ -42,7 +42,7 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
         slots = features.searchsorted(source.state.seen.features[: source.seen]).astype(np.int32)
         fade = 1 / source.state.counters["sample_weight"][0]
         _add_vectors(state, source.state, slots, fade)
-        folding.add(state, source.state, settings, slots, steps)
+        tallying.add(state, source.state, settings, slots, steps)
         if merged.off_policy and source.off_policy:
             merged.off_policy.merge(source.off_policy, source.steps, steps)
         a = storage.to_columns(source.state.matrix, source.seen)

@@ -15,7 +15,7 @@ from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import NO_FLOATS, Floats
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.kernels.arrays import checked_copy
-from ilstd_core.kernels.encoding import look_ahead
+from ilstd_core.kernels.discounting import look_ahead
 from ilstd_core.learning.allocation import held_bytes
 from ilstd_core.learning.kept_rows import KeptRows
 from ilstd_core.learning.model import Model
@@ -166,9 +166,8 @@ def _is_on_trial(model: Model, kept: KeptRows) -> bool:
 
 def _returns(rows: Batch, values: Floats) -> Floats:
     """Each row's return. Where that is cut short, the last value stands in for the rest."""
-    returns, left = rows.rewards.copy(), rows.discounts * ~rows.terminated
-    lanes, last = rows.lanes.astype(np.int64), np.empty(len(rows), np.int64)
-    look_ahead(lanes, rows.flags != 0, left, returns, last, np.full(lanes.max() + 1, -1))
+    discounts = rows.discounts * ~rows.terminated
+    returns, left, last = look_ahead(rows.rewards, discounts, rows.flags != 0, rows.lanes)
     return np.asarray(returns + left[:, None] * values[last])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ilstd_core import blas, checks
 from ilstd_core.errors import InvalidInput
-from ilstd_core.inference import folding
+from ilstd_core.inference import tallying
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.limits import MAX_MAGNITUDE
 from ilstd_core.pausing import borrowing
@@ -45,7 +45,7 @@ def adopt(state: State, settings: Settings, theta: Array) -> None:
         theta = np.where(system.live, theta, state.weights.theta[:, : system.size])
     refinement.adopt(system, theta)
     if counters["diverged"]:
-        folding.forget_errors(state.folds)
+        tallying.forget_errors(state.folds)
         if settings.method.keeps_inverse:
             invert(state, settings, system)
     guard.move(counters, guard.Event.SOLUTION_ADOPTED)

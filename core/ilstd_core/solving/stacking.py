@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from ilstd_core.encoders.base import Layout
 from ilstd_core.kernels import candidates as scoring
 from ilstd_core.kernels.arrays import checked_copy, lengthened, resized, total_bytes, zeros
+from ilstd_core.kernels.batch_means import RAMP_HALF_LIVES
 from ilstd_core.kernels.candidates import MOST, SUM_ROWS, TRACE_LENGTH, Candidates
-from ilstd_core.kernels.folds import RAMP_HALF_LIVES
 from ilstd_core.kernels.guard import LEAST_STACKED
 from ilstd_core.kernels.methods import MAX_WEIGHT
 from ilstd_core.kernels.state import Array, State

@@ -9,7 +9,8 @@ from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.auto import feature_map, following, rhythms, scaling, training
 from ilstd_core.encoders.auto.options import MAX_LINEAR, MAX_TRENDED, TREND_ROWS, Options
 from ilstd_core.kernels.bounds import Bounds
-from ilstd_core.kernels.encoding import FeatureMap, look_ahead
+from ilstd_core.kernels.discounting import look_ahead
+from ilstd_core.kernels.encoding import FeatureMap
 from ilstd_core.kernels.observing import Scales
 from ilstd_core.kernels.state import Array
 
@@ -106,9 +107,8 @@ def _returns(batch: Batch, rewards: Array) -> tuple[Array, Array, Array]:
     """Each row's return as far as it is known, the discount of the rest, and its last row."""
     signals = rewards.shape[1]
     chosen = np.unique(np.arange(_SIGNALS) * signals // _SIGNALS)
-    returns, left = rewards.take(chosen, axis=1), batch.discounts * ~batch.terminated
-    lanes, last = batch.lanes.astype(np.int64), np.empty(len(batch), np.int64)
-    look_ahead(lanes, batch.flags != 0, left, returns, last, np.full(lanes.max() + 1, -1))
+    discounts = batch.discounts * ~batch.terminated
+    returns, left, last = look_ahead(rewards[:, chosen], discounts, batch.flags != 0, batch.lanes)
     level = returns.mean(axis=0) / max(1 - left.mean(), 1 / len(batch))
     return returns - (1 - left[:, None]) * level, left, last  # As if the level were 0.
 

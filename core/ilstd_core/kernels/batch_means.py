@@ -1,7 +1,7 @@
 """The sums for the method of batch means, kept as each transition is learnt.
 
-Experience is cut into blocks that are nearly independent, and the blocks are dealt in turn into
-`FOLDS` folds. How the folds' sums differ shows the sampling noise.
+Experience is cut into blocks that are nearly independent, and block i joins batch i mod `FOLDS`.
+These batches are called folds, as a `Batch` is one of rows. How their sums differ shows the noise.
 
 A step calls `account`, which updates the scalars and returns `Shares`, and then adds its vectors
 with those shares. It must do so once V(φ) and δ are in `scratch`, and before `stepping.finish`.

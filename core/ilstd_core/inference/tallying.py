@@ -4,7 +4,7 @@ import numpy as np
 
 from ilstd_core.inference import tails
 from ilstd_core.kernels.arrays import resized, zeros
-from ilstd_core.kernels.folds import RAMP_HALF_LIVES
+from ilstd_core.kernels.batch_means import RAMP_HALF_LIVES
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.kernels.tallies import (
     FOLD,
