@@ -1,10 +1,12 @@
 """Columns whose part shows in their cells, whatever their names: step counters and next states."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 
+from ilstd.logs.reading.database import block_rows
 from ilstd.logs.reading.table import TEXT, Table
 from ilstd.logs.survey import Kind, Profile, identity
 from ilstd.logs.wording import excerpt
@@ -14,6 +16,7 @@ from ilstd_core.errors import InvalidInput
 OF_NEXT_STEP = re.compile(
     r"^(next(?![a-z])|Next(?![a-z])|NEXT(?![A-Z])|new_(?=obs))[_. ]?|_next(?![^[.])"
 )
+_PRIMED = r"^new_(?=state)|((?<=^s)p|'|_prime|_tp1)(?![^[.])"
 _OF_STARTS = re.compile(r"episode_starts?|is_first|is_init")
 _STEP_WORDS = {"step", "steps", "timestep", "frame", "transition", "tick", "t"}
 _CALENDAR = {"second", "minute", "hour", "hr", "day", "weekday", "dow", "doy", "week", "month"}
@@ -96,7 +99,8 @@ def next_states(
     """
     columns = [each for each in columns if each.kind in (Kind.NUMBERS, Kind.LABELS)]
     named = {each.key.name: each for each in columns}
-    pairs = {each: named.get(OF_NEXT_STEP.sub("", name), each) for name, each in named.items()}
+    marks = OF_NEXT_STEP if lags else re.compile(f"{OF_NEXT_STEP.pattern}|{_PRIMED}")
+    pairs = {each: named.get(marks.sub("", name), each) for name, each in named.items()}
     pairs = {later: now for later, now in pairs.items() if later is not now}
     episode, step, *flags = roles
     ended = " OR ".join(["false", *(f"coalesce({it.number} = 1, false)" for it in flags if it)])
@@ -107,7 +111,7 @@ def next_states(
     found: dict[Profile, Profile] = {}
     for order in orders if columns[1:] else ():
         ids, ends, lists = table.database.arrays(f"{query} {order}").values()
-        cells = np.nan_to_num(np.ma.stack([*lists]).filled(np.inf))
+        cells = np.nan_to_num(np.ma.stack([*lists]).filled(np.inf)).astype(float)
         rows = np.flatnonzero((ids[1:] == ids[:-1]) & ~ends[:-1])
         for leader, follower in _leads(cells[rows], cells[rows + 1]):
             a, b = columns[follower], columns[leader]
@@ -115,6 +119,10 @@ def next_states(
             one_list = a.key.parents and a.key.parents == b.key.parents
             if not (one_list or (lags and a.words & _EARLIER)):
                 found.setdefault(b, a)
+    if columns[1:] and not (found or pairs or lags):
+        first = f"{query} LIMIT {block_rows(len(columns))}"
+        *_, lists = table.database.arrays(first).values()
+        pairs = {columns[b]: columns[a] for a, b in _shared(np.ma.stack([*lists]).filled(np.nan))}
     # Columns that lead each other in a circle, as those of the days of the week do, show no future.
     for column, root in found.items():
         for _ in range(len(found)):
@@ -122,6 +130,20 @@ def next_states(
         if root not in found:
             pairs[column] = found[column]
     return pairs
+
+
+def _shared(cells: Floats) -> Iterable[tuple[int, int]]:
+    """Pairs of columns whose cells never repeat but in each other, in rows that were shuffled."""
+    order = np.argsort(cells.T, axis=None, kind="stable")
+    (column, row), same = np.divmod(order, len(cells)), np.diff(cells.T.ravel()[order]) == 0
+    pairs, offsets = np.c_[column[:-1], column[1:]][same], np.diff(row)[same]
+    counts = Counter(map(tuple, pairs.tolist()))
+    for (a, b), count in counts.items():
+        if count > max(len(cells) / 50, 20 * (1 + counts[a, a] + counts[b, b])):
+            # Copies, and columns that lag by some rows, have one offset.
+            own = offsets[(pairs == (a, b)).all(axis=1)]
+            if np.mean(own == np.median(own)) < 0.5:
+                yield a, b
 
 
 def _leads(now: Floats, then: Floats) -> Iterable[tuple[int, int]]:
@@ -132,8 +154,11 @@ def _leads(now: Floats, then: Floats) -> Iterable[tuple[int, int]]:
         voters = moved[:: max(1, moved.size // _VOTERS)]
         # Cells that seldom repeat agree only by design, though unmarked ends spoil some rows.
         share = 0.4 if np.unique(now[:, column]).size > max(64, len(now) / 4) else 0.9
-        votes = (now[voters] == then[voters, column, None]).mean(axis=0)
+        # One of the two may have been rounded, but then nearly all must agree.
+        near = np.median(np.abs(now[voters, column] - then[voters, column])) / 50 * (share < 0.5)
+        votes = (np.abs(now[voters] - then[voters, column, None]) <= near).mean(axis=0)
         for other in np.flatnonzero(votes > share / 2):
-            agrees = now[:, other] == then[:, column]
-            if min(agrees.mean(), agrees[moved].mean()) >= share:
+            misses = np.abs(now[:, other] - then[:, column])
+            exact = min(np.mean(misses == 0), np.mean(misses[moved] == 0)) >= share
+            if exact or np.mean(misses[moved] <= near) >= 0.9:
                 yield int(other), int(column)

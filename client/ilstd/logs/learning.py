@@ -177,5 +177,5 @@ def _parts(answer: Any, rows: int) -> Floats:
         known = [answer.value, answer.low, answer.high, answer.surprise]
     parts = np.full((len(FORECAST), rows, np.size(known[0]) // rows), np.nan)
     for part, cells in zip(parts, known, strict=False):
-        part.flat = np.nan if cells is None else cells
+        part[:] = np.nan if cells is None else np.reshape(cells, part.shape)
     return parts

@@ -104,7 +104,7 @@ def _load(table: Table, layout: Layout, expected: Expected, progress: Progress) 
         columns.clock = clock.name * (clock.name not in columns.observed)
     columns.clock = expected.clock or columns.clock
     rows.check_cells(table, columns)
-    rows.gather_evidence(table, columns, timed=bool(clock))
+    rows.gather_evidence(table, columns, timed=bool(clock), rewarded=bool(layout.reward))
     evidence = find_episodes(table.database, _rules(table, columns, clock, layout))
     timeline = _timeline(evidence, clock, layout) if clock else None
     about = table.name, table.notes + evidence.notes, names.profiles, columns, timeline

@@ -10,7 +10,7 @@ from ilstd.logs.reading import evidence
 from ilstd.logs.reading.database import literal
 from ilstd.logs.reading.table import Table
 from ilstd.logs.spool import Progress, Spool, row_type
-from ilstd.logs.survey import WITH_MARKS, Profile, identity
+from ilstd.logs.survey import WITH_MARKS, Kind, Profile, identity
 from ilstd.logs.wording import excerpt, listing
 from ilstd_core.data.actions import MAX_CONTINUOUS, ROUNDING
 from ilstd_core.data.observations import MAX_LABELS, Label, check_text
@@ -35,6 +35,8 @@ def check_cells(table: Table, columns: Columns) -> None:
     flags = [columns.terminated, columns.truncated]
     demand(flags, "{x} IN (0, 1)", "a flag must be true, false, 1, 0 or empty")
     demand([columns.step], "coalesce(isfinite({x}), false)", "every row needs a count of steps")
+    if columns.episode and columns.episode.kind is Kind.OPAQUE:
+        raise InvalidInput(f"--episode: {excerpt(columns.episode.key.name)} holds {Kind.OPAQUE}")
     if (episode := columns.episode) and episode.numbers < table.rows:
         table.refuse(f"{episode.text} = ''", episode.key, "every row needs an episode")
     rule = "the probability of an action that was taken must be from 1e-09 to 1"
@@ -72,7 +74,7 @@ def _refuse_number(table: Table, column: Profile, *, is_signal: bool) -> None:
     raise InvalidInput(f"{quoted}, {cause}")
 
 
-def gather_evidence(table: Table, columns: Columns, *, timed: bool) -> None:
+def gather_evidence(table: Table, columns: Columns, *, timed: bool, rewarded: bool) -> None:
     """Make the table `rows`, of which `evidence.create_rows` tells."""
     numeric = [columns.observed[name] for name in columns.ranges]
     probes = evidence.create_rows(table.database, len(numeric))
@@ -80,7 +82,8 @@ def gather_evidence(table: Table, columns: Columns, *, timed: bool) -> None:
     for name, flag in (("terminated", columns.terminated), ("truncated", columns.truncated)):
         cells[name] = f"coalesce({flag.number} = 1, false)" if flag else "false"
     cells["reward"] = f"greatest({', '.join(f'abs({each.number})' for each in columns.signals)})"
-    cells["here"] = f"hash({identity(columns.following.values() or columns.observed.values())})"
+    if rewarded:
+        cells["here"] = f"hash({identity(columns.following.values() or columns.observed.values())})"
     if pairs := columns.following:
         cells["there"] = f"hash({identity(pairs)})"
         cells["total"] = f"list_sum({identity(pairs.values())})"

@@ -112,6 +112,23 @@ def test_a_flag_that_stays_set_ends_one_episode(task, count, names):
         assert found(mapping(extended(table, count), names)) == truth(table)
 
 
+@pytest.mark.parametrize("extra", [1, 8])
+def test_a_flag_may_stay_set_in_only_some_episodes(extra):
+    table = played(CARTPOLE, 200)
+    padded = extended(table, lambda run: extra * (run.terminals.any() and len(run) % 2))
+    assert found(mapping(padded, D4RL[:5])) == truth(table, whole=False)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_calendar_or_a_meter_that_starts_again_each_day_is_no_time_limit():
+    hour = np.arange(2400) % 24
+    x = np.cumsum(np.random.default_rng(0).normal(size=(2400, 2)), axis=0)
+    for clock in (hour, hour + np.random.default_rng(1).random(2400)):
+        log = {"observations": np.c_[x, clock], "rewards": x[:, 0], "terminals": 0 * hour}
+        with datasets.read(log, acts=False) as read:
+            assert read.endless
+
+
 def test_an_agent_that_leaves_the_goal_again_starts_no_episode():
     random = np.random.default_rng(0)
     step = np.tile(np.arange(100), 30)
@@ -166,9 +183,11 @@ def test_interleaved_environments_are_told_apart_by_their_next_observations(task
 
 
 @pytest.mark.parametrize("task", [CARTPOLE, PENDULUM])
-def test_interleaved_environments_are_refused_with_no_next_observations(task):
+@pytest.mark.parametrize("resets", [0, 1])
+def test_interleaved_environments_are_refused_with_no_next_observations(task, resets):
+    table = extended(played(task), lambda _: resets, terminals=False, timeouts=False)
     with pytest.raises(ilstd.InvalidInput, match="4 environments seem interleaved"):
-        found(mapping(interleaved(played(task), 4), D4RL[:5]))
+        found(mapping(interleaved(table, 4), D4RL[:5]))
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -235,6 +254,28 @@ def test_a_counter_alone_shows_the_episodes(name):
     refusal = pytest.raises(ilstd.InvalidInput, match="pass --step 'k'")
     with refusal if name == "k" else nullcontext():
         assert sum(replayed(table).episodes.values()) == 40
+
+
+def test_each_file_may_be_an_episode(tmp_path):
+    for episode, part in played(CARTPOLE).groupby("episodes"):
+        part[["observations", "rewards"]].to_csv(tmp_path / f"{episode}.csv", index=False)
+    assert sum(replayed(tmp_path).episodes.values()) == 40
+
+
+@pytest.mark.parametrize("names", [D4RL, BARE, ["episodes", *BARE]])
+def test_flags_that_are_one_row_late_are_moved(names):
+    table = played(CARTPOLE)
+    table = table[table.groupby("episodes").terminals.transform("any")]
+    late = pd.concat([table, table[:1]]).assign(terminals=[False, *table.terminals])
+    late.iloc[-1, 0] = -1
+    assert [each for each in found(mapping(late, names)) if each[2]] == truth(table)
+
+
+def test_the_next_state_is_found_among_shuffled_rows():
+    table = played(CARTPOLE)[["observations", "rewards", "next_observations", "terminals"]]
+    shuffled = table.rename(columns={"next_observations": "sp"}).sample(frac=1, random_state=0)
+    result = replayed(shuffled, terminated="terminals")
+    assert (len(result.columns), result.episodes) == (4, endings(played(CARTPOLE)))
 
 
 def test_flags_of_first_rows_show_the_episodes():

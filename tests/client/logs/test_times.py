@@ -159,6 +159,13 @@ def test_a_clock_that_wraps_is_neither_sorted_by_nor_advised(table, times):
     assert "--time" not in notes(table.assign(time=times))
 
 
+def test_one_wrap_is_told_from_two_parts_in_the_wrong_order(table):
+    table = table.assign(y=table.index + table.y)
+    with pytest.raises(ilstd.InvalidInput, match="would shuffle the log"):
+        values(table.assign(time=(table.index + 60) % 100), time="time")
+    assert_array_equal(values(pd.concat([table[60:], table[:60]]), time="time"), values(table))
+
+
 def test_the_time_is_autos_clock_in_its_own_zone(table, tmp_path):
     options, zoned = {"predict": "x", "gamma": 0.5}, TIMES.tz_localize("Asia/Tokyo")
     result = replay(table.assign(time=zoned), time="time", save=tmp_path / "saved.npz", **options)

@@ -7,7 +7,10 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import reduce
+from itertools import chain
 from pathlib import Path
+from statistics import mode
 from typing import IO, Any
 
 import numpy as np
@@ -15,8 +18,8 @@ from numpy.typing import NDArray
 
 from ilstd.extras import require
 from ilstd.logs.reading.database import block_rows
-from ilstd.logs.reading.table import MAX_PARTS, OPAQUE, Key, Table, header_keys
-from ilstd.logs.wording import listing
+from ilstd.logs.reading.table import MAX_PARTS, OPAQUE, Key, Table, check_width, header_keys
+from ilstd.logs.wording import excerpt, listing
 from ilstd_core.data.arrays import as_number
 from ilstd_core.errors import InvalidInput
 
@@ -29,7 +32,7 @@ def read_frame(table: Table, data: Any) -> None:
             data = data.reset_index(allow_duplicates=True)
         add_columns(table, header_keys(data.columns), [each for _, each in data.items()])
     elif isinstance(data, Mapping):
-        columns = dict(_leaves(header_keys(data), data))
+        columns = dict(chain(*map(_leaves, header_keys(data), data.values())))
         if len({len(column) for column in columns.values()}) > 1:
             raise InvalidInput("the table's columns differ in length")
         add_columns(table, list(columns), list(columns.values()))
@@ -58,16 +61,16 @@ def opened(path: Path) -> Iterator[Mapping[str, Any]]:
 
 
 def read_arrays(table: Table, path: Path) -> list[Key]:
-    """Add the arrays that have a file's most common length."""
+    """Add the arrays that are as long as `rewards`, or else have the most common length."""
     with opened(path) as file:
-        try:
-            found = dict(_leaves(header_keys(file), file))
-        except ValueError as error:
-            raise InvalidInput(f"{path}: an array is damaged, or is not numbers: {error}") from None
+        found: dict[Key, Any] = {}
+        for key, name in zip(header_keys(file), file, strict=True):
+            try:
+                found |= _leaves(key, file[name])
+            except ValueError as error:  # It was pickled, and to unpickle it could run any code.
+                table.notes.append(f"did not read {excerpt(name)}: {error}.")
         lengths = {key: each.shape[:1] for key, each in found.items()}
-        rows = lengths.get(Key("rewards")) or max(
-            lengths.values(), key=[*lengths.values()].count, default=()
-        )
+        rows = lengths.get(Key("rewards")) or mode(lengths.values() or [()])
         keys = [key for key in found if lengths[key] == rows != ()]
         if others := [key.name for key in found if key not in keys]:
             table.notes.append(f"did not read {listing(others)}, which have another length.")
@@ -86,12 +89,8 @@ def read_parquet(table: Table, file: IO[bytes], name: str) -> list[Key]:
         groups = [layout.row_group(at) for at in range(layout.num_row_groups)]
         weight = sum(group.total_byte_size for group in groups) // max(layout.num_rows, 1)
         size = min(block_rows(len(names)), 2**24 // (weight + 1) + 1)
-        batches = (
-            b
-            for at in range(len(groups))
-            for b in parquet.iter_batches(size, [at], use_threads=False)
-        )
-        done = _add_batches(table, names, batches)
+        parts = (parquet.iter_batches(size, [at], use_threads=False) for at in range(len(groups)))
+        done = _add_batches(table, names, chain.from_iterable(parts))
     except (arrow.ArrowException, OSError, UnicodeError) as error:
         raise InvalidInput(f"{name}: not valid Parquet, or damaged or cut short: {error}") from None
     if done != layout.num_rows:
@@ -111,39 +110,37 @@ def add_columns(table: Table, keys: list[Key], columns: list[Any], done: int = 0
                 continue
             cells = getattr(column, "iloc", column)[start:stop]
             for index in np.ndindex(shape):
-                part = key
-                for at in index:
-                    part = part.part(at)
-                parts[part] = _cells(cells[:, *index] if index else cells)
+                parts[reduce(Key.part, index, key)] = _cells(cells[:, *index] if index else cells)
         block = {f"c{at}": np.ascontiguousarray(each) for at, each in enumerate(parts.values())}
-        table.database.connection.register(
-            "block", {"place": done + np.arange(start, stop) + 1} | block
-        )
+        places = {"place": done + np.arange(start, stop) + 1}
+        table.database.connection.register("block", places | block)
         table.add(list(parts), "FROM block")
 
 
-def _leaves(keys: list[Key], data: Mapping[str, Any]) -> Iterator[tuple[Key, Any]]:
-    for key, column in zip(keys, data.values(), strict=True):
-        if isinstance(column, Mapping):
-            yield from _leaves([key.part(str(name)) for name in column], column)
-        else:
-            yield key, column
+def _leaves(key: Key, column: Any) -> Iterator[tuple[Key, Any]]:
+    if isinstance(column, Mapping):
+        for name, part in column.items():
+            yield from _leaves(key.part(str(name)), part)
+    else:
+        is_hdf5_text = hasattr(column, "asstr") and require("h5py").check_string_dtype(column.dtype)
+        yield key, column.asstr(errors="replace") if is_hdf5_text else column
 
 
 def _cells(column: Any) -> NDArray[Any]:
     """Numbers, times or else text."""
-    if isinstance(getattr(column, "dtype", None), np.dtype) and not np.ma.is_masked(column):
+    kind = getattr(column, "dtype", None)
+    if isinstance(column, list) and {*map(type, column)} in ({float}, {float, int}):
+        return np.array(column, np.float64)
+    if isinstance(kind, np.dtype) and not np.ma.is_masked(column):
         array: NDArray[Any] = np.asarray(column)
-        if array.dtype.kind == "m":
+        if kind.kind == "m":
             return np.asarray(array / np.timedelta64(1, "s"))
-        if array.dtype.kind in "biuf":
-            return array.astype(
-                np.float32 if array.dtype == np.float16 else array.dtype.newbyteorder("=")
-            )
-        if array.dtype.kind == "M":
-            return array.astype("datetime64[ns]")
+        if kind.kind in "biuf":
+            return array.astype(np.float32 if kind == np.float16 else kind.newbyteorder("="))
+        if kind.kind == "M":
+            return array if kind == "M8[ns]" else array.astype("M8[us]")
     cells = column.tolist() if hasattr(column, "tolist") else column
-    return np.array([each if type(each) is str else _text(each) for each in cells], object)
+    return np.array([it if type(it) is str and it.isascii() else _text(it) for it in cells], object)
 
 
 def _text(cell: Any) -> str:
@@ -153,26 +150,40 @@ def _text(cell: Any) -> str:
         return OPAQUE
     if isinstance(cell, timedelta):
         return str(cell.total_seconds())
-    number = None if isinstance(cell, int | np.integer) else as_number(cell)
-    return (
-        str(cell)
-        if number is None
-        else ""
-        if math.isnan(number)
-        else str(number).removesuffix(".0")
-    )
+    if isinstance(cell, str | int | np.integer) or (number := as_number(cell)) is None:
+        return str(cell).encode(errors="backslashreplace").decode()
+    return "" if math.isnan(number) else str(number).removesuffix(".0")
 
 
 def _add_batches(table: Table, names: list[str], batches: Any) -> int:
-    arrow, keys, done = require("pyarrow"), header_keys(names), 0
+    keys, done = header_keys(names), 0
     for batch in batches:
+        parts = dict(chain(*map(_arrow_parts, keys, batch.columns)))
         block = {"place": np.arange(done, done := done + len(batch)) + 1}
-        for at, column in enumerate(batch.columns):
-            if "binary" in str(column.type) or column.nbytes > 16 * MAX_PARTS * len(batch):
-                column = arrow.array([OPAQUE] * len(batch), arrow.string())
-            elif getattr(column.type, "tz", None):  # DuckDB would forget the local clock.
-                column = require("pyarrow.compute").strftime(column, "%Y-%m-%d %H:%M:%S%z")
-            block[f"c{at}"] = column.cast("float32") if column.type == "halffloat" else column
-        table.database.connection.register("block", arrow.table(block))
-        table.add(keys, "FROM block")
+        block |= {f"c{at}": column for at, column in enumerate(parts.values())}
+        table.database.connection.register("block", require("pyarrow").table(block))
+        table.add(list(parts), "FROM block")
     return done
+
+
+def _arrow_parts(key: Key, column: Any) -> Iterator[tuple[Key, Any]]:
+    """Unpack lists and structs here, since by way of JSON that takes ten times as long."""
+    arrow, compute, innermost = require("pyarrow"), require("pyarrow.compute"), column
+    lists = arrow.ListType, arrow.LargeListType, arrow.FixedSizeListType
+    while type(innermost.type) in lists:
+        innermost = innermost.flatten()
+    if arrow.types.is_struct(column.type):
+        for field, part in zip(column.type, column.flatten(), strict=True):
+            yield from _arrow_parts(key.part(field.name), part)
+    elif "binary" in str(innermost.type) or len(innermost) > MAX_PARTS * len(column):
+        yield key, arrow.array([OPAQUE] * len(column), arrow.string())
+    elif innermost is not column:
+        sizes, items = compute.list_value_length(column).fill_null(0).to_numpy(), column.flatten()
+        check_width(longest := sizes.max(initial=0))
+        for at in range(longest):
+            places = arrow.array(sizes.cumsum() - sizes + at, mask=sizes <= at)
+            yield from _arrow_parts(key.part(at), items.take(places))
+    elif getattr(column.type, "tz", None):  # DuckDB would forget the local clock.
+        yield key, compute.strftime(column, "%Y-%m-%d %H:%M:%S%z")
+    else:
+        yield key, column.cast("float32") if column.type == "halffloat" else column

@@ -50,12 +50,11 @@ class Database:
     def arrays(self, query: str) -> dict[str, NDArray[Any]]:
         """The columns of the answer. NULL is NaN among floats, and None among texts."""
         found: dict[str, Any] = self.connection.execute(query).fetchnumpy()
-        return {
-            name: np.where(each.mask, None if each.dtype == object else np.nan, each.data)
-            if np.ma.is_masked(each)
-            else np.asarray(each)
-            for name, each in found.items()
-        }
+        for name, each in found.items():
+            if np.ma.is_masked(each):
+                empty: Any = None if each.dtype == object else np.nan
+                found[name] = np.where(each.mask, empty, each.data)
+        return {name: np.asarray(each) for name, each in found.items()}
 
     def append(self, table: str, columns: dict[str, NDArray[Any]]) -> None:
         """Add rows to a table. NaN becomes NULL."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ilstd.logs.reading.database import Database
-from ilstd.logs.reading.evidence import Evidence, Rules, ahead, before, latest
+from ilstd.logs.reading.evidence import JUMP, Evidence, Rules, ahead, before, latest
 from ilstd.logs.reading.order import arrange
 from ilstd.logs.wording import some
 from ilstd_core.errors import InvalidInput
@@ -57,17 +57,23 @@ def find_episodes(database: Database, rules: Rules) -> Evidence:
 def _cut_at_time_limit(log: Evidence) -> None:
     """Look for a number of steps after each multiple of which the observations jump."""
     age = f"(i - {latest('NOT linked')})"
-    head = log.database.arrays(
-        f"FROM (SELECT {age} AS age, jump, linked FROM pairs) WHERE linked LIMIT {_HEAD}"
-    )
-    rows, jumps = np.bincount(head["age"]), np.bincount(head["age"], head["jump"])
+    cells = ", ".join([f"{age} AS age", "linked", *(f"coalesce(d{x}, 0)" for x in log.probes)])
+    query = f"FROM (SELECT {cells} FROM pairs) WHERE linked LIMIT {_HEAD}"
+    ages, _, *steps = log.database.arrays(query).values()
+    # Calendars, and readings that are only renewed now and then, also jump at fixed times.
+    moves = np.abs([x for x in steps if x.size and np.mean(x == np.median(x)) < 0.8])
+    if not moves.size:
+        return
+    moves = moves / moves.mean(axis=1, keepdims=True)
+    rows, jumps = np.bincount(ages), np.bincount(ages, (moves > JUMP).any(axis=0))
     found, rarity = [(0.0, 0)], math.log((rows.sum() + 1) / (jumps.sum() + 1))
-    for limit in range(_SHORTEST_LIMIT, min(len(rows), _LONGEST_LIMIT)):
+    for limit in range(_SHORTEST_LIMIT // 4, min(len(rows), _LONGEST_LIMIT)):
         count, hits = int(rows[limit::limit].sum()), int(jumps[limit::limit].sum())
         # Many limits are tried, so the chance of so many hits must be under e⁻¹².
         if 2 * hits > count and hits * rarity - count * math.log(2) > 12:
             found.append((hits**2 / count, limit))
-    if limit := max(found)[1]:
+    # A reset moves most of the columns, where a meter that starts again each day is alone.
+    if (limit := max(found)[1]) and np.mean(moves[:, ages % limit == 0].mean(axis=1) > 1.5) >= 0.5:
         log.notes.append(
             f"took episodes as cut short after {limit:,} steps, where the observations jump. If "
             f"they were not, pass {log.rules.option('truncated')}."
@@ -106,7 +112,13 @@ def _starts_after_padding(log: Evidence) -> str:
         runs="flag AND NOT after",
         parts="NOT joined OR restart",
         restarts="restart",
+        fresh_jumps=f"{fresh} AND jump",
+        repeat_jumps=f"{long} AND flag AND jump",
     )
+
+    def stays() -> bool:
+        return log.jumpy(fresh) and not log.jumpy("after AND flag")
+
     # The ids or the counter tell episodes apart by themselves, and flags only say how they end.
     told_apart = n.parts > 2 and n.runs <= 1.5 * n.parts
     if told_apart and (n.restarts or (n.repeats > 2 and not n.fresh)):
@@ -116,7 +128,12 @@ def _starts_after_padding(log: Evidence) -> str:
     if log.rules.following and n.chained > 0.9 * n.repeats and n.unchained > 0.1 * n.fresh:
         return "(broken AND NOT gap) OR (timed_out AND NOT flag)"
     if n.repeats < 0.8 * n.ends:
-        return ""
+        # Only some episodes may be padded. One of one step would be as likely after any other.
+        chance = (n.repeats + n.short_repeats) / (n.ends + n.shorts)
+        error = math.sqrt(chance * (1 - chance) * (1 / n.ends + 1 / max(n.shorts, 1)))
+        is_odd = abs(n.repeats / n.ends - n.short_repeats / max(n.shorts, 1)) > 3 * error
+        is_plain = n.fresh_jumps > 0.9 * n.fresh and n.repeat_jumps < 0.1 * n.repeats
+        return fresh if (is_odd or is_plain) and stays() else ""
     if told_apart:
         return "false"
     # An agent may leave the goal again, which clears the flag and starts nothing.
@@ -124,7 +141,7 @@ def _starts_after_padding(log: Evidence) -> str:
     if n.timeouts > n.ends / 5 or wanders:
         return "timed_out"
     in_runs = 2 * n.short_repeats <= n.shorts
-    return fresh if in_runs or (log.jumpy(fresh) and not log.jumpy("after AND flag")) else ""
+    return fresh if in_runs or stays() else ""
 
 
 def _reset_rows(log: Evidence) -> str:
@@ -158,7 +175,7 @@ def _reset_rows(log: Evidence) -> str:
 def _settle_endings(log: Evidence) -> None:
     """Decide which episodes terminated: by the step limit, the flags, and else the rules."""
     limit, terminates = log.rules.step_limit, log.rules.terminates
-    both = "last AND terminated AND truncated"
+    both, cut_option = "last AND terminated AND truncated", log.rules.option("truncated")
     n = log.tally(
         "plan",
         episodes="last",
@@ -174,7 +191,12 @@ def _settle_endings(log: Evidence) -> None:
         log.notes.append(
             f"took {n.cut:,} episodes as truncated, though they have both flags: all are of the "
             f"greatest length, {limit:,} steps, and no other is truncated. If the task ends there, "
-            f"leave out {log.rules.option('truncated')}."
+            f"leave out {cut_option}."
+        )
+    if not (limit or n.cut or n.unflagged > 1 or log.rules.arriving) and _piles_up(log, longest):
+        log.notes.append(
+            "took the flags as they stand, though many episodes terminate at the greatest length, "
+            f"{longest:,} steps. If that is a time limit, mark it with {cut_option}."
         )
     if terminates is None:
         terminates = log.has_ids or n.unflagged > 1
@@ -192,21 +214,26 @@ def _settle_endings(log: Evidence) -> None:
     )
 
 
+def _piles_up(log: Evidence, longest: int) -> bool:
+    """Whether episodes vary in length, and more have the greatest than chance explains."""
+    lengths = dict(log.run("SELECT length, count(*) FROM plan WHERE last GROUP BY ALL"))
+    count, near = lengths.pop(longest, 0), max(lengths.get(longest - less, 0) for less in (1, 2))
+    lone = count > 2 and longest >= _SHORTEST_LIMIT and not near
+    is_odd = lone or count - near > 3 * math.sqrt(count + near)
+    return longest > 2 and sum(lengths.values()) > 1 and is_odd
+
+
 def _time_limit(log: Evidence, longest: int) -> int | None:
-    """The greatest length, if more episodes have it than chance explains, and were cut there."""
+    """The greatest length, if episodes with no flags were cut there."""
     ends = f"last AND length = {longest}"
     n = log.tally(
         "plan",
         longest=ends,
         shorter=f"last AND length < {longest}",
-        one_less=f"last AND length = {longest - 1}",
-        two_less=f"last AND length = {longest - 2}",
         shared=f"{ends} AND here IN (SELECT here FROM plan WHERE NOT last)",
     )
-    count, near, varied = n.longest, max(n.one_less, n.two_less), n.shorter > 1
-    lone = count > 2 and (not varied or (longest >= _SHORTEST_LIMIT and not near))
-    in_stages = longest < (3 if varied else _SHORTEST_LIMIT // 2)
-    if in_stages or not (lone or count - near > 3 * math.sqrt(count + near)):
+    count, varied = n.longest, n.shorter > 1
+    if not (_piles_up(log, longest) if varied else count > 2 and longest >= _SHORTEST_LIMIT // 2):
         return None
     # States that recur, but only ever as the last, are where the task itself ends.
     (states,) = log.one(f"SELECT count(DISTINCT here) FROM plan WHERE {ends}")

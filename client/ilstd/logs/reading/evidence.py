@@ -11,7 +11,7 @@ from ilstd.logs.reading.database import Database
 
 # How many observed columns are watched for jumps. More see more resets, and more false ones.
 _PROBES = 8
-_JUMP = 4  # In mean absolute steps of a column, which is 3.2 σ for Gaussian ones.
+JUMP = 4  # In mean absolute steps of a column, which is 3.2 σ for Gaussian ones.
 
 
 class Rules(NamedTuple):
@@ -98,8 +98,9 @@ class Evidence:
         self._view("false")
         moves = "".join(f", coalesce(avg(abs(d{x})) FILTER (linked), 0)" for x in self.probes)
         _, *self.usual = self.one(f"SELECT count(*){moves} FROM pairs")
-        far = (f"abs(d{x}) > {_JUMP * by}" for x, by in zip(self.probes, self.usual, strict=True))
-        self._view(" OR ".join([*far, "false"]))
+        far = (f"abs(d{x}) > {JUMP * by}" for x, by in zip(self.probes, self.usual, strict=True))
+        self.jump = f"({' OR '.join([*far, 'false'])})"
+        self._view(self.jump)
 
     def tally(self, source: str = "pairs", /, **conditions: str) -> SimpleNamespace:
         """How many rows meet each condition."""

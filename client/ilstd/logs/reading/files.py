@@ -28,6 +28,7 @@ _FORMATS = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), Format.EXCEL),
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".npz"), Format.ARRAYS),
 }
+_UNREAD = ".arrow", ".feather", ".mat", ".npy", ".pickle", ".pkl", ".pt", ".tfrecord"
 _ONLY_FOR = {
     **dict.fromkeys(("delimiter", "decimal_comma", "short_rows"), (Format.CSV,)),
     **dict.fromkeys(("skip_lines", "skip_after_header", "no_header"), (Format.CSV, Format.EXCEL)),
@@ -132,6 +133,8 @@ def _read(table: Table, file: File, name: str) -> list[Key]:
             )
     if not path.stat().st_size:
         raise InvalidInput(f"{name} is empty")
+    if _suffix(path) in _UNREAD and not table.dialect.format:
+        raise InvalidInput(f"{name} is of a format that is not read: save it as Parquet or .npz")
     if file.format is Format.ARRAYS:
         return arrays.read_arrays(table, path)
     unpack = _DECOMPRESSORS.get(path.suffix.lower())
@@ -158,8 +161,9 @@ def _tables(folder: Path, notes: list[str]) -> list[Path]:
         raise InvalidInput(f"{folder} does not exist")
     if str(folder) == "-" or not folder.is_dir():
         return [folder]
+    above = folder.resolve().parents
     for pattern, kind in _VERSIONED.items():
-        if any(folder.rglob(pattern)):
+        if any(folder.rglob(pattern)) or any((up / pattern).exists() for up in above):
             raise InvalidInput(
                 f"{folder} holds {kind} table, whose files include deleted rows: export it to "
                 "Parquet, or pass it from Python as a DataFrame"
@@ -171,6 +175,7 @@ def _tables(folder: Path, notes: list[str]) -> list[Path]:
     if not tables:
         raise InvalidInput(f"the folder {folder} has no files of data")
     others = {*data, *(path for path in found if _suffix(path) in _FORMATS)} - {*tables}
+    others |= {path for path in folder.rglob("*") if path.is_symlink() and path.is_dir()}
     if others:
         notes.append(f"did not read {listing(sorted(str(p.relative_to(folder)) for p in others))}.")
     return tables

@@ -17,7 +17,7 @@ def widen(
     long.refuse(f"{long.text(sensor)} = ''", sensor, "every row needs a sensor")
     # Without the small share, rounding would put 0.3 s in the period that began at 0.2 s.
     period = f"floor(time / {every} + 1e-4)" if every else "time"
-    cell = long.columns[value] if long.types[long.columns[value]] == TEXT else long.number(value)
+    cell = long.columns[value] if long.kind(value) == TEXT else long.number(value)
     cells = "".join(f", {long.text(key)} AS s{at}" for at, key in enumerate(shared))
     stream = long.text(episode) if episode else 0
     database.run(f"""

@@ -17,7 +17,7 @@ _TO_JSON = (
 
 def unpack(table: Table) -> None:
     """Put columns such as `state[0]` and `pose.x` in the place of `state` and `pose`."""
-    keys = [key for key, column in table.columns.items() if table.types[column] == TEXT]
+    keys = [key for key in table.columns if table.kind(key) == TEXT]
     for _ in range(_DEEPEST):
         cells = f"unnest([{', '.join(table.columns[key] for key in keys)}]::VARCHAR[]) AS c"
         nested = table.database.run(f"""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ilstd.logs.reading.evidence import Evidence, latest
+from ilstd.logs.reading.evidence import Evidence, ahead, latest
 from ilstd.logs.wording import excerpt, some
 from ilstd_core.errors import InvalidInput
 
@@ -21,11 +21,14 @@ def arrange(log: Evidence) -> None:
         (apart,) = log.one("SELECT count(*) > count(DISTINCT id) FROM pairs WHERE NOT joined")
         if apart:
             log.sort("id", "n")
+    if log.has_ids or not log.rules.dated:
         _split_reused_ids(log)
     if log.has_times:
         _by_time(log)
     if log.first_step is not None:
         _by_step(log)
+    if log.has_flags and not log.rules.arriving:
+        _shift_late_flags(log)
     if log.rules.following:
         _by_next_observation(log)
     elif log.has_flags and not log.has_ids and log.first_step is None:
@@ -33,7 +36,7 @@ def arrange(log: Evidence) -> None:
 
 
 def _split_reused_ids(log: Evidence) -> None:
-    """An id that comes back, in another file or after other ids, may be another episode's."""
+    """A stream that goes on in another file, or after other ids, may be another episode."""
     for moved in ("dfile != 0", "dn != 1"):
         returns = f"{moved} AND dstep IS DISTINCT FROM 1"
         resumed, in_files = f"linked AND {returns}", "file" in moved
@@ -47,14 +50,15 @@ def _split_reused_ids(log: Evidence) -> None:
         if not n.resumed or 2 * n.resumed > n.linked:
             continue
         own_time = not log.rules.dated and 2 * n.rewound > max(n.resumed, n.backwards)
-        if own_time or ((n.resumed > 2 or in_files) and log.jumpy(resumed)):
+        if own_time or ((n.resumed > 2 or (in_files and log.has_ids)) and log.jumpy(resumed)):
             cause = "time starts again" if own_time else "observations jump"
             log.notes.append(
-                f"took an id that comes back for a new episode, {some(n.resumed, 'time')} "
-                f"{log.first(resumed)}, as the {cause} there."
+                f"took an episode to start at {some(n.resumed, 'row')} {log.first(resumed)} where "
+                f"{'a file begins' if in_files else 'an id comes back'} and the {cause}."
             )
             log.rewrite(id=latest(f"NOT joined OR ({returns})"))
             log.sort("id", "n")
+            log.has_ids = True
         elif in_files and n.apart and log.rules.terminates is None and not log.has_times:
             spreads = "".join(f", coalesce(stddev({x}), 0)" for x in log.probes)
             _, *spread = log.one(f"SELECT count(*){spreads} FROM rows")
@@ -79,17 +83,22 @@ def _by_time(log: Evidence) -> None:
         return
     # Rows of one time keep their order, which in a log written newest first is the reverse.
     order, rare = f"time, {'-n' if back > forth else 'n'}", min(back, forth)
+    against = f"linked AND elapsed {'>' if back > forth else '<'} 0"
     daylight_saving = rules.dated and back and setback <= 3600
     if rare and 5 * rare < max(back, forth) and not daylight_saving:
-        moves = "".join(f", abs({x} - lag({x}) OVER ()) AS d{x}" for x in log.probes)
-        far, *then = log.one(f"""
-            SELECT count(*) FILTER (far){"".join(f", avg(d{x})" for x in log.probes)}
-            FROM (SELECT abs(i - lag(i) OVER ()) > 1 AS far{moves}
-                FROM (SELECT rowid AS i, * FROM rows ORDER BY id, {order}))""")
+        moves = "".join(f", {x} - lag({x}) OVER () AS d{x}" for x in log.probes)
+        means = "".join(f", avg(abs(d{x}))" for x in log.probes)
+        seams, jumps, *then = log.one(f"""
+            SELECT count(*) FILTER (seam), count(*) FILTER (seam AND {log.jump}){means}
+            FROM (SELECT abs(i - lag(i) OVER ()) > 1 AND id IS NOT DISTINCT FROM lag(id) OVER ()
+                AS seam{moves} FROM (SELECT rowid AS i, * FROM rows ORDER BY id, {order}))""")
         ratios = [new / old for new, old in zip(then, log.usual, strict=True) if old and new]
-        log.shuffled_by_time = far > 5 * rare and np.median(ratios or [1]) > 0.9
+        mixes = seams > 5 * rare and np.median(ratios or [1]) > 0.9
+        # A clock that wraps once only swaps two runs, but leaves a jump where there was none.
+        swaps = 0 < seams == jumps and not log.count(f"{against} AND jump")
+        log.shuffled_by_time = mixes or swaps
     if log.shuffled_by_time and rules.clock:
-        where = log.first(f"linked AND elapsed {'>' if back > forth else '<'} 0")
+        where = log.first(against)
         raise InvalidInput(
             f"--time: {excerpt(rules.clock)} starts again at {some(rare, 'row')} {where}, so "
             "sorting would shuffle the log. If these are several runs or machines, pass --episode. "
@@ -137,6 +146,23 @@ def _by_step(log: Evidence) -> None:
         )
         log.rewrite(gap=lost)
     return None
+
+
+def _shift_late_flags(log: Evidence) -> None:
+    """On-policy buffers flag the first row of the next episode, not the last of their own."""
+    start = f"(NOT joined OR restart OR {'broken' if log.rules.following else 'jump'})"
+    n = log.tally(
+        f"(SELECT *, {start} AS start, {ahead(start)} AS end_ FROM pairs)",
+        flags="terminated",
+        first="terminated AND start AND reward NOTNULL",
+        last="terminated AND end_",
+    )
+    if n.flags > 2 and n.first > 0.8 * n.flags and n.last < 0.2 * n.flags:
+        log.notes.append(
+            f"took {n.flags:,} flags {log.first('terminated')} for those of the row before, since "
+            "they are on the rows at which the observations start afresh."
+        )
+        log.rewrite(terminated=ahead("terminated"))
 
 
 def _by_next_observation(log: Evidence) -> None:
@@ -212,21 +238,22 @@ def _refuse_interleaving(log: Evidence) -> None:
     cells = np.nan_to_num([x for x, by in zip(probes, log.usual, strict=True) if by])
     if not cells.size or flag.size < 100 or flag.mean() > _FEW * 2:
         return
-    widths = np.arange(1, min(_WIDEST // 8, flag.size // 8))
-    steps = (np.abs(cells[:, by:] - cells[:, :-by]) for by in widths)
-    moves = np.array([each.mean(axis=1) for each in steps])
-    nearness = np.median(moves / np.maximum(moves[0], 1e-30), axis=1)
-    width = int(widths[nearness.argmin()])
-    # Rows also come back near their old places in episodes that repeat themselves, but then it is
-    # the very next row that starts afresh after a flag.
-    if 0 < nearness.min() < 0.4 and not log.jumpy("after"):
-        jumps = np.abs(cells[:, width:] - cells[:, :-width]) / (moves[width - 1, :, None] + 1e-30)
-        if (ends := flag[:-width]).sum() > 2 and jumps[:, ends].mean() > 2:
-            raise InvalidInput(
-                f"each row resembles the one {width} rows before it far more than its neighbour, "
-                f"so {width} environments seem interleaved: pass {log.rules.option('episode')} "
-                f"with each row's environment, such as its number modulo {width}"
-            )
+    steps = [np.abs(cells[:, by:] - cells[:, :-by]) for by in range(1, min(257, flag.size // 8))]
+    # The steps that reset an environment are among the largest tenths, and are left out.
+    moves = np.array([np.quantile(each, 0.7, axis=1) for each in steps]) + 1e-30
+    nearness = np.median(moves / moves[0], axis=1)
+    width = int(np.argmax(nearness < 1.5 * nearness.min())) + 1
+    if nearness[width - 1] > 0.6 or log.jumpy("after"):
+        return
+    # The seasons also bring rows back near their old places, but not with a jump after each flag.
+    far = (steps[width - 1] / steps[width - 1].mean(axis=1, keepdims=True).clip(1e-30)).max(axis=0)
+    ends = np.flatnonzero(flag[: -2 * width])
+    if ends.size > 2 and max(far[ends].mean(), far[ends + width].mean()) > 2 * far.mean():
+        raise InvalidInput(
+            f"each row resembles the one {width} rows before it far more than its neighbour, so "
+            f"{width} environments seem interleaved: pass {log.rules.option('episode')} with each "
+            f"row's environment, such as its number modulo {width}"
+        )
 
 
 def _link(log: Evidence) -> bool:

@@ -14,7 +14,9 @@ OPAQUE = "<bytes or a long list>"
 """Stands for a cell, such as an image, that is bytes or has over `MAX_PARTS` parts."""
 TEXT = "VARCHAR"
 _EMPTY = "", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none"
-_KEPT = {"DOUBLE", "FLOAT", "BIGINT", TEXT}
+TIMESTAMPS = {"TIMESTAMP", "TIMESTAMP_NS"}
+_NUMERIC = {"DOUBLE", "FLOAT", "BIGINT"}
+_KEPT = {TEXT, *_NUMERIC, *TIMESTAMPS}
 _WHOLE = {"BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "UTINYINT", "USMALLINT", "UINTEGER"}
 
 
@@ -76,19 +78,18 @@ class Table:
         self.database.allow(len({*self.columns, *keys}))
         cells = [_plain(*each[:2]) for each in run(f"DESCRIBE {query}", *parameters)]
         cells += [(literal(cell), TEXT) for cell in constants.values()]
-        keys, changes = [*keys, *constants], []
+        keys, old = [*keys, *constants], dict(self.types)
         for key, (_, kind) in zip(keys, cells[1:], strict=True):
             column = self.columns.setdefault(key, f"c{len(self.columns)}")
-            if (old := self.types.get(column)) != kind and old != TEXT:
-                self.types[column] = kind if old is None or kind == TEXT else "DOUBLE"
-                changes.append(f"{'ALTER' if old else 'ADD'} {column} {'TYPE' if old else ''}")
+            kinds = {kind, old.get(column, kind)}
+            self.types[column] = kind if len(kinds) == 1 else "DOUBLE" if kinds < _NUMERIC else TEXT
         check_width(len(self.columns))
-        declared = "".join(f", {column} {kind}" for column, kind in self.types.items())
-        if run("FROM duckdb_tables() WHERE table_name = ?", self.sql):
-            for change in changes:
-                run(f"ALTER TABLE {self.sql} {change} {self.types[change.split()[1]]}")
-        else:
-            run(f"CREATE TABLE {self.sql} (file INTEGER, place BIGINT{declared})")
+        if not old:
+            declared = "".join(f", {column} {kind}" for column, kind in self.types.items())
+            run(f"CREATE OR REPLACE TABLE {self.sql} (file INTEGER, place BIGINT{declared})")
+        for column, kind in self.types.items() - old.items() if old else ():
+            change = f"ALTER {column} TYPE" if column in old else f"ADD {column}"
+            run(f"ALTER TABLE {self.sql} {change} {kind}")
         names = "".join(f", {self.columns[key]}" for key in keys)
         chosen = f"{len(self.origins) - 1}, {', '.join(cell for cell, _ in cells)}"
         insert = f"INSERT INTO {self.sql} (file, place{names}) SELECT {chosen} FROM ({query})"
@@ -116,15 +117,16 @@ class Table:
         for key, column in self.columns.items():
             if (kind := self.types[column]) == TEXT:
                 texts["translate(c, ',.', '.,')" if comma and not key.parents else "c"] += [column]
+            elif kind in TIMESTAMPS:
+                cells.append(f"if({column} NOTNULL, 'inf'::DOUBLE, NULL) AS n{column}")
             else:  # A file of 32-bit floats holds a mark such as -999.9 rounded.
                 cell = column if kind == "FLOAT" else f"{column}::DOUBLE"
                 cells.append(f"if({cell} IN ({found}), NULL, {column})::DOUBLE AS n{column}")
         lists = ["*"]
         for group, (number, columns) in enumerate(texts.items()):
             parsed = f"list_transform([{', '.join(columns)}], lambda c: parsed(c, {number}))"
-            lists.append(
-                f"list_transform({parsed}, lambda x: if(x IN ({found}), NULL, x)) g{group}"
-            )
+            kept = f"list_transform({parsed}, lambda x: if(x IN ({found}), NULL, x))"
+            lists.append(f"{kept} AS g{group}")
             cells += [f"g{group}[{at}] AS n{column}" for at, column in enumerate(columns, 1)]
         self.database.run(f"""CREATE OR REPLACE TABLE {self.sql} AS SELECT {", ".join(cells)}
             FROM (SELECT {", ".join(lists)} FROM {self.sql})""")
@@ -136,10 +138,13 @@ class Table:
 
     def distinct(self, key: Key, condition: str, limit: int) -> list[str]:
         """The first few texts among the rows that meet a condition."""
-        query = f"""SELECT {self.text(key)} FROM (
-            SELECT {self.columns[key]}, min(rowid) AS row FROM {self.sql} WHERE {condition}
-            GROUP BY ALL ORDER BY row LIMIT {4 * limit})"""
-        return list(dict.fromkeys(text for (text,) in self.database.run(query)))[:limit]
+        for rows in (f"rowid < {8 * limit}", "true"):  # Ids and times reach the limit early on.
+            query = f"""SELECT {self.text(key)} FROM (
+                SELECT {self.columns[key]}, min(rowid) AS row FROM {self.sql}
+                WHERE {rows} AND {condition} GROUP BY ALL ORDER BY row LIMIT {4 * limit})"""
+            if len(texts := dict.fromkeys(text for (text,) in self.database.run(query))) >= limit:
+                break
+        return list(texts)[:limit]
 
     def number(self, key: Key) -> str:
         """SQL for a cell's number: NULL if it is empty, and infinity if it is no number."""
@@ -150,11 +155,16 @@ class Table:
         column = self.columns[key]
         if self.types[column] != TEXT:
             return rf"coalesce(regexp_replace({column}::VARCHAR, '\.0$|^nan$', ''), '')"
-        return rf"coalesce(trim(regexp_replace(nfc_normalize({column}), '[\s\pZ]+', ' ', 'g')), '')"
+        spaced = rf"regexp_replace(nfc_normalize({column}), '[\s\pZ\x00]+', ' ', 'g')"
+        return f"coalesce(trim({spaced}), '')"
+
+    def kind(self, key: Key) -> str:
+        """A column's type in SQL."""
+        return self.types[self.columns[key]]
 
     def exact(self, key: Key) -> str:
         """SQL that tells cells apart as their texts do, but is quicker."""
-        return self.text(key) if self.types[self.columns[key]] == TEXT else self.columns[key]
+        return self.text(key) if self.kind(key) == TEXT else self.columns[key]
 
     def where(self, row: int) -> str:
         """A row's place, as messages give it."""

@@ -39,7 +39,7 @@ def read_delimited(table: Table, lines: Iterator[str], name: str, mark: str = ""
     header = _header(head, rows, mark, absent=dialect.no_header)
     keys = header_keys(range(1, len(header) + 1) if dialect.no_header else header)
 
-    copy, ignored, blank = Path(database.folder, "copy.csv"), 0, mark + ' \t\n"'
+    copy, ignored, blank = Path(database.folder, "copy.csv"), 0, mark + ' \t\n"\0\x1a'
     repeated, last = None if dialect.no_header else head[0][1], head[0][0]
     spans, opened = False, 0
     with copy.open("w", encoding="utf-8", errors="replace") as file:
@@ -207,11 +207,12 @@ def read_json(table: Table, lines: Iterator[str], name: str) -> list[Key]:
 
 def decoded(file: IO[bytes], name: str, encoding: str, size: int = -1) -> Iterator[str]:
     """Each line, or each `size` characters of it, without any byte order mark."""
-    count, text = 0, io.TextIOWrapper(file, encoding)
+    count = 0
     try:
-        while line := text.readline(size):
-            count += 1
-            yield line.removeprefix("\ufeff")
+        with io.TextIOWrapper(file, encoding) as text:
+            while line := text.readline(size):
+                count += 1
+                yield line.removeprefix("\ufeff")
     except UnicodeError as error:
         before = (
             error.object.count(10, 0, error.start) if isinstance(error, UnicodeDecodeError) else 0

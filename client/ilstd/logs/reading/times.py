@@ -7,7 +7,7 @@ import duckdb
 
 from ilstd.logs.options import SECONDS
 from ilstd.logs.reading.database import literal
-from ilstd.logs.reading.table import Key, Table
+from ilstd.logs.reading.table import TIMESTAMPS, Key, Table
 from ilstd.logs.wording import excerpt
 from ilstd_core.errors import InvalidInput
 
@@ -59,19 +59,21 @@ class Clock:
         """The seconds in each unit, if the times are plain numbers."""
         self.unit_assumed = self._ambiguous = self.dateless = False
         time, source, ahead = "", table.sql, "0"
-        if self.unit or (not written and len(keys) == 1):
+        if not (written or keys[1:]) and table.kind(keys[0]) in TIMESTAMPS:
+            time = f"epoch({table.columns[keys[0]]}::TIMESTAMP)"
+        elif self.unit or not (written or keys[1:]):
             time, written = self._of_numbers(table.number(keys[0]))
         if not time:
             source, ahead = "texts", self._split_zones()
-            form = written and re.sub(r" ?(%[zZ]|Z|UTC|GMT)$", "", written)
-            time = (_parsed([form]) if form else self._of_dates()) + f" - {ahead}"
+            if written and ahead != "0":
+                written = re.sub(r" ?(%[zZ]|Z|UTC|GMT)$", "", written)
+            time = (_parsed([written]) if written else self._of_dates()) + f" - {ahead}"
         try:
             query = f"SELECT {time} AS time, {ahead}::DOUBLE AS ahead FROM {source}"
-            table.database.run(
-                f"CREATE OR REPLACE TABLE times AS {query}; DROP TABLE IF EXISTS texts"
-            )
+            table.database.run(f"CREATE OR REPLACE TABLE times AS {query}")
         except duckdb.InvalidInputException as error:
             raise InvalidInput(f"--time-format: {str(error).splitlines()[0]}") from None
+        table.database.run("DROP TABLE IF EXISTS texts")
         farthest, span = table.database.one(
             "SELECT coalesce(max(abs(time)), 0), coalesce(max(time) - min(time), 0) FROM times"
         )
