@@ -117,9 +117,9 @@ def test_a_running_server_takes_good_renewals_and_keeps_the_old_after_bad_ones(
         writer = client.create_session("kept", features=2, gamma=0.9).writer()
         writer.step([1, 0], 1.0, [0, 1])
 
-        mount("bad", "\n", "ed25519")
+        mount("bad", "two words", "ed25519")
         eventually(lambda: server.log.count("the old stays in use") == 2)
-        assert "holds no token" in server.log and "use an RSA key" in server.log
+        assert "no spaces" in server.log and "use an RSA key" in server.log
         assert server.metric("renewal_failing") == 1
         assert admits(first, "one") and not admits(first, None)
 
@@ -152,3 +152,9 @@ def test_a_revoked_token_ends_its_open_streams_and_no_others(start_server, tmp_p
         kept.step([1, 0], 1.0, [1, 0])
         kept.close()
         assert session.stats().steps == 3 and server.log.count("refused") == 1
+        tokens.write_text("")
+        eventually(lambda: server.log.count("renewed the tokens") == 2)
+        with pytest.raises(ilstd.AccessDenied):
+            session.stats()
+        with ilstd.connect(server.address) as nobody, pytest.raises(ilstd.AccessDenied):
+            nobody.sessions()

@@ -143,7 +143,8 @@ def _has_tokens(config: Config) -> bool:
 def _tokens(
     what: str, fixed: Sequence[str], *required: Path | None, optional: Path | None = None
 ) -> Renewable[list[bytes]]:
-    files = [file for file in (*required, optional) if file]
+    """A start refuses a required file that is empty. Later, emptying it revokes its tokens."""
+    files, is_start = [file for file in (*required, optional) if file], True
 
     def read() -> list[bytes]:
         tokens = _checked(fixed, "the environment")
@@ -151,12 +152,13 @@ def _tokens(
             if file is not optional or file.exists():
                 lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
                 listed = [line.strip() for line in lines if line.strip()]
-                if not listed and file is not optional:
+                if is_start and not listed and file is not optional:
                     raise InvalidInput(f"{file} holds no token")
                 tokens += _checked(listed, str(file))
         return [_digest(token) for token in tokens]
 
-    return Renewable(what, files, read)
+    held, is_start = Renewable(what, files, read), False
+    return held
 
 
 def _checked(tokens: Sequence[str], source: str) -> list[str]:
