@@ -35,7 +35,7 @@ test-wheel: ## Install the wheel outside the checkout on each of PYTHONS, and ru
 	$(PYTHON) -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$$place" .; \
 	for version in $(PYTHONS); do \
 		micromamba create --quiet --yes --prefix "$$place/$$version" --channel conda-forge python=$$version pip; \
-		"$$place/$$version/bin/python" -m pip install --quiet "$$(echo "$$place"/*.whl)[plot,files,gym,backup]"; \
+		"$$place/$$version/bin/python" -m pip install --quiet "$$(echo "$$place"/*.whl)[plot,files,gym,onnx,backup]"; \
 		"$$place/$$version/bin/python" -I tests/release/readme.py; \
 	done
 

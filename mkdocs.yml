@@ -3,6 +3,14 @@ site_name: ilstd
 strict: true
 use_directory_urls: false # So that the pages open from the disk.
 theme: readthedocs
+nav:
+  - index.md
+  - How to:
+      [recipes.md, replay.md, off-policy.md, export.md, operations.md, monitoring.md, backups.md, kubernetes.md]
+  - Reference:
+      [python.md, observations.md, episodes.md, clients.md, protocol.md, durability.md, api.md]
+  - How it works:
+      [method.md, error-bars.md, forecasts.md, quality.md, benchmarks.md, papers.md, architecture.md]
 validation:
   anchors: warn
   links:
