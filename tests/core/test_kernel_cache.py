@@ -4,12 +4,13 @@ import os
 import subprocess
 import sys
 
+import numba
 import pytest
 
 pytestmark = pytest.mark.slow
 
 PROGRAM = """
-import resource, signal, sys
+import resource, signal, sys, tempfile
 import numpy as np
 from ilstd_core.kernels.jit import kernel
 
@@ -20,6 +21,8 @@ def double(x):
 if "full" in sys.argv:  # An index fits, and machine code does not.
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+if "read-only" in sys.argv:  # This is how numba tries a directory.
+    tempfile.TemporaryFile = lambda dir: open(dir)
 print(*(float(double(np.array([21], kind))) for kind in sys.argv[1]))
 """
 
@@ -52,6 +55,12 @@ def test_compiling_is_announced_and_a_damaged_file_is_compiled_again(tmp_path):
 def test_with_no_writable_directory_each_process_compiles(tmp_path):
     (tmp_path / "__pycache__").touch()  # Permissions would not stop root.
     assert "set NUMBA_CACHE_DIR" in said(tmp_path)
+
+
+@pytest.mark.skipif(numba.version_info.short < (0, 62), reason="it takes no other locator")
+def test_what_a_read_only_installation_has_compiled_is_used(tmp_path):
+    said(tmp_path)
+    assert said(tmp_path, "d", "read-only") == ""
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on the size of files")

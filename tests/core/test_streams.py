@@ -201,5 +201,5 @@ def test_a_renewal_has_the_same_bits_through_steps_and_restarts(tmp_path, monkey
             parts.step(*(part[t] for part in rows))
         parts.save(tmp_path / "saved.npz")
         parts = ilstd.Evaluator.load(tmp_path / "saved.npz")
-    assert parts._host.learner.age < 4700
+    assert parts._embedded.learner.age < 4700
     assert learnt_bits(parts) == learnt_bits(whole)

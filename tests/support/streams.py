@@ -80,7 +80,7 @@ def inside(evaluator):
         return dense
 
     return SimpleNamespace(
-        a=spread(spread(system.dense()).T).T / weight,
+        a=spread(spread(system.sparse().toarray()).T).T / weight,
         b=spread(system.b) / weight,
         c=spread(system.moments["mass"]) / weight,
         mu=spread(state.weights.mu) / weight,

@@ -17,6 +17,7 @@ from typing import Any
 
 import numba
 from llvmlite import binding
+from numba.core import caching
 
 _log = logging.getLogger("ilstd")
 _numba: Any = numba
@@ -28,9 +29,8 @@ def compiled(function: Callable[..., Any], signature: Any, options: Mapping[str,
     copy = FunctionType(function.__code__, function.__globals__)
     build = _build(Path(function.__code__.co_filename))
     copy.__qualname__ += "_" + hashlib.sha256(f"{build}{signature}".encode()).hexdigest()[:16]
-    try:
-        dispatcher = _numba.njit(cache=True, **options)(copy)
-    except RuntimeError:  # No directory is writable.
+    dispatcher = _caching(copy, options) or _caching(copy, options, f"{__name__}.ReadOnlyInstall")
+    if not dispatcher:
         _warn_unkept("any directory")
         return _numba.njit(signature, **options)(copy)
     files = _Files(Path(dispatcher.stats.cache_path), copy.__qualname__)
@@ -48,6 +48,25 @@ def compiled(function: Callable[..., Any], signature: Any, options: Mapping[str,
             return _numba.njit(signature, **options)(copy)
     dispatcher.disable_compile()
     return dispatcher
+
+
+def _caching(function: Any, options: Mapping[str, Any], locator: str = "") -> Any:
+    """A dispatcher with a cache, or None if numba finds no directory for one."""
+    usual = getattr(_numba.config, "CACHE_LOCATOR_CLASSES", "")
+    _numba.config.CACHE_LOCATOR_CLASSES = locator or usual
+    try:
+        return _numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return None
+    finally:
+        _numba.config.CACHE_LOCATOR_CLASSES = usual
+
+
+class ReadOnlyInstall(getattr(caching, "InTreeCacheLocator", object)):  # type: ignore[misc]
+    """The last resort, from numba 0.62: what was compiled when installing."""
+
+    def ensure_cache_path(self) -> None:
+        """Do not insist that it is writable."""
 
 
 class _Files:
