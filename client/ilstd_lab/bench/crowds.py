@@ -78,7 +78,7 @@ class Loads:
         with self._serving(count, _SPARSE.settings) as (server, sessions):
             targets = (250, 50, 0.5) if count == 2000 else ()
             yield from self._at_rate(server, "new", _sparse(sessions), _CURVE_RATE, *targets)
-            _teach(sessions, _SPARSE.phi, _SPARSE.reward, 200, 600)
+            _teach(sessions)
             yield from self._at_rate(server, "older", _sparse(sessions), _CURVE_RATE)
 
     def fast(self) -> Iterator[Figure]:
@@ -101,11 +101,15 @@ class Loads:
     def raw(self) -> Iterator[Figure]:
         """Mountain cars as raw observations, in sessions that are past their first refits."""
         states, ends = MountainCar().states(20)
-        rewards = np.full(len(states), -1.0)
-        with self._serving(200, {"gamma": 1}) as (server, sessions):
-            _teach(sessions, states, rewards, 1100, 1900, ends)
-            transitions = transitions_of(states, rewards, ends)
-            agents = [Agent(session.name, transitions) for session in sessions]
+        transitions, agents = transitions_of(states, np.full(len(states), -1.0), ends), []
+        pilot, ages = ilstd.Evaluator(gamma=1), np.linspace(1100, 1900, self._scope.size(200))
+        with self._serving(0, {}) as (server, _), ilstd.connect(server.address) as client:
+            for age in map(int, ages):
+                for phi, reward, next_phi in transitions[pilot.stats().steps : age]:
+                    pilot.add(phi, reward, next_phi, terminated=next_phi is None)
+                pilot.save(path := server.data_dir.with_name("pilot.npz"))
+                name = client.restore_session(f"aged-{age}", path).name
+                agents.append(Agent(name, transitions[age:]))
             yield from self._at_rate(server, "Auto", agents, 10, 250)
 
     def streams(self) -> Iterator[Figure]:
@@ -131,7 +135,7 @@ class Loads:
             ilstd.connect(server.address) as client,
             ThreadPoolExecutor(16) as pool,
         ):
-            names = (f"agent-{number}" for number in range(self._scope.size(count)))
+            names = (f"agent-{number}" for number in range(count and self._scope.size(count)))
             yield server, list(pool.map(lambda n: client.create_session(n, **settings), names))
 
     def _at_rate(
@@ -166,27 +170,16 @@ def _sparse(sessions: list[ilstd.Session]) -> list[Agent]:
     return [Agent(session.name, transitions) for session in sessions]
 
 
-def _teach(
-    sessions: list[ilstd.Session],
-    states: Any,
-    rewards: Any,
-    least: int,
-    most: int,
-    ends: Any = None,
-) -> None:
-    """Give each session some of the first rows, so that they differ in age."""
+def _teach(sessions: list[ilstd.Session]) -> None:
+    """Give each session from 200 to 600 rows, so that they differ in age."""
 
     def teach(session: ilstd.Session, count: int) -> None:
-        phi, next_phi = (
-            states.part(at, at + count) if ends is None else states[at : at + count]
-            for at in (0, 1)
-        )
+        phi, next_phi = _SPARSE.phi.part(0, count), _SPARSE.next_phi.part(0, count)
         with session.writer() as writer:
-            terminated = False if ends is None else ends[:count]
-            writer.add_batch(phi, rewards[:count], next_phi, terminated=terminated)
+            writer.add_batch(phi, _SPARSE.reward[:count], next_phi)
 
     with ThreadPoolExecutor(16) as pool:
-        list(pool.map(teach, sessions, np.linspace(least, most, len(sessions), dtype=int)))
+        list(pool.map(teach, sessions, np.linspace(200, 600, len(sessions), dtype=int)))
 
 
 async def _round_trips(

@@ -60,7 +60,7 @@ def _steps_until(done: Callable[[], bool], client: ilstd.Client) -> list[float]:
 
 def _gridworlds(scope: Scope, server: LocalServer, client: ilstd.Client, limit: int) -> Figure:
     count, side = (2, 10) if scope.quick else (20, 70)
-    idle, grid = server.peak_memory(), workloads.gridworld(scope.size(20_000), side, 24, 0)
+    idle, grid = server.peak_memory(), workloads.gridworld(scope.size(40_000), side, 24, 0)
     sessions = [client.create_session(f"grid-{n}", **grid.settings, lam=0.9) for n in range(count)]
     began = time.perf_counter()
     with ThreadPoolExecutor(count) as pool:

@@ -69,28 +69,29 @@ def as_refusal(error: Exception) -> Error:
 def decode_all(messages: Iterable[tuple[Decoder, pb.Batch]]) -> list[Numbered | Error]:
     """What `Decoder.alone` gives for each, at a small part of the cost for small messages."""
     given = list(messages)
-    groups: dict[tuple[str, int, Hashable], dict[int, joining.Parts]] = defaultdict(dict)
+    groups: dict[tuple[str, Hashable], list[tuple[int, joining.Parts]]] = defaultdict(list)
     for at, (decoder, message) in enumerate(given):
-        shape, rows, parts = joining.take_apart(message)
+        shape, parts = joining.take_apart(message)
         if shape:
-            groups[decoder.kind, rows, shape][at] = parts
+            groups[decoder.kind, shape].append((at, parts))
     found: dict[int, Numbered | Error] = {}
 
-    def decode(places: list[int], rows: int, group: dict[int, joining.Parts]) -> None:
+    def decode(group: list[tuple[int, joining.Parts]]) -> None:
         """A group that holds a bad batch is halved, until that one stands alone."""
-        if len(places) < 2:
+        if len(group) < 2:
             return
-        decoder, first = given[places[0]]
+        decoder, first = given[group[0][0]]
         try:
-            together = joining.joined(first, [group[at] for at in places])
-            _, prediction, frame, _, _ = Numbered.of(together, decoder.settings, decoder.limits)
+            together = joining.joined(first, [parts for _, parts in group])
+            _, prediction, frame, end, _ = Numbered.of(together, decoder.settings, decoder.limits)
         except Exception:
-            decode(places[: len(places) // 2], rows, group)
-            decode(places[len(places) // 2 :], rows, group)
+            decode(group[: len(group) // 2])
+            decode(group[len(group) // 2 :])
             return
-        for start, at in zip(range(0, rows * len(places), rows), places, strict=True):
-            found[at] = Numbered(given[at][1].sequence, prediction, frame, start, start + rows)
+        for at, parts in group:
+            start, end = end, end + parts[0]
+            found[at] = Numbered(given[at][1].sequence, prediction, frame, start, end)
 
-    for (_, rows, _), group in groups.items():
-        decode(list(group), rows, group)
+    for group in groups.values():
+        decode(group)
     return [found.get(at) or decoder.alone(message) for at, (decoder, message) in enumerate(given)]

@@ -20,6 +20,9 @@ Item = TypeVar("Item")
 _SLICE_SECONDS = 0.005
 # gRPC needs about this many turns of the event loop to take a call and answer it.
 _TURNS_OF_A_QUERY = 6
+# After a tick the answers go out, and requests gather for this many seconds for each session in it
+# beyond a few. Longer would spread a tick's fixed cost further, and add to the lag.
+_PAUSE_PER_SESSION, _FEW_SESSIONS, _LONGEST_PAUSE = 0.0005, 4, 0.005
 # Requests that are decoded together, which takes about one slice.
 _DECODED_AT_ONCE = 512
 
@@ -70,7 +73,8 @@ class Ticks:
         failure = await self._journal.commit(records) if records else None
         self._slice_ends = time.monotonic() + _SLICE_SECONDS
         await self._each(members, lambda member: member.journalled(failure))
-        await asyncio.sleep(0)  # The answers go out first.
+        pause = (len(members) - _FEW_SESSIONS) * _PAUSE_PER_SESSION
+        await asyncio.sleep(min(pause, _LONGEST_PAUSE))
 
     async def _each(self, items: Iterable[Item], work: Callable[[Item], None]) -> None:
         for item in items:
