@@ -33,7 +33,7 @@ class Simulator(StrEnum):
 def command(
     simulator: Annotated[Simulator, typer.Argument(help="The problem.")],
     agents: Annotated[
-        int, typer.Option(min=1, max=10_000, help="Agents, each with its own stream.")
+        int, typer.Option(min=1, max=10_000, help="Agents, each with its own writer.")
     ] = 4,
     crowd: Annotated[
         bool,

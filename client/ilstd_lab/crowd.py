@@ -25,7 +25,7 @@ Transition = tuple[Features, Any, Features]
 _ROUND_SECONDS = 0.005
 # A writer that still owes transitions this long after its last is flushed, to learn why.
 _LAST_LAG_SECONDS = 1.0
-_READY_WITHIN = 300.0
+_READY_WITHIN, _MOST_ASKED = 300.0, 200
 _start_line: threading.Barrier  # In each process of a crowd, once `_join` has run there.
 
 
@@ -75,7 +75,8 @@ class Crowd:
         `connection` has the arguments of `ilstd.connect`. `report` is told the share that is done.
         """
         with ilstd.connect(**connection) as client:
-            asked = [(client.session(each.session), each.transitions[0][0]) for each in agents]
+            some = agents[:: 1 + len(agents) // _MOST_ASKED]
+            asked = [(client.session(each.session), each.transitions[0][0]) for each in some]
             turns, began, queries = itertools.cycle(asked), 0.0, list[float]()
 
             def probe() -> None:

@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 # A loose bound on growth is held against the budget only while it is this small a part of what is
 # free, or of the whole. Otherwise the batch is measured, which costs about as much as learning it.
 _PART_OF_FREE, _PART_OF_LIMIT = 1 / 4, 1 / 64
-# A credit may add this part of the limit to what its batch needs. More would be renewed less often,
+# A credit for later rows may take this part of the limit. More would be renewed less often,
 # and let fewer sessions use theirs in one tick.
 _CREDIT_PART = 1 / 1024
 # The rows of a credit, and the entries of all its vectors. Renewing one costs some 50 rows' time.
@@ -99,10 +99,10 @@ class Admission:
         ):
             credit.rows -= request.rows
             return credit
-        if not (credit := self._for_ever(learner, request, whole, {*(lanes or _LANE_ZERO)})):
+        credit = self._for_ever(learner, request, whole, {*(lanes or _LANE_ZERO)})
+        if not (credit := credit or self._for_a_while(learner, request, numbered)):
             self._examine(learner, request, numbered.batch)
-            if credit := self._bounded(learner, request):
-                credit = self._extended(learner, request, numbered, credit)
+            credit = self._bounded(learner, request)
         if credit and request.rows:
             link.lanes.update(lanes or _LANE_ZERO)
         return credit
@@ -196,25 +196,22 @@ class Admission:
         schema = self._schema(learner).after(whole)
         return Credit(memory_bound.Demand(lanes=new), most, schema, math.inf, math.inf)
 
-    def _extended(
-        self, learner: Learner, request: Request, numbered: Numbered, own: Credit
-    ) -> Credit:
-        """A batch's `own` credit with room for more rows, if that takes little more memory."""
-        batch, settings = numbered.batch, learner.settings
+    def _for_a_while(self, learner: Learner, request: Request, numbered: Numbered) -> Credit | None:
+        """A credit for a batch and for more rows like it, if that takes little memory."""
+        batch, settings, schema = numbered.batch, learner.settings, self._schema(learner)
         entries = _longest(numbered) * (1 if settings.encoder else 2) or 1
         rows = int(min(self._credit_rows, _MOST_ENTRIES / entries) * _JITTER.uniform(0.5, 1))
         self._credit_rows = min(1.25 * self._credit_rows, _MOST_ROWS)
-        if not (0 < len(batch) <= rows >= _FEWEST_ROWS and _adds_no_columns(batch, own.schema)):
-            return own
-        more = memory_bound.bound(learner, _worst(batch, rows, entries), request.link.writer)
+        if not (0 < len(batch) <= rows >= _FEWEST_ROWS and _adds_no_columns(batch, schema)):
+            return None
+        demand = memory_bound.bound(learner, _worst(batch, rows, entries), request.link.writer)
         if settings.width and not settings.encoder:
-            more = more._replace(features=min(2 * rows * entries, settings.weight_count))
-        demand = own.demand.plus(more._replace(lanes=0))
+            demand = demand._replace(features=min(2 * rows * entries, settings.weight_count))
         size = self._growth(learner, demand)
-        if size is None or size > own.size + _CREDIT_PART * self._memory.limit:
+        if size is None or size > _CREDIT_PART * self._memory.limit:
             self._credit_rows /= 4
-            return own
-        return Credit(demand, size, own.schema, rows, entries)
+            return None
+        return Credit(demand, size, schema, rows - len(batch), entries)
 
     async def _evict_for_lanes(self, machine: Machine, writer: str, batch: Batch) -> None:
         """Evict absent writers, if that lets a batch have its lanes."""
@@ -260,10 +257,10 @@ def _longest(numbered: Numbered) -> int:
 
 def _worst(like: Batch, rows: int, entries: int) -> Batch:
     """Rows that ask all the room that any can, but for new features: long, with endless traces."""
-    first = np.zeros(rows, np.intp)
+    cycled = np.arange(rows) % len(like)
     states = Rows(even_offsets(rows, entries), np.zeros(rows * entries, np.uint32), NO_FLOATS)
     if isinstance(like.phi, Observations):
-        states = like.phi.pick(first)
-    columns = {name: c[first] if len(c := getattr(like, name)) else c for name in COLUMNS}
+        states = like.phi.pick(cycled)
+    columns = {name: c[cycled] if len(c := getattr(like, name)) else c for name in COLUMNS}
     columns |= {"discounts": np.ones(rows), "ratios": np.full(rows, MAX_MAGNITUDE)}
     return replace(like, phi=states, next_phi=states, **columns)
