@@ -163,7 +163,10 @@ def _timeline(log: Evidence, clock: Clock, layout: Layout) -> Timeline:
     max_gap = _GAP_STEPS * step if step > 0 else math.inf
     if horizon := layout.seconds("horizon", clock.unit):
         # A sensor that reports on change is often silent for long, and its reading still holds.
-        max_gap = max(max_gap, min(horizon, 2 * steps[max(0, len(steps) - 10)]))
+        rare = max(10, log.count("true", "plan") // 100)
+        longest = f"SELECT abs(elapsed) AS step FROM plan ORDER BY step DESC LIMIT {rare}"
+        (common,) = log.one(f"SELECT coalesce(min(step), 0) FROM ({longest})")
+        max_gap = max(max_gap, min(horizon, 2 * common))
     max_gap = layout.seconds("max_gap", clock.unit) or max_gap
     longest, *counts = log.one(f"""
         SELECT coalesce(max(abs(elapsed)), 0), count(*) FILTER (elapsed > 0),

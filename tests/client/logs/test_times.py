@@ -187,6 +187,11 @@ def test_a_horizon_weighs_each_reading_by_how_long_it_held(often):
     assert found["value"][-100:].mean() == pytest.approx(36, abs=4)
 
 
+def test_a_logger_that_slows_down_leaves_no_gaps():
+    table = {"t": np.repeat([1, 30], [1200, 100]).cumsum(), "x": waves(1300)[:, 0]}
+    assert replay(table, predict="x", time="t", horizon="300s", tilings=1).steps == 1299
+
+
 def test_a_horizon_discounts_rewards_by_the_time_that_passed():
     table = {"t": [0, 1, 2, 5], "x": [0, 2, 1, 3], "r": [0, 0, 0, 64], "done": [0, 0, 0, 1]}
     result = replay(table, reward="r", terminated="done", time="t", horizon=2, tilings=1)

@@ -13,7 +13,8 @@ from ilstd_core.errors import Error
 
 # Larger blocks spread the cost of each query, and take more memory.
 BLOCK_CELLS, BLOCK_ROWS = 2**19, 2**15
-_MEBIBYTES = 128
+# More would sort long logs sooner, and let memory grow for longer before it levels off.
+_MEBIBYTES = 64
 _SETTINGS: dict[str, Any] = {
     "threads": 1,  # So tables keep their order, which `lag(x) OVER ()` follows.
     "autoinstall_known_extensions": False,

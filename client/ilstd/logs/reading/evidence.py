@@ -89,8 +89,8 @@ class Evidence:
 
     def rewrite(self, **columns: str) -> None:
         """Replace columns of `rows` by SQL over `pairs`."""
-        names = (name for name, *_ in self.run("DESCRIBE rows"))
-        chosen = ", ".join(f"{columns.get(name, name)} AS {name}" for name in names)
+        types = ((name, kind) for name, kind, *_ in self.run("DESCRIBE rows"))
+        chosen = ", ".join(f"({columns.get(it, it)})::{kind} AS {it}" for it, kind in types)
         self.run(f"CREATE OR REPLACE TABLE rows AS SELECT {chosen} FROM pairs")
 
     def measure(self) -> None:

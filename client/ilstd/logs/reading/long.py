@@ -21,7 +21,7 @@ def widen(
     cells = "".join(f", {long.text(key)} AS s{at}" for at, key in enumerate(shared))
     stream = long.text(episode) if episode else 0
     database.run(f"""
-        CREATE TABLE readings AS SELECT ({period}, {stream}) AS moment,
+        CREATE TABLE readings AS SELECT {{a: {period}, b: {stream}}} AS moment,
             {long.text(sensor)} AS sensor, {cell} AS value{cells}
         FROM {long.sql} POSITIONAL JOIN times ORDER BY moment, time, {long.sql}.rowid;
         CREATE OR REPLACE TABLE readings AS SELECT * EXCLUDE (moment, new),
