@@ -160,8 +160,10 @@ class RowBuffer:
 
     def value_of(self, indices: bytes, values: bytes) -> Any:
         """The `answer` for a checked `Sparse`, or None if it is too long. Nothing is learnt."""
-        if not self.put((b"", b"", indices, values, False, False, 0.0, 0, None, 1.0, 0), 0):
+        if (end := len(indices)) > 4 * self._most:
             return None
+        self._index_bytes[:end], self._value_bytes[: 2 * end] = indices, values or _ONES[: 2 * end]
+        _HEAD.pack_into(self._head, 0, 0, 0.0, 0.0, 0, 0, 0, end >> 2, 0.0)
         if self._model.state is not self._prepared_for[0]:
             self._prepare()
         for each in self._asking:
