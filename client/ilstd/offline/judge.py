@@ -25,8 +25,12 @@ from ilstd_core.inference.support import Lack
 # Counts generalise to nothing, and so have no bias to speak of. They need no help from the
 # estimators that do generalise, unless the log never tried this share of the policy's steps.
 _MOST_UNTRIED = 0.1
-# A back-test is of the acting policy. Errors grow on the way from it, by this share of the gain.
+# A back-test is of the acting policy. Its miss may double on the way from it, and errors that it
+# cannot show come to this share of the gain. More would leave more gains undecided.
 _PER_GAIN = 0.04
+# Where both back-tests miss alike, this share of that is put down to the imitation. More would
+# overlook a bias that the estimators have in common.
+_IMITATIONS_PART = 0.7
 
 
 class Judge:
@@ -56,7 +60,7 @@ class Judge:
             found["lstdq"] = self._doubted(counted, 0.0)
         if untried > _MOST_UNTRIED:
             if not self.counts:
-                found["lstdq"] = self._doubted(self.lstdq.find(policy), self._lstdq_bias)
+                found["lstdq"] = self._doubted(self.lstdq.find(policy), self._biases[0])
             self._tick()
             found["model"] = self._by_model(policy, ask)
             lacks = lacking_in_log(sample, policy[sample.now], self._acting[sample.now])
@@ -81,10 +85,6 @@ class Judge:
         return self.imitation(self.sample.inputs)
 
     @cached_property
-    def _scatter(self) -> Scatter:
-        return Scatter(self.sample, self.imitation, self._random(1))
-
-    @cached_property
     def _dynamics(self) -> Dynamics:
         dynamics = Dynamics(self.sample, self._random(2))
         for _ in range(MEMBERS):
@@ -93,22 +93,22 @@ class Judge:
         return dynamics
 
     @cached_property
-    def _lstdq_bias(self) -> float:
-        discrete = isinstance(self.sample.space, int)
-        imitated = self._acting if discrete else self._scatter(self.sample.inputs, self._random(3))
-        return self._pool.bias(self.lstdq.find(imitated))
-
-    @cached_property
-    def _model_bias(self) -> float:
-        inputs = self.sample.coding.inputs
-        acting = self._drawing(lambda cells: self.imitation(inputs(cells)))
-        if not isinstance(self.sample.space, int):
-            acting = lambda cells, random: self._scatter(inputs(cells), random)  # noqa: E731
-        bias = self._pool.bias(roll_out(self.sample, self._dynamics, acting, self._seed))
-        return float(np.hypot(bias, self._dynamics.memory() * self._pool.spread))
+    def _biases(self) -> tuple[float, float]:
+        """The back-tests of LSTDQ and of the model, on an imitation of the acting policy."""
+        sample, pool, inputs = self.sample, self._pool, self.sample.coding.inputs
+        imitated, acting = self._acting, self._drawing(lambda cells: self.imitation(inputs(cells)))
+        if not isinstance(sample.space, int):
+            scatter = Scatter(sample, self.imitation, self._random(1))
+            imitated = scatter(sample.inputs, self._random(3))
+            acting = lambda cells, random: scatter(inputs(cells), random)  # noqa: E731
+        linear = pool.miss(self.lstdq.find(imitated))
+        model = pool.miss(roll_out(sample, self._dynamics, acting, self._seed))
+        shared = _IMITATIONS_PART * min(abs(linear), abs(model)) * (linear * model > 0)
+        unobserved = self._dynamics.memory() * pool.spread
+        return abs(linear) - shared, float(np.hypot(abs(model) - shared, unobserved))
 
     def _by_model(self, policy: Floats, ask: Callable[[Floats], Floats]) -> Finding | None:
-        if np.isinf(self._model_bias):
+        if np.isinf(self._biases[1]):
             return None
         try:
             found = roll_out(self.sample, self._dynamics, self._drawing(ask), self._seed)
@@ -116,10 +116,12 @@ class Judge:
             warnings.warn(f"The model is left out, since {error}", stacklevel=2)
             return None
         near = 0.0 if isinstance(self.sample.space, int) else self._dynamics.miss_near(policy)
-        return found and self._doubted(found.doubted(near), self._model_bias)
+        return found and self._doubted(found.doubted(near), self._biases[1])
 
     def _doubted(self, found: Finding, bias: float) -> Finding:
-        return found.doubted(bias, _PER_GAIN * (found.value - self._pool.logged.value))
+        gain = abs(found.value - self._pool.logged.value)
+        growth = 1 + gain / max(self._pool.spread, gain, 1e-300)
+        return found.doubted(bias * growth, _PER_GAIN * gain)
 
     def _drawing(self, ask: Callable[[Floats], Floats]) -> Acting:
         if isinstance(self.sample.space, int):

@@ -55,12 +55,12 @@ class Pool:
         error = reach / estimates.student_quantile(acted.degrees_of_freedom, acted.level)
         self._unseen = max(error - _USUAL_WIDTH * self.logged.error, _ROUNDING * abs(acted.value))
 
-    def bias(self, imitated: Finding | None) -> float:
+    def miss(self, imitated: Finding | None) -> float:
         """The back-test: how far an estimator misses the acting policy's value, beyond noise."""
         if imitated is None:
             return np.inf
         miss = imitated._replace(doubt=0.0).less(self.logged)
-        return float(np.sqrt(max(miss.value**2 - miss.error**2, 0.0)))
+        return float(np.sign(miss.value) * np.sqrt(max(miss.value**2 - miss.error**2, 0.0)))
 
     def verdict(self, findings: Mapping[str, Finding], lacks: list[Lack], among: int) -> Verdict:
         """`among` is the number of candidates, over which the gain's level is shared out."""
