@@ -16,7 +16,7 @@ from ilstd_lab.bench import episode_pools, rivals, tasks
 from ilstd_lab.bench.figures import Figure, Scope
 from ilstd_lab.bench.tasks import Log, Task
 
-_STEPS, _TRUTH_STEPS, _SEEDS = 30_000, 100_000, 2
+_STEPS, _TRUTH_STEPS, _SEEDS = 30_000, 60_000, 2
 # A task, the share of random actions in its log, and that of each candidate.
 _STUDIES = (
     (tasks.CARTPOLE, 0.7, (0.3, 0.5, 0.85)),
