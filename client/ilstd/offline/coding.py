@@ -10,10 +10,11 @@ from ilstd_core.data.features import Floats
 
 Singles = NDArray[np.float32]
 
-# A column of whole numbers with at most this many values may hold labels, so each value gets an
-# input of its own. Text gets one for each of its commonest values. More cost time. Past the second
-# number, the values must occur so often on average, or counters would be taken for labels too.
-_MOST_LABELS, _FEW_LABELS, _LEAST_VISITS = 256, 48, 50
+# Whole numbers may be labels if a column has this few values, or if they occur so often on average.
+# Each value then gets an input of its own. Looser bounds would take counters for labels too.
+_FEW_LABELS, _LEAST_VISITS = 48, 50
+# There are at most this many such inputs, and so many over all rows. More cost time and memory.
+_MOST_LABELS, _MOST_INDICATORS = 512, 2**26
 # Inputs are clipped one span beyond these quantiles, so that a wild reading cannot set the scale.
 _TAIL = 0.002
 
@@ -70,14 +71,13 @@ class Coding:
         self.range = cells.min(axis=0), cells.max(axis=0)
         """Each column's least and greatest value."""
         self._values = {at: np.unique(cells[:, at]) for at in np.flatnonzero(whole).tolist()}
-        most = min(max(len(cells) // _LEAST_VISITS, _FEW_LABELS), _MOST_LABELS)
-        self._labels = {
-            at: np.argsort(-np.bincount(cells[:, at].astype(int)), kind="stable")[:_MOST_LABELS]
-            if at in self._texts
-            else values
-            for at, values in self._values.items()
-            if at in self._texts or 2 < values.size <= most
-        }
+        self._labels, room = {}, min(_MOST_LABELS, _MOST_INDICATORS // len(cells))
+        for at in sorted(self._values, key=lambda at: self._values[at].size):
+            values, counts = np.unique(cells[:, at], return_counts=True)
+            is_few = values.size <= min(max(len(cells) // _LEAST_VISITS, _FEW_LABELS), room)
+            if at in self._texts or (is_few and values.size > 2):
+                self._labels[at] = values[np.argsort(-counts, kind="stable")[:room]]
+                room -= self._labels[at].size
         low, high = np.quantile(cells, [_TAIL, 1 - _TAIL], axis=0)
         span = np.where(high > low, high - low, np.inf)
         self.low = np.maximum(self.range[0], low - span)
