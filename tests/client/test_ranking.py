@@ -151,6 +151,9 @@ def at_the_marked_row(x):
         (at_the_marked_row, "row 150: the policy raised KeyError"),
         (lambda x: np.where(x[:, None] == 9, np.nan, ACTING[x % 6]), "row 150: .* not a number"),
         (lambda x: ACTING[x % 6][1:], "row 0: the policy returned shape"),
+        (lambda x: np.full((len(x), 4), 0.25), "row 0: the policy returned shape"),
+        (lambda x: np.full((len(x), 2), 0.5), "row 0: the policy returned shape"),
+        (lambda x: np.full(len(x), 3), "row 0: policy is 3"),
         ("greedy", "policy must be a function"),
     ],
 )
@@ -193,6 +196,24 @@ def test_improve_finds_nothing_where_actions_change_nothing():
     same = Process(PROCESS.moves[:, [0] * 3], PROCESS.rewards[:, [0] * 3], 0.9)
     found = [ilstd.improve(logged(1000, seed, process=same), gamma=0.9) for seed in range(8)]
     assert sum(each.policy is not None for each in found) <= 1
+
+
+def test_improve_keeps_to_where_an_action_was_tried_and_its_policy_checks_its_input():
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, (3000, 2))
+    actions = (random.random(3000) < 0.5) * (x[:, 0] < 0.3) * 1
+    policy = ilstd.improve(bandit(x, actions, 1.0 * actions), gamma=0.9).policy
+    assert policy(x[x[:, 0] < 0.2])[:, 1].mean() > 0.9
+    assert policy(x[x[:, 0] > 0.3])[:, 1].mean() < 0.04
+    with pytest.raises(ilstd.InvalidInput, match="must be a batch"):
+        policy(x[0])
+
+
+def test_a_kink_may_move_with_the_state():
+    random = np.random.default_rng(0)
+    x, doses = random.uniform(-1, 1, (3000, 1)), random.uniform(-2, 2, (3000, 1))
+    log = bandit(x, doses, 1 - abs(doses - x)[:, 0] + random.normal(0, 0.1, 3000))
+    assert ilstd.evaluate(log, lambda x: x, gamma=0.9).value == pytest.approx(1, abs=0.08)
 
 
 def test_improve_refuses_continuous_actions():

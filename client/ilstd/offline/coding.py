@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.data.features import Floats
+from ilstd_core.errors import InvalidInput
 
 Singles = NDArray[np.float32]
 
@@ -87,9 +88,7 @@ class Coding:
 
     def cells(self, observations: Any) -> Floats:
         """One row for each observation. A missing cell gets its column's median."""
-        columns = [
-            column for _, column in _columns(mapped(lambda _, x: x, self._empty, observations))
-        ]
+        columns = [column for _, column in _columns(mapped(_like, self._empty, observations))]
         for at, numbers in self._texts.items():
             columns[at] = np.array([numbers.get(text, np.nan) for text in columns[at].tolist()])
         cells = np.array(columns, np.float64).T
@@ -119,6 +118,13 @@ class Coding:
         numbers = (cells.clip(self.low - span, self.high + span) - self._centre) / self._scale
         indicators = [cells[:, [at]] == labels for at, labels in self._labels.items()]
         return np.hstack([numbers, *indicators], dtype=np.float32)
+
+
+def _like(logged: NDArray[Any], given: NDArray[Any]) -> NDArray[Any]:
+    if not given.ndim or np.prod(given.shape[1:]) != np.prod(logged.shape[1:]):
+        wanted = f"a batch of rows of shape {logged.shape[1:]}"
+        raise InvalidInput(f"the observations must be {wanted}, not of shape {given.shape}")
+    return given
 
 
 def centre_and_scale(values: Floats) -> tuple[Floats, Floats]:

@@ -35,7 +35,15 @@ def space_of(log: Dataset, candidates: Sequence[Candidate], given: Actions) -> i
     answers = [each.answer(piece.observations, piece.now, _where(piece)) for each in candidates]
     if (space := checked_actions(given)) is not None:
         return space
-    spaces = [log.actions(answer) for answer in answers or [np.zeros(1, np.int64)]]
+    logged, spaces = log.actions(np.zeros(1, np.int64)), [log.actions(each) for each in answers]
+    widths = [each.shape[1] for each in answers if each.ndim == 2 and each.shape[1] > 1]
+    if not candidates or candidates[0].name is not None:  # One that does not fit is to be blamed.
+        fitting = [width for width in widths if isinstance(logged, int) and width >= logged]
+        spaces = (
+            [log.actions(np.zeros((1, min(fitting))))]
+            if fitting
+            else [logged, *spaces * (not widths)]
+        )
     return max(filter(None, spaces), key=lambda each: each if isinstance(each, int) else np.inf)
 
 

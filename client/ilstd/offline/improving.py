@@ -5,8 +5,9 @@ only tilts the last policy, π ∝ π·exp(ηQ), among the actions that the acti
 in "POLITEX: Regret Bounds for Policy Iteration using Expert Prediction".
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from ilstd.evaluator import Evaluator
 from ilstd.logs.datasets import read
 from ilstd.offline import feeding
-from ilstd.offline.coding import Coding
+from ilstd.offline.coding import Coding, Singles
 from ilstd.offline.estimators.counts import Counts
 from ilstd.offline.estimators.dynamics import MEMBERS
 from ilstd.offline.estimators.imitation import Imitation, softmax
@@ -34,6 +35,9 @@ from ilstd_core.inference.support import untrusted
 _STEPS = 1.0, 2.0, 4.0, 8.0, 16.0
 # An action is open in a state if the acting policy gives it this share of an even chance.
 _SUPPORTED = 0.05
+# It also needs this share of the chance that this rarest part of the logged actions had. More keeps
+# further from the edge of what was tried, and gives up more of the gain.
+_OF_RARE, _RARE = 0.6, 0.03
 _LEAST_BATCHES = 10
 
 
@@ -87,78 +91,77 @@ def improve(
             for half in (sample.only(~held), sample.only(held))
         )
         with blas.one_thread():
-            policy = max(_rounds(finder), key=lambda each: _promise(_verdict(finder, each)))
-            verdict = _verdict(tester, policy)
-    return Improvement(policy if verdict.is_better else None, verdict.gain)
+            counts = finder.counts
+            rounds = _table_rounds(finder.sample, counts) if counts else _feature_rounds(finder)
+            rule = max(rounds, key=lambda each: _promise(_verdict(finder, each)))
+            verdict = _verdict(tester, rule)
+    return Improvement(_Found(sample.coding, rule) if verdict.is_better else None, verdict.gain)
 
 
-class _ByFeatures:
+@dataclass(frozen=True, repr=False)
+class _Found:
+    """A policy over observations, from a `rule` over their cells."""
+
+    coding: Coding
+    rule: Callable[[Floats], Floats]
+
+    def __call__(self, observations: Any) -> Floats:
+        return self.rule(self.coding.cells(observations))
+
+    def __repr__(self) -> str:
+        return "<a policy that ilstd.improve found>"
+
+
+def _feature_rounds(judge: Judge) -> Iterator[Callable[[Floats], Floats]]:
     """The acting policy's imitation, tilted by scores that are linear in its features."""
-
-    def __init__(self, coding: Coding, imitation: Imitation, weights: Floats) -> None:
-        self._coding, self._imitation, self._weights = coding, imitation, weights
-
-    def __call__(self, observations: Any) -> Floats:
-        return self.at(self._coding.cells(observations))
-
-    def at(self, cells: Floats) -> Floats:
-        inputs = self._coding.inputs(cells)
-        return _tilted(self._imitation(inputs), self.scores(cells, self._weights))
-
-    def scores(self, cells: Floats, weights: Floats) -> Floats:
-        def part(rows: slice) -> Floats:
-            features = self._imitation.features(self._coding.inputs(cells[rows]))
-            return np.asarray(features[:, : len(weights)] @ weights)
-
-        return in_chunks(part, len(cells))
-
-
-class _ByTable:
-    """A row of probabilities for each logged state, and a last one for all others."""
-
-    def __init__(self, coding: Coding, states: Floats, table: Floats) -> None:
-        self._coding, self._table = coding, table
-        self._places = {tuple(state): at for at, state in enumerate(states.tolist())}
-
-    def __call__(self, observations: Any) -> Floats:
-        return self.at(self._coding.cells(observations))
-
-    def at(self, cells: Floats) -> Floats:
-        return self._table[[self._places.get(tuple(state), -1) for state in cells.tolist()]]
-
-
-def _rounds(judge: Judge) -> Iterator[_ByFeatures | _ByTable]:
-    return _table_rounds(judge.sample, judge.counts) if judge.counts else _feature_rounds(judge)
-
-
-def _feature_rounds(judge: Judge) -> Iterator[_ByFeatures]:
-    sample, weights = judge.sample, np.zeros(())
-    chances = acting = judge.imitation(sample.inputs)
+    sample, imitation, weights = judge.sample, judge.imitation, np.zeros(())
+    chances = acting = imitation(sample.inputs)
+    floor = _floor(acting[sample.now, sample.taken], acting.shape[1])
     for step in _STEPS:
         advantages = judge.lstdq.advantages(chances)
-        scores = _ByFeatures(sample.coding, judge.imitation, advantages).scores(
-            sample.cells, advantages
-        )
+        scores = _scores(imitation, advantages, sample.inputs)
         weights = weights + step * advantages / _usual(scores[sample.now], acting[sample.now])
-        yield (policy := _ByFeatures(sample.coding, judge.imitation, weights))
-        chances = policy.at(sample.cells)
+        yield (rule := partial(_by_features, sample.coding, imitation, weights, floor))
+        chances = rule(sample.cells)
 
 
-def _table_rounds(sample: Sample, counts: Counts) -> Iterator[_ByTable]:
+def _by_features(
+    coding: Coding, imitation: Imitation, weights: Floats, floor: float, cells: Floats
+) -> Floats:
+    inputs = coding.inputs(cells)
+    return _tilted(imitation(inputs), _scores(imitation, weights, inputs), floor)
+
+
+def _scores(imitation: Imitation, weights: Floats, inputs: Singles) -> Floats:
+    used = slice(len(weights))
+    return in_chunks(lambda rows: imitation.features(inputs[rows])[:, used] @ weights, len(inputs))
+
+
+def _floor(taken: Floats, actions: int) -> float:
+    """An imitation fades slowly where an action was never taken, so a usual chance is asked for."""
+    return float(np.clip(_OF_RARE * np.quantile(taken, _RARE), _SUPPORTED / actions, 0.5 / actions))
+
+
+def _table_rounds(sample: Sample, counts: Counts) -> Iterator[Callable[[Floats], Floats]]:
+    """A row of probabilities for each logged state, and a last one for all others."""
     overall = counts.counts.sum(axis=0) / len(sample)
     visits = counts.counts.sum(axis=1, keepdims=True)
     chances = acting = np.where(visits, counts.counts / np.maximum(visits, 1), overall)
     scores, rows = np.zeros(acting.shape), visits.ravel() > 0
+    places = {tuple(state): at for at, state in enumerate(counts.states.tolist())}
     for step in _STEPS:
         advantages = counts.advantages(chances)
         scores += step * advantages / _usual(advantages[rows], acting[rows])
-        chances = _tilted(acting, scores)
-        yield _ByTable(sample.coding, counts.states, np.vstack([chances, overall]))
+        chances = _tilted(acting, scores, _SUPPORTED / overall.size)
+        yield partial(_by_table, places, np.vstack([chances, overall]))
 
 
-def _tilted(acting: Floats, scores: Floats) -> Floats:
-    supported = acting >= _SUPPORTED / acting.shape[1]
-    return softmax(np.where(supported, np.log(np.maximum(acting, 1e-300)) + scores, -np.inf))
+def _by_table(places: dict[Any, int], table: Floats, cells: Floats) -> Floats:
+    return table[[places.get(tuple(state), -1) for state in cells.tolist()]]
+
+
+def _tilted(acting: Floats, scores: Floats, floor: float) -> Floats:
+    return softmax(np.where(acting >= floor, np.log(np.maximum(acting, 1e-300)) + scores, -np.inf))
 
 
 def _usual(scores: Floats, acting: Floats) -> float:
@@ -167,8 +170,8 @@ def _usual(scores: Floats, acting: Floats) -> float:
     return max(float((acting * np.abs(advantages)).sum(axis=1).mean()), 1e-100)
 
 
-def _verdict(judge: Judge, policy: _ByFeatures | _ByTable) -> Verdict:
-    return judge.verdict(policy.at(judge.sample.cells), policy.at)
+def _verdict(judge: Judge, rule: Callable[[Floats], Floats]) -> Verdict:
+    return judge.verdict(rule(judge.sample.cells), rule)
 
 
 def _promise(verdict: Verdict) -> tuple[bool, float]:

@@ -48,6 +48,7 @@ def test_a_log_gives_the_value_of_the_other_policy(tmp_path, options, policy):
 def test_a_probability_is_the_ratio_that_it_implies():
     table = dict(zip(HEADER, map(np.array, zip(*rows(300), strict=True)), strict=True))
     table["rho"] = PROCESS.log(ACTING, POLICY, 300)["ratio"]
+    table["state"] = PROCESS.log(ACTING, POLICY, 300)["phi"] + 0.5  # A table would keep no trace.
     options = {"reward": "reward", "terminated": "done", "gamma": 0.9, "observe": "state"}
     options |= {"action": "took", "policy": "p0,p1,p2"}
     given = [{"probability": "chance"}, {"ratio": "rho"}, {}]

@@ -12,14 +12,13 @@ from ilstd.offline.coding import Singles
 from ilstd.offline.estimators.finding import Finding
 from ilstd.offline.estimators.imitation import Imitation
 from ilstd.offline.sample import CHUNK, Flags, Sample, Whole, accumulated, chunks, in_chunks
+from ilstd_core.data.actions import KNOTS
 from ilstd_core.data.features import Floats
 from ilstd_core.inference.support import effective_share
 
 # Each action has its own copy of the smoothest features: about this many in all, and at most this
 # many each. An action's effect is smoother than the value, and A grows as the square.
 _COPIED_IN_ALL, _MOST_COPIED = 256, 64
-# Q may bend at this many quantiles of each continuous action, and at so many in all.
-_KNOTS, _KNOTS_IN_ALL = 9, 96
 # The share of the features that every subset keeps.
 _SMOOTH = 0.25
 # In steps. Less takes out more bias, and adds noise.
@@ -48,14 +47,11 @@ class Lstdq:
             if chances is None:
                 chances = imitation(inputs)[sample.now, sample.taken]
             self._chances = np.maximum(chances, 1e-9)
-        else:
-            knots = min(_KNOTS, _KNOTS_IN_ALL // width)
-            self._knots = np.quantile(self._taken, np.arange(1, knots + 1) / (knots + 1), axis=0)
 
     def find(self, policy: Floats) -> Finding:
         """`policy` has a row for each observation."""
-        sample, acts, carry = self._sample, self._acts(policy), self._carry(policy)
-        a, b = self._equations(acts, carry)
+        sample, (done, acts), carry = self._sample, self._acts(policy), self._carry(policy)
+        a, b = self._equations(done, acts, carry)
         firsts, now = sample.now[sample.starts], sample.now
         q = np.zeros(b.size)
         for rows in chunks(firsts.size):
@@ -70,7 +66,7 @@ class Lstdq:
         theta, y, value = solve(np.ones(b.size, np.bool_))
         moves = [solve(used)[2] - value for used in self._subsets(b.size)]
         both = np.column_stack([theta, y])
-        taken = in_chunks(lambda r: self._features(now[r], self._taken[r]) @ both, now.size)
+        taken = in_chunks(lambda r: self._features(now[r], done[r]) @ both, now.size)
         values = in_chunks(lambda r: self._features(r, acts[r]) @ theta, len(acts))
         weights = accumulated(taken[:, 1], carry)
         parts = weights * (sample.rewards + sample.discounts * values[sample.then] - taken[:, 0])
@@ -81,18 +77,28 @@ class Lstdq:
 
     def advantages(self, policy: Floats) -> Floats:
         """The weights of the discrete actions' own features, by feature and action."""
-        a, b = self._equations(self._acts(policy), self._carry(policy))
+        a, b = self._equations(*self._acts(policy), self._carry(policy))
         theta = np.linalg.solve(a + _RIDGE * np.eye(b.size), b)
         return np.asarray(theta[self._states.shape[1] :].reshape(-1, self._copied).T)
 
-    def _acts(self, policy: Floats) -> Singles:
-        return policy.astype(np.float32) if self._discrete else self._sample.action_inputs(policy)
+    def _acts(self, policy: Floats) -> tuple[Singles, Singles]:
+        """What was done at each step, and what the policy does at each observation.
+
+        A continuous action also brings its distance from the policy's, around which Q may bend.
+        """
+        if self._discrete:
+            return self._taken, policy.astype(np.float32)
+        wanted = self._sample.action_inputs(policy)
+        apart = self._taken - wanted[self._sample.now]
+        apart /= np.sqrt((apart**2).mean(axis=0)) + 1e-6
+        return np.hstack([self._taken, apart]), np.hstack([wanted, 0 * wanted])
 
     def _features(self, rows: Whole | slice, acts: Singles) -> Singles:
         states, own = self._states[rows].astype(np.float32), []
         if not self._discrete:
+            acts, apart = np.hsplit(acts, 2)
             first, second = np.triu_indices(acts.shape[1], 1)
-            hinges = np.abs(acts[:, None] - self._knots).reshape(len(acts), -1)
+            hinges = np.abs(apart[:, :, None] - KNOTS).reshape(len(acts), -1)
             own, acts = [acts[:, first] * acts[:, second], hinges], np.hstack([acts, acts**2 - 1])
         copies = acts[:, :, None] * states[:, None, : self._copied]
         return np.hstack([states, copies.reshape(len(acts), -1), *own], dtype=np.float32)
@@ -106,10 +112,10 @@ class Lstdq:
         even = np.arange(size) % 2 == 0
         return [smooth, smooth | even, smooth | ~even]
 
-    def _equations(self, acts: Singles, carry: Floats) -> tuple[Floats, Floats]:
+    def _equations(self, done: Singles, acts: Singles, carry: Floats) -> tuple[Floats, Floats]:
         sample, a, b = self._sample, np.zeros(()), np.zeros(())
         for rows in chunks(len(sample)):
-            phi = self._features(sample.now[rows], self._taken[rows])
+            phi = self._features(sample.now[rows], done[rows])
             change = self._features(sample.then[rows], acts[sample.then[rows]])
             change *= -sample.discounts[rows, None].astype(np.float32)
             change += phi
