@@ -147,6 +147,11 @@ def test_time_limits_are_found_with_no_timeouts(task):
     assert found(mapping(table, BARE) | ends) == truth(table, whole=False)
 
 
+def test_a_time_limit_is_found_though_some_episodes_are_cut_where_the_next_starts():
+    table = played("CliffWalking-v1")
+    assert found(mapping(table, [*BARE, "next_observations"])) == truth(table)
+
+
 @pytest.mark.parametrize("task", [CARTPOLE, PENDULUM])
 def test_a_done_flag_that_includes_the_timeouts_does_not_make_them_terminal(task):
     table = played(task)

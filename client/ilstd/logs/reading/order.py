@@ -192,9 +192,9 @@ def _by_next_observation(log: Evidence) -> None:
             SELECT *, lag(there) OVER () AS was, i - lag(start) OVER () AS run
             FROM (SELECT *, {latest("NOT linked OR broken")} AS start FROM pairs))
         WHERE {breaks}""")
-    (longest,) = log.one("SELECT max(run) FROM breaks")
-    n = log.tally("breaks", resumed="was IN (SELECT here FROM breaks)", full=f"run = {longest}")
-    resumed, at_limit = 2 * n.resumed > count, longest > 1 and n.full >= max(2, 0.9 * count)
+    (limit,) = log.one("SELECT mode(run) FROM breaks")
+    n = log.tally("breaks", resumed="was IN (SELECT here FROM breaks)", full=f"run % {limit} = 0")
+    resumed, at_limit = 2 * n.resumed > count, limit > 1 and n.full >= max(2, 0.9 * count)
     if resumed and _link(log):
         log.notes.append(f"put the rows in the order that {rules.following} shows.")
     elif at_limit or (few and not resumed and log.jumpy(breaks)):
@@ -203,7 +203,11 @@ def _by_next_observation(log: Evidence) -> None:
             "of the row before does not lead to."
         )
         log.rewrite(id=latest(f"NOT joined OR ({breaks})"))
-        log.has_ids = True
+        log.has_ids, age = True, f"(i - {latest('NOT linked')})"
+        # An episode that is cut in the very state in which the next one starts leaves no break.
+        if at_limit and count > 4 and log.count(f"age = {limit}", f"(SELECT {age} age FROM pairs)"):
+            log.rewrite(truncated=f"truncated OR (NOT terminated AND ({age} + 1) % {limit} = 0)")
+            log.has_flags = True
     elif few:
         log.notes.append(
             f"took rows to be lost at {some(count, 'place')} {where}, as {rules.following} shows."
