@@ -33,7 +33,7 @@ def _run(settings: Settings, **choices: int) -> None:
     learner.learn(batch, "warm")
     learner.adopt(learner.solution(1.0))
     system = System(learner.state)
-    _ = system.extent, system.product(system.b)
+    _ = system.extent, system.product(system.b), system.sparse()
     learner.value_function().values(batch.phi)
     learner.value_function().coverage(batch.phi)
     learner.intervals().estimates(batch.phi, 0.95)

@@ -18,9 +18,8 @@ class Ahead(NamedTuple):
 
 def look_ahead(rewards: Array, discounts: Array, ends: Array, lanes: Array) -> Ahead:
     """`rewards` is by row and signal. A row that terminates has the discount 0."""
-    found = Ahead(
-        *(np.array(a, float, order="C") for a in (rewards, discounts)), np.arange(ends.size)
-    )
+    returns, left = (np.array(each, float, order="C") for each in (rewards, discounts))
+    found = Ahead(returns, left, np.arange(ends.size))
     later = np.full(int(lanes.max(initial=0)) + 1, -1)
     _backwards(lanes.astype(np.int64), ends, *found, later)
     return found

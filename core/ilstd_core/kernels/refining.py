@@ -230,8 +230,8 @@ def equilibrate(
     for at in range(order.size):
         column = stored_column(state.matrix, order[at], seen, state.scratch.column)
         if column.dense and top < 0 and not transposed:  # The same as below, but it vectorises.
-            for i in range(order.size):
-                out[at, i] = column.values[np.uint64(order[i])] * scale[i] * scale[at]
+            for row in range(order.size):
+                out[at, row] = column.values[np.uint64(order[row])] * scale[row] * scale[at]
         elif column.dense:
             column = gather_column(state.matrix, order[at], seen, state.scratch.column)
         for entry in range(column.slots.size):
