@@ -231,6 +231,7 @@ class Outage:
     # server's return is noticed, against how many attempts a crowd of clients makes meanwhile.
     _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
     _WORTH_A_WARNING = 5.0
+    _warned_at, _warning = 0.0, ""  # The latest, which many writers would otherwise repeat.
 
     def __init__(self, seconds: float) -> None:
         self._began, self._seconds = time.monotonic(), seconds
@@ -243,7 +244,9 @@ class Outage:
             return None
         if elapsed > self._WORTH_A_WARNING and not self._warned:
             self._warned = True
-            _log.warning("ilstd keeps trying: %s", error)
+            if self._began > Outage._warned_at or str(error) != Outage._warning:
+                Outage._warned_at, Outage._warning = time.monotonic(), str(error)
+                _log.warning("ilstd keeps trying: %s", error)
         pause, self._pause = self._pause, min(2 * self._pause, self._LONGEST_PAUSE)
         return min(pause * _JITTER.uniform(0.5, 1), left)
 

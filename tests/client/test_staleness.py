@@ -69,7 +69,7 @@ def run_under_a_name(session, rows, size, *, crash):
             raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("between", ["other limits", "an eviction"])
+@pytest.mark.parametrize("between", ["other limits", "an eviction", "a reset"])
 def test_a_resumed_run_learns_each_row_once(start_server, between):
     server = start_server("--max-batch-rows=7", "--max-writers=1")
     with ilstd.connect(server.address) as client:
@@ -79,6 +79,9 @@ def test_a_resumed_run_learns_each_row_once(start_server, between):
         if between == "an eviction":
             eventually(lambda: not server.metric("streams"))
             session.writer().close()
+        elif between == "a reset":
+            session.reset()
+        if between != "other limits":
             session.checkpoint()
         server.options = ()
         server.restart()

@@ -31,7 +31,7 @@ def test_each_row_of_a_frame_reaches_its_own_session_in_order(client, channel, n
     twins, requests = [ilstd.Evaluator(**SETTINGS) for _ in sessions], []
     for sequence in range(1, 9):
         for handle, twin in enumerate(twins):
-            shape = random.integers(1, 3), random.integers(1, 4)
+            shape = random.integers(1, 5), random.integers(1, 4)
             values = random.normal(size=shape) if handle % 2 else None
             phi, reward = ilstd.sparse(random.integers(0, 6, shape), values), random.normal()
             twin.add_batch(phi, reward, phi, terminated=True)

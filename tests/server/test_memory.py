@@ -1,12 +1,16 @@
 """The memory budget: who waits, who leaves, and that a session comes back as it was."""
 
 import asyncio
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import ilstd
+from ilstd_core.data.conversion import make_batch
+from ilstd_core.learning.frames import Frame
+from ilstd_core.learning.learner import Learner
 from ilstd_lab.bench import workloads
 from ilstd_server.engine.memory import Memory
 from tests.support.loops import on_a_loop, until
@@ -106,6 +110,18 @@ def test_more_sessions_than_fit_learn_at_once_and_come_back_with_the_same_bits(s
         for session in sessions:
             client.delete_session(session.name)
     eventually(lambda: not any(each.value for each in server.samples("ilstd_memory_budget_bytes")))
+
+
+def test_a_learner_that_leaves_is_freed_without_the_collector():
+    settings = ilstd.Settings.of({"gamma": 0.9, "encoder": ilstd.Tiles([0], [1])})
+    learner = Learner(settings)
+    frame = Frame(make_batch(settings, ilstd.Limits(), [[0.5]], 1.0, [[0.5]]))
+    learner.learn(frame.batch, "w")
+    learner.attempt(frame, 0, 1, "w")
+    assert learner.steps == 2
+    gone = weakref.ref(learner)
+    del learner
+    assert gone() is None
 
 
 def test_a_batch_that_could_never_fit_is_refused_by_name(start_server):

@@ -1,5 +1,6 @@
 """One session's learner. It does no I/O and takes no locks: its owner calls it from one thread."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -189,7 +190,8 @@ class Learner(Model):
     def row_buffer(self, *, brief: bool = False) -> RowBuffer | None:
         """The way to learn one row at a time, if there is one. See `kernels.run` for `brief`."""
         if self._buffer is None and self.steps and not self.settings.actions:
-            self._buffer = RowBuffer(self, self.refitter, brief=brief)
+            # With no cycle, a learner's memory is freed as soon as it is let go.
+            self._buffer = RowBuffer(weakref.proxy(self), self.refitter, brief=brief)
         return self._buffer
 
     def forecast_row(self, buffer: RowBuffer, level: float, *, terminated: bool) -> Floats:

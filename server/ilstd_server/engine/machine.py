@@ -38,6 +38,7 @@ class Machine:
         self.writers: dict[str, int] = {}
         """Each one's last batch number. The longest unheard from comes first."""
         self._lasting: set[str] = set()  # Those whose count of rows outlives an eviction.
+        self._erased: set[str] = set()  # Those of them with no row since the last reset.
         self._rows: dict[str, int] = {}  # It lacks the writers of formats 1 and 2.
         self._predictions: dict[str, tuple[int, Floats]] = {}
 
@@ -62,6 +63,7 @@ class Machine:
                 number = checks.whole("sequence", sequence, 0, 2**62)
                 machine.writers[checks.identifier("writer", writer)] = number
             machine._lasting = set(map(str, session.get("lasting", machine.writers)))
+            machine._erased = set(map(str, session.get("erased", ())))
             for writer, rows in session.get("rows", {}).items():
                 machine._rows[writer] = checks.whole("rows", rows, 0, 2**62)
             rest = contents.arrays["predictions"].astype(np.float64).ravel()
@@ -78,6 +80,7 @@ class Machine:
             "revision": self.revision,
             "writers": dict(self.writers),
             "lasting": sorted(self._lasting),
+            "erased": sorted(self._erased),
             "rows": dict(self._rows),
             "predictions": {writer: (number, v.size) for writer, (number, v) in held.items()},
         }
@@ -105,20 +108,23 @@ class Machine:
                 if callable(rest := self._learn(record, decoded)):
                     rest()
             case Kind.OPEN:
-                self.writers[writer] = 0
-                if writer not in self._lasting:
+                is_known = writer in self._lasting or writer in self.writers
+                if writer in self._erased or not is_known:
                     self._rows[writer] = 0
+                self.writers.setdefault(writer, 0)
                 if record.payload == LASTING:
                     self._lasting.add(writer)
             case Kind.CLOSE | Kind.EVICT:
                 del self.writers[writer]
                 if record.kind == Kind.CLOSE or writer not in self._lasting:
                     self._lasting.discard(writer)
+                    self._erased.discard(writer)
                     self._rows.pop(writer, None)
                 self._predictions.pop(writer, None)
                 self.learner.drop_writer(writer)
             case Kind.RESET:
                 self.learner.reset()
+                self._erased = self._lasting.copy()
             case Kind.SOLVE:
                 theta = np.empty((self.learner.settings.signals, self.learner.seen))
                 theta[:, self._feature_order()] = np.frombuffer(record.payload).reshape(theta.shape)
@@ -196,6 +202,7 @@ class Machine:
             response.discontinuities = broken
         del self.writers[writer]
         self.writers[writer], self.revision = sequence, record.revision
+        self._erased.discard(writer)
         if writer in self._rows:
             self._rows[writer] += last - first
         return response

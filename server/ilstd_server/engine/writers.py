@@ -140,7 +140,8 @@ class Writers:
                     )
                 del self.numbers[idle]
                 changes.append((Kind.EVICT, idle, b""))
-            self.numbers[writer] = 0
+        if writer not in self.numbers or (request.message.lasting and not request.message.resume):
+            self.numbers.setdefault(writer, 0)
             changes.append((Kind.OPEN, writer, LASTING * request.message.lasting))
         if older := self.links.get(writer):
             older.end(Superseded(f"a newer stream of writer {writer} has taken over"))

@@ -12,7 +12,7 @@ class Kind(StrEnum):
 
     CREATE = "create"  # The settings, as JSON.
     MARK = "mark"  # Nothing.
-    OPEN = "open"  # Nothing, or `LASTING`.
+    OPEN = "open"  # Nothing, or `LASTING` for each run of a writer that may be resumed.
     BATCH = "batch"  # The `IngestRequest`, as it arrived.
     CLOSE = "close"
     EVICT = "evict"
