@@ -143,3 +143,19 @@ def test_lanes_that_join_late_in_a_batch_change_no_earlier_range():
         for end in (900, 600)
     )
     assert whole[:600] == part and np.isfinite(part.high[-1])
+
+
+def test_an_idle_start_does_not_narrow_the_ranges_of_a_running_plant():
+    (phi, rewards, next_phi), returns = wandering(2700)
+    phi[:2000, 1] = next_phi[:1999, 1] = rewards[:1999] = 0.0
+    found = ilstd.Evaluator(features=2, gamma=0.9).replay(phi, rewards, next_phi, level=0.95)
+    assert np.mean(((found.low <= returns) & (returns <= found.high))[2020:2600]) > 0.88
+    assert np.abs(found.surprise[2020:]).max() < 50
+
+
+def test_one_outlier_does_not_blow_up_later_ranges():
+    (phi, rewards, next_phi), _ = wandering(2000)
+    rewards[1500], method = 1e9, ilstd.TD(ilstd.Schedule(1e-15, 1))  # So that V stays as it is.
+    evaluator = ilstd.Evaluator(features=2, gamma=0.9, method=method)
+    found = evaluator.replay(phi, rewards, next_phi, level=0.95)
+    assert (found.high - found.low)[-1] < 10 * (found.high - found.low)[1499]

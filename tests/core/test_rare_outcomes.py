@@ -80,3 +80,15 @@ def test_the_moments_are_exact_far_from_zero_and_after_merging():
         moments = learner.state.folds.moments[STARTS]
         assert tails.skew(moments)[0] == pytest.approx(scipy.stats.skew(returns) / 200**0.5)
         assert moments["fourth"][0] == pytest.approx(((returns - returns.mean()) ** 4).sum())
+
+
+def test_neither_a_truncation_nor_a_little_jitter_makes_successes_certain():
+    evaluator, at = ilstd.Evaluator(features=5, gamma=1.0), np.arange(50) % 5
+    cut = np.arange(50) == 14
+    ends = (at == 4) & ~cut
+    evaluator.add_batch(
+        np.eye(5)[at], 1.0 * ends, np.eye(5)[np.minimum(at + 1, 4)], terminated=ends, truncated=cut
+    )
+    jittered = episodes(np.random.default_rng(0).normal(1, 1e-3, 10))
+    for found in (evaluator.policy_value(), jittered.policy_value(), jittered.estimate([1.0])):
+        assert found.low < 0.75

@@ -137,3 +137,12 @@ def test_a_break_cuts_the_trace_as_a_truncation_would(acting):
         evaluator.solve(1e-6)
         weights.append(evaluator.weights())
     np.testing.assert_allclose(*weights, atol=1e-6)
+
+
+def test_a_drift_that_has_ended_does_not_come_back():
+    rewards = np.random.default_rng(0).normal(size=12_000) + 10 * (np.arange(12_000) >= 300)
+    evaluator, ones, warned = ilstd.Evaluator(features=1, gamma=0.9), np.ones((100, 1)), []
+    for part in np.split(rewards, 120):
+        evaluator.add_batch(ones, part, ones)
+        warned.append("drifting" in codes(evaluator.stats()))
+    assert np.count_nonzero(np.diff(warned)) == 2 and not any(warned[40:])

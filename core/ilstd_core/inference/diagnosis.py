@@ -18,7 +18,9 @@ _WORSE_BY, _HINDSIGHT = 0.15, 20.0
 # A drift is a difference of this many standard errors between earlier and later periods, at the
 # best of all splits of at least this many periods. Lower finds smaller drifts, and more false ones.
 _DRIFT_ERRORS, _MIN_PERIODS = 5.5, 12
-_SHORTEST = 3  # Periods before a split. Fewer could be a single odd stretch.
+# A split has so many periods before it, as fewer could be one odd stretch, and this share of them.
+# A larger share ends a warning sooner. With none, it could come back as the periods grow in number.
+_SHORTEST, _EARLIER_SHARE = 3, 0.2
 # TD errors rise while the values spread out from 0, so this share of the periods is not judged by
 # them: less warns of sound sessions, and more forgets a change sooner. After that, growth by this
 # factor means that the system changed.
@@ -155,6 +157,7 @@ def _splits(series: Array) -> tuple[Array, Array, Array]:
     between = sums**2 * count / (earlier * (count - earlier))
     within = ((centred**2).sum(axis=0) - between) / (count - 2)
     errors = -np.sign(sums) * np.sqrt(between / np.maximum(within, (1e-6 * mean) ** 2 + 1e-30))
+    errors *= earlier >= int(_EARLIER_SHARE * count)
     return mean + sums / earlier, mean - sums / (count - earlier), errors
 
 

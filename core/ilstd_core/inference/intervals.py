@@ -19,7 +19,7 @@ from ilstd_core.inference.value_function import ValueFunction, lack_history
 from ilstd_core.inference.visits import Visits
 from ilstd_core.kernels.arrays import total_bytes
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.kernels.tallies import FOLDS, STARTS, VISITS
+from ilstd_core.kernels.tallies import FOLDS
 from ilstd_core.pausing import borrowing, pause
 from ilstd_core.settings import Settings
 from ilstd_core.solving.solve import solve
@@ -54,6 +54,8 @@ class Intervals:
     """The warnings that hold for every state."""
     jump: Array
     """For each signal, the size of an outcome that a state's visits may not have shown yet."""
+    least_error: Array
+    """For each signal, the error that the policy's value has from such an outcome."""
     forgets: bool
 
     @property
@@ -70,7 +72,7 @@ class Intervals:
         error[(visits < _MIN_VISITS)[:, None] | self.unknown | np.isnan(error)] = np.inf
         # The effective number of normal deviations is (folds + 2)/3, and 1 if one dominates.
         freedom = np.clip(3 * moments[..., 1] - 2, 1, self.freedom)
-        least = tails.unseen_error(self.jump, visits[:, None])
+        least = np.maximum(tails.unseen_error(self.jump, visits[:, None]), self.least_error)
         reach = error * student_quantile(freedom, level)
         is_narrow = reach < least * student_quantile(self.freedom, level)
         error, freedom = (
@@ -98,10 +100,8 @@ def intervals_of(
     unknown |= not diagnosis.has_enough_blocks(state) or estimates.NO_EPISODE_ENDED in codes
     if unknown.any() and estimates.NO_EPISODE_ENDED not in codes:
         codes = (*codes, estimates.LITTLE_DATA)
-    over = default_over(state)
-    codes += (estimates.HEAVY_TAILS,) * policy_value(state, over).has_heavy_tails
-    moments = state.folds.moments[STARTS if over == "starts" else VISITS]
-    jump = tails.unseen_jump(moments, state.counters["sample_weight"][0])
+    policy = policy_value(state, default_over(state))
+    codes += (estimates.HEAVY_TAILS,) * policy.has_heavy_tails
     fits = _fits(state, system, stack)
     deviations = np.zeros((len(fits), system.size, settings.signals, FOLDS + 1))
     for fit, found in zip(() if unknown.all() else fits, deviations, strict=False):
@@ -121,7 +121,8 @@ def intervals_of(
         unknown,
         codes,
         # Two outcomes that are equally likely lie twice their standard deviation apart.
-        np.maximum(jump, 2 * np.sqrt(state.folds.ranges["usual_square"])),
+        np.maximum(policy.jump, 2 * np.sqrt(state.folds.ranges["usual_square"])),
+        tails.unseen_error(policy.jump, policy.count),
         bool(settings.half_life),
     )
 

@@ -19,6 +19,9 @@ from ilstd_core.kernels.tallies import FOLDS, STARTS, VISITS
 
 # The data must add up to this many whole returns, or the interval would be about θ's guess.
 _MIN_REALISED = 3.0
+# Returns count as one outcome if they scatter by under this share of their mean. More would widen
+# the interval of returns that only lie far from 0, as a stream's readings often do.
+_ALIKE = {"starts": 3e-3, "visits": 1e-6}
 # Rounding limits the precision to about this share of the value.
 _ROUNDING = 1e-12
 
@@ -32,6 +35,10 @@ class PolicyValue(NamedTuple):
     skew: Array
     """That of the value's own sampling distribution."""
     has_heavy_tails: bool
+    jump: Array | float = 0.0
+    """What a failure would cost, if the data has only ever shown one outcome."""
+    count: Array | float = 0.0
+    """The effective number of episodes or horizons."""
 
 
 def default_over(state: State) -> Over:
@@ -44,11 +51,13 @@ def policy_value(state: State, over: Over) -> PolicyValue:
     """The mean return from the start of an episode, or from every state."""
     found = (_over_starts if over == "starts" else _over_visits)(state)
     moments = state.folds.moments[STARTS if over == "starts" else VISITS]
-    jump = tails.unseen_jump(moments, state.counters["sample_weight"][0])
-    unseen = tails.unseen_error(jump, tails.count(moments))
-    error = np.maximum(found.error, np.maximum(unseen, _ROUNDING * np.abs(found.value)))
+    count, size = tails.count(moments), np.abs(found.value)
+    are_alike = found.error < _ALIKE[over] * size / np.sqrt(np.maximum(count, 1))
+    jump = np.where(are_alike, size, tails.unseen_jump(moments, state.counters["sample_weight"][0]))
+    unseen = tails.unseen_error(jump, count)
+    error = np.maximum(found.error, np.maximum(unseen, _ROUNDING * size))
     # Until some reward has been seen, it may just be rare.
-    return found._replace(error=np.where(error > 0, error, np.inf))
+    return found._replace(error=np.where(error > 0, error, np.inf), jump=jump, count=count)
 
 
 def _episode_count(state: State) -> float:

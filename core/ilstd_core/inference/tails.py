@@ -45,7 +45,7 @@ def unseen_jump(moments: Array, sample_weight: float) -> Array:
     return np.abs(np.where(moments["total_changes"] < sample_weight / 2, moments["mean"], jump))
 
 
-def unseen_error(jump: Array, samples: Array) -> Array:
+def unseen_error(jump: Array | float, samples: Array | float) -> Array:
     """A standard error that allows for an outcome which n samples have not shown: 2·jump/(n + 4).
 
     At 95% that gives about the exact bound of Clopper and Pearson for no failure in n trials.

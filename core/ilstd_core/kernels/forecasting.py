@@ -33,6 +33,12 @@ _FAST_SHARE, _SLOW_HORIZONS, _MAX_RATE = 0.35, 30.0, 0.15
 # A level of V has its own factor once it has about this many residuals, each of which counts for at
 # most this many times the usual. A smaller count follows chance; a lower cap ignores real risk.
 _PRIOR_COUNT, _MAX_RESIDUAL = 10.0, 6.0
+# A residual counts for at most this many times the present quantile, since one outlier spoils all
+# the returns before it. Less is slower to make room for rare rewards that are real.
+_MAX_GROWTH = 4.0
+# An error or a scale under this share of the value comes of an idle plant, and says nothing of a
+# running one. Until there are others, the quantile is this: less misses more, and more is wider.
+_EXACT, _PRIOR_SIZE = 1e-7, 3.0
 # The knots span this many standard deviations of V, and the bins each this share of a factor of e.
 _KNOT_SPAN, _BIN_WIDTH = 5.0, 1 / 8
 # The nudge aims for this share of misses on each side, and its logarithm moves this much at a miss.
@@ -126,7 +132,8 @@ def _add_td_error(ranges: Any, value: float, delta: float) -> None:
     square = delta * delta
     surprise = min(abs(_surprise(ranges, value, delta)), _MAX_SURPRISE)
     ranges.surprise_square += (surprise * surprise - ranges.surprise_square) * (1 / _RECENT_STEPS)
-    if ranges.steps > _FIRST_STEPS:
+    was_idle = ranges.usual_square <= (_EXACT * ranges.value_mean) ** 2
+    if ranges.steps > _FIRST_STEPS and not was_idle:
         least = _ROUNDING**2 * (value * value + square) + 1e-300
         square = min(square, max(_MAX_SQUARE * ranges.usual_square, 2 * ranges.last_square, least))
     ranges.last_square = square
@@ -166,6 +173,9 @@ def _resolve(ranges: Any, waiting: Any, row: Scalars, rest: float) -> None:
     at, weight = waiting.oldest, waiting.weights[waiting.oldest]
     waiting.oldest, waiting.count = (at + 1) % WAITING_SLOTS, waiting.count - 1
     error = waiting.errors[at] + weight * rest
+    ranges.residuals += 1
+    if min(abs(error), waiting.scales[at]) <= _EXACT * abs(weight * rest):
+        return
     # The part that was not waited for is taken to err alike, as it does between rare rewards.
     size = abs(error) / (waiting.scales[at] * (1 - weight * row.discount))
     _add_to_histogram(ranges, _ABOVE if error > 0 else _BELOW, size / waiting.factors[at])
@@ -176,13 +186,14 @@ def _resolve(ranges: Any, waiting: Any, row: Scalars, rest: float) -> None:
         ranges.knot_counts[near] += share
     ranges.size += size
     ranges.count += 1
-    ranges.residuals += 1
     if ranges.residuals % _MEMORY == 0 or ranges.residuals & (ranges.residuals - 1) == 0:
         _halve(ranges)
 
 
 @primitive
 def _add_to_histogram(ranges: Any, side: int, size: float) -> None:
+    if size > _MAX_GROWTH * _usual(ranges):
+        size = min(size, _MAX_GROWTH * max(_quantile(ranges, side, _NUDGED_TAIL), _usual(ranges)))
     place, counts = math.log(size + 1e-300) / _BIN_WIDTH + BINS / 2, ranges.histogram[side]
     if ranges.residuals * _NUDGED_TAIL >= 1:
         nudged = _within(place - ranges.nudges[side] / _BIN_WIDTH, BINS)
@@ -215,6 +226,8 @@ def _halve(ranges: Any) -> None:
 @primitive
 def _quantile(ranges: Any, side: int, tail: float) -> float:
     """The size that a share `tail` of all residuals exceed on this side, with the nudge."""
+    if ranges.count < _PRIOR_COUNT:
+        return _PRIOR_SIZE
     counts, left = ranges.histogram[side], tail * ranges.count
     for at in range(BINS - 1, -1, -1):
         if counts[at] > left:

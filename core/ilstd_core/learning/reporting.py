@@ -72,7 +72,7 @@ def policy_estimate(
     if off_policy:
         found = off_policy_estimate(state, settings, off_policy, level, over)
     else:
-        value, error, freedom, skew, has_heavy_tails = policy_value(state, over)
+        value, error, freedom, skew, has_heavy_tails, *_ = policy_value(state, over)
         codes = diagnosis.codes(state, settings) + (estimates.HEAVY_TAILS,) * has_heavy_tails
         if estimates.NO_EPISODE_ENDED in codes:
             error[:] = np.inf
