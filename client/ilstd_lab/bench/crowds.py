@@ -189,7 +189,8 @@ async def _round_trips(
     tally = Tally()
 
     async def bounce(script: list[bytes]) -> None:
-        call, messages = channel.stream_stream(method)(), iter(script)
+        call: Any = channel.stream_stream(method)()
+        messages = iter(script)
         while time.perf_counter() < began + seconds:
             await call.write(next(messages, script[-1]))
             await call.read()

@@ -5,6 +5,7 @@ waits for the next one, so ticks grow with the load and their fixed cost is spre
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
@@ -15,6 +16,7 @@ from ilstd_server.engine.writers import Request
 from ilstd_server.storage.journal import Journal
 from ilstd_server.storage.records import Record
 
+_log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 # A query waits for a slice or two of this many seconds. Shorter ones send more acknowledgements.
 _SLICE_SECONDS = 0.005
@@ -82,7 +84,10 @@ class Ticks:
                 for _ in range(_TURNS_OF_A_QUERY):
                     await asyncio.sleep(0)
                 self._slice_ends = time.monotonic() + _SLICE_SECONDS
-            work(item)
+            try:
+                work(item)
+            except Exception:  # A fault of the server's own must not strand the rest of the tick.
+                _log.exception("a session's turn in a tick failed")
 
 
 def _decode(given: list[tuple[Decoder, Request]]) -> None:
