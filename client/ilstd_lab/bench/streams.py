@@ -97,7 +97,7 @@ def _renewals(rows: int) -> Iterator[Figure]:
 
 
 def _long_life(rows: int) -> Iterator[Figure]:
-    """Memory and time per row over the last tenth of the rows, against the second tenth."""
+    """Memory and time per row in the last half of the rows against the first, as medians."""
     evaluator, costs = ilstd.Evaluator(gamma=_GAMMA, encoder=ilstd.Auto(history=True)), []
     table = _room(10 * (rows // 100), seed=0)
     for _ in range(10):
@@ -106,8 +106,9 @@ def _long_life(rows: int) -> Iterator[Figure]:
         memory = evaluator.stats().memory / 2**20
         costs.append((1e6 * (time.process_time() - began) / len(table), memory))
         table = _room(len(table) - 1, seed=len(costs), start=table[-1])
-    yield ratio(f"After {rows:,} rows, µs per row", costs[-1][0], costs[1][0], 1.25)
-    yield ratio(f"After {rows:,} rows, MiB", costs[-1][1], costs[1][1], 1.01)
+    first, last = np.median(np.reshape(costs, (2, -1, 2)), axis=1).tolist()
+    yield ratio(f"Late in {rows:,} rows, µs per row against early", last[0], first[0], 1.25)
+    yield ratio(f"Late in {rows:,} rows, MiB against early", last[1], first[1], 1.01)
 
 
 def _room(rows: int, seed: int = 0, start: Floats | None = None) -> Floats:

@@ -111,6 +111,11 @@ class Layout(NamedTuple):
     reward_weights: Floats
     """By signal: weights on the first features that give the reward on arriving in a state."""
 
+    @property
+    def follows(self) -> NDArray[np.bool_]:
+        """By signal, whether that reward comes of a single column."""
+        return np.asarray(np.count_nonzero(self.reward_weights[:, 1:], axis=1) == 1)
+
 
 class Coder(ABC):
     """Encodes checked inputs for one learner. The defaults suit a coder without state."""

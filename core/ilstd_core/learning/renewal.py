@@ -73,7 +73,7 @@ class Watch:
         (low, high), size = self.band[:, _RETURNS], _typical(old.mean(axis=0))
         gains = ((old - new) / old.mean(axis=0)).mean(axis=1)
         gain, noise = gains.mean(), gains.std(ddof=1) / np.sqrt(_STRETCHES)
-        if _typical(np.median(new, axis=0)) > _IDLE * high and gain > -1:
+        if _typical(np.median(np.minimum(old, new), axis=0)) > _IDLE * high:
             return Verdict.WON  # The earlier rows were idle, so nothing is lost with them.
         if _IDLE * _typical(returns.var(axis=0)) < low:
             return Verdict.LOST

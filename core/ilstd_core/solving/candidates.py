@@ -75,15 +75,19 @@ class Equations:
             self.penalty *= np.where(layout.nonlinear[self._features], 1.0, _LINEAR_SHARE)
 
     def solve(self, candidate: Candidate, gamma: float) -> Array:
-        """The candidate's θ, by signal and slot."""
-        b, used = self._system.b, None
+        """The candidate's θ, by signal and slot: (A + R)θ = b + Rθ₀, where R is its ridge.
+
+        θ₀ is "same as now" for a signal that follows a column, and otherwise 0.
+        """
+        b, used, ridge = self._system.b, None, candidate.ridge * self.penalty + self.least_ridge
         if layout := self._layout:
-            if candidate.persists and len(layout.reward_weights) == len(b):
+            if len(layout.reward_weights) == len(b) and gamma < 1:
                 theta, known = np.zeros(b.shape), self._features < layout.reward_weights.shape[1]
                 theta[:, known] = layout.reward_weights[:, self._features[known]] / (1 - gamma)
-                return zero_if_diverged(theta)
+                if candidate.persists:
+                    return zero_if_diverged(theta)
+                b = b + ridge * theta * (self._features > 0) * layout.follows[:, None]
             used = np.where(layout.nonlinear[self._features], candidate.nonlinear, candidate.linear)
             used &= candidate.historical | ~layout.historical[self._features]
             used |= self._features == 0
-        ridge = candidate.ridge * self.penalty + self.least_ridge
         return zero_if_diverged(solve(self._system, ridge[None], b, used=used))

@@ -33,6 +33,9 @@ _FEWEST_RETURNS = 2.0  # With no more than this, any gain is chance.
 # Solves are the first share of the data apart or, if that is more, the second times features ·
 # √steps, as a solve costs as much as some steps per feature. Less follows the data more closely.
 _RAW_PACE, _PLAIN_PACE, _RELEARNING_PACE = (0.1, 0.03), (0.25, 0.09), (0.3, 0.06)
+# After so many episodes, raw observations are taken to be a sample of one fixed task, unless the
+# session forgets or follows a reading. Its solves then keep this slower pace, with no haste.
+_MANY_EPISODES, _STEADY_PACE = 4, (0.25, 0.04)
 # Solves come sooner, down to the last share of that, when one explains more of the recent TD
 # errors than noise would: the data is then on the move. Lower values follow it better, for time.
 _USUAL_STALENESS, _NOISE_PER_FEATURE, _MOST_HASTE = 0.03, 0.5, 0.2
@@ -71,6 +74,7 @@ class Stack:
         )
         # Sums are dropped a generation at a time, so that huge early errors do leave.
         self._earlier, self._generation_began = zeros((signals, SUM_ROWS, MOST)), began
+        self._episodes = 0
 
     @property
     def memory(self) -> int:
@@ -130,6 +134,7 @@ class Stack:
         """Score these candidates from now on."""
         self.fit(state)
         now, steps = self.candidates, int(state.counters["steps"][0])
+        self._episodes = int(state.counters["episodes"][0])
         now.theta[:, : solution.theta.shape[1]] = solution.candidates
         if not now.number:
             return
@@ -144,6 +149,11 @@ class Stack:
         growth, cost = _RAW_PACE if self.layout else _PLAIN_PACE
         if not self.candidates.number:
             (growth, cost), staleness = _RELEARNING_PACE, 0.0
+        elif self.layout and self._episodes >= _MANY_EPISODES:
+            if not (
+                self._settings.half_life or self._settings.actions or self.layout.follows.any()
+            ):
+                (growth, cost), staleness = _STEADY_PACE, 0.0
         usual = max(growth * span, cost * features * math.sqrt(span))
         expected = _USUAL_STALENESS + _NOISE_PER_FEATURE * features / span
         return max(1, int(usual * max(expected / max(staleness, expected), _MOST_HASTE)))

@@ -40,6 +40,7 @@ def fit(
     labels = np.array([side.cells[:, phi.label_columns] for side in (phi, next_phi)])
     labelled = np.array(phi.label_columns, int)[(labels >= 0).any(axis=(0, 1))]
     columns = _choose_columns(auto, phi.cells, np.setdiff1d(_but_clock(schema), labelled), batch)
+    columns = columns[: MAX_LINEAR - 2 * rhythms.MOST_PERIODS * isinstance(schema.clock, int)]
     cells, next_cells = phi.cells[:, columns], next_phi.cells[:, columns]
     scales = scaling.fit_ranges(cells, *_trends(auto, columns.size))
     z, next_z = scaling.standardised(scales, cells), scaling.standardised(scales, next_cells)
@@ -115,7 +116,7 @@ def _returns(batch: Batch, rewards: Array) -> tuple[Array, Array, Array]:
 
 def _choose_columns(auto: Options, numbers: Array, columns: Array, batch: Batch) -> Array:
     """All the numeric columns or, past a limit, first those most correlated with the returns."""
-    if columns.size <= (MAX_TRENDED if auto.history else MAX_LINEAR):
+    if columns.size <= (MAX_TRENDED if auto.history else MAX_LINEAR - 2 * rhythms.MOST_PERIODS):
         return columns
     cells, returns = numbers[:, columns], _returns(batch, batch.rewards)[0]
     z = np.nan_to_num(scaling.standardised(scaling.fit_ranges(cells, np.empty(0), 0), cells))

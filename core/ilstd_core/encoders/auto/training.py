@@ -28,7 +28,7 @@ _EXPLORATION = 0.15
 # The ridge of the trial fits, per row and in all. It is weaker on the linear terms.
 _RIDGE_PER_ROW, _RIDGE, _LINEAR_RIDGE = 0.01, 30.0, 0.1
 # Adam's batch, and its rates for the projection and the output weights.
-_BATCH, _RATE, _OUTPUT_RATE = 128, 0.04, 1e-3
+_BATCH, _RATE, _OUTPUT_RATE = 128, 0.06, 1e-3
 _CHECKS = 8
 
 
