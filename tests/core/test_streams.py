@@ -1,6 +1,7 @@
 """Predictions on streams that have rhythms, reset, glitch, jump and change."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -201,5 +202,31 @@ def test_a_renewal_has_the_same_bits_through_steps_and_restarts(tmp_path, monkey
             parts.step(*(part[t] for part in rows))
         parts.save(tmp_path / "saved.npz")
         parts = ilstd.Evaluator.load(tmp_path / "saved.npz")
-    assert parts._embedded.learner.age < 4700
+    assert parts._learner.age < 4700
     assert learnt_bits(parts) == learnt_bits(whole)
+
+
+def test_a_renewal_keeps_lanes_apart_and_counts_no_false_starts(monkeypatch):
+    monkeypatch.setattr(coder, "_MOST_KEPT", 1024)
+    x, evaluator = drifting(2000, 3), ilstd.Evaluator(gamma=GAMMA, signals=2)
+    x[:401] = 0.0
+    for t in range(0, 1900, 100):
+        for lane in range(3 if t < 600 else 2):
+            rows = x[t : t + 101, [lane, lane - 1]]
+            evaluator.add_batch(rows[:-1], 0.1 * rows[1:], rows[1:], lane=lane)
+        evaluator = pickle.loads(pickle.dumps(evaluator))
+    stats = evaluator.stats()
+    assert evaluator._learner.age < stats.steps == 4400
+    assert (stats.discontinuities, stats.episodes, stats.lanes) == (0, 0, 3)
+    assert evaluator.policy_value().over == "visits"
+    assert np.isfinite(evaluator.estimate(x[1000, :2]).high).all()
+
+
+def test_the_widest_observations_can_have_a_clock():
+    rows = np.random.default_rng(0).normal(size=(65, 514))
+    rows[:, 0] = 600 * np.arange(65)
+    evaluator = session(size=0, clock=0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(coder, "_MOST_KEPT", 64)
+        evaluator.add_batch(rows[:-1], rows[1:, 1], rows[1:])
+    assert (pickle.loads(pickle.dumps(evaluator)).values(rows) == evaluator.values(rows)).all()
