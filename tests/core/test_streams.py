@@ -61,6 +61,25 @@ def test_the_clock_gives_the_day_and_the_week():
     assert rms(with_clock[1100:]) < 0.5 * rms(errors(load[:, None])[1100:])
 
 
+@pytest.mark.parametrize("fault", ["an early outlier", "a jump", "a meter"])
+def test_a_rhythm_is_found_in_spite_of(fault):
+    hours = np.arange(3000) / 2
+    load = 10 + 20 * (np.abs(hours % 24 - 12) < 4.5) + 2 * drifting(3000, 1, 0)[:, 0]
+    load[3] = 1e6 if fault == "an early outlier" else load[3]
+    load[200:] += 300 * (fault == "a jump")
+    table = np.column_stack([load.cumsum() if fault == "a meter" else load, 3600 * hours])
+    with_clock, without = errors(table, clock=1)[-500:-150], errors(table[:, :1])[-500:-150]
+    assert rms(with_clock) < 0.7 * rms(without)
+    assert fault == "a meter" or rms(with_clock) < 1.2
+
+
+def test_a_fleet_at_different_levels_starts_from_each_lanes_reading():
+    readings, lanes = drifting(61, 10) + 100 * np.arange(10), np.tile(np.arange(10), 60)
+    now, later = readings[:-1].ravel(), readings[1:].ravel()
+    values = session(history=True).replay(now[:, None], 0.1 * later, later[:, None], lane=lanes)
+    assert np.abs(values - now)[1:].max() < 8
+
+
 def test_a_clock_that_says_nothing_costs_nothing():
     table = room()
     with_clock = errors(np.column_stack([table, 3600 * np.arange(3000)]), clock=2)
@@ -92,7 +111,7 @@ def test_one_outlier_of_the_predicted_column_is_forgotten(row, reading):
     assert rms(errors(spoilt, clean)[1501:]) < 1.2 * rms(errors(clean)[1501:])
 
 
-@pytest.mark.parametrize("jump", [-15, 40, 1e4])
+@pytest.mark.parametrize("jump", [-15, 1.5, 40, 1e4])
 def test_a_jump_surprises_at_once_and_is_followed_by_its_third_reading(jump):
     table, evaluator = room() / [10, 1], session(history=True)
     table[2000:, 0] += jump
@@ -102,7 +121,8 @@ def test_a_jump_surprises_at_once_and_is_followed_by_its_third_reading(jump):
         evaluator.step(table[t], rewards[t], table[t + 1], level=0.9) for t in range(1999, 2200)
     ]
     assert steps[0].surprise * np.sign(jump) > 5
-    assert np.abs([step.value for step in steps[2:]] - table[2002:2201, 0]).max() < 0.25 * abs(jump)
+    misses = [step.value for step in steps[2:]] - table[2002:2201, 0]
+    assert np.abs(misses).max() < 0.15 * abs(jump) + 0.5
 
 
 @pytest.mark.parametrize("is_a_column", [False, True])

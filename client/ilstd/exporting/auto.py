@@ -174,6 +174,6 @@ class AutoGraph:
             return value
         now = followed.offset + followed.slope * cells.columns(np.maximum(column, 0))
         has_now = ~was_filled.columns(np.maximum(column, 0)) & (column >= 0)
-        reach = bounds.REACH * followed.farthest
+        reach = bounds.REACH * followed.free
         near = value.clip(now - reach, now + reach)
         return has_now.choose(near - self._function.signals["distrust"] * (near - now), value)

@@ -27,7 +27,7 @@ def measure(scope: Scope) -> Iterator[Figure]:
         yield ratio(f"{name}, all rows, against same as now", *errors, 1.1)
     yield from _faults(rows // 2)
     yield from _renewals(rows)
-    yield from _long_life(scope.size(10_000_000))
+    yield from _long_life(scope.size(2_000_000))
 
 
 def _clocks(rows: int, *, trees: bool) -> Iterator[Figure]:

@@ -21,6 +21,9 @@ _SLACK = 0.05
 # The reach is this many times the farthest that a reading has been from its moving average over
 # the horizon. Less falls back sooner to "same as now", and more allows for a new extreme.
 REACH = 2.0
+# After a jump the reach grows back over about this many horizons. More gives the trust longer to
+# find that the reading stays, and is slower to predict its return.
+_HELD_HORIZONS = 2.0
 # A level is the column's if it differs by under these shares of the spread and of its own size.
 MISFIT, PRECISION = 1e-3, 1e-6
 _UNBOUNDED = 1e100
@@ -34,7 +37,8 @@ class Bounds(NamedTuple):
     slope: Array  # The level is offset + slope · reading.
     offset: Array
     farthest: Array  # That a reading's level has been from its lane's moving average.
-    latest: Array  # The level that a new lane's average starts from, so that the reach errs wide.
+    free: Array  # The same, but 0 after a jump, from which it grows back.
+    has_jumped: Array  # 1 if the last step was a jump farther than any before, and else 0.
     withheld: Array  # The rewards of outliers, which are learnt if they turn out to be real.
     extremes: Array  # Minus the lowest level, and the highest.
     lagging: Array  # The moving averages of those, over the horizon.
@@ -57,7 +61,7 @@ def write_limits(bounds: Bounds, scales: Scales, lane: Array, out: Array) -> Non
         extremes, c, now = bounds.extremes[k], bounds.column[k], math.nan
         if c >= 0 and not was_filled(scales, lane, c):  # One outlier is more often a glitch.
             now = bounds.offset[k] + bounds.slope[k] * lane[GIVEN, c]
-        slack, reach = _SLACK * (extremes[LOW] + extremes[HIGH]), REACH * bounds.farthest[k]
+        slack, reach = _SLACK * (extremes[LOW] + extremes[HIGH]), REACH * bounds.free[k]
         for end in (LOW, HIGH):
             # An extreme that is on the move, as on a ramp, will go as far again.
             outwards = slack + 2 * extremes[end] - bounds.lagging[k, end]
@@ -116,17 +120,26 @@ def note_readings(
 ) -> None:
     """Widen the reach to a step, or to the last reward if the `discount` is 0.
 
-    A jump can only double the reach, or the forecast would not have to follow it.
+    The features know nothing of what follows a jump farther than any before. So if the reading
+    then stays, its value is held at "same as now" for a while. A jump can only double the reach,
+    and an outlier cannot widen it at all. `means` are the lane's, and 0 as its episode begins.
     """
     for k in range(bounds.column.size):
-        c, level = bounds.column[k], levels[1, k, GIVEN] if discount else rewards[k]
+        c, before, after = bounds.column[k], levels[0, k], levels[1, k]
+        level, farthest = after[GIVEN] if discount else rewards[k], bounds.farthest[k]
         if c < 0 or math.isnan(level):
             continue
-        means[k] = means[k] or bounds.latest[k]
-        distance, bounds.latest[k] = abs(level - means[k]), level
-        step = abs(level - levels[0, k, GIVEN]) * scales.gain[c]
-        is_jump = step > scales.largest_step[c] * abs(bounds.slope[k])
-        if discount and (is_jump or level != levels[1, k, FILLED]):
-            means[k], distance = level, min(distance, 2 * bounds.farthest[k])
+        means[k] = means[k] or (level if math.isnan(before[GIVEN]) else before[GIVEN])
+        distance, step = abs(level - means[k]), abs(level - before[GIVEN]) * scales.gain[c]
+        was_outlier, is_outlier = abs(before[GIVEN] - before[FILLED]) > 0, level != after[FILLED]
+        is_jump = step > scales.largest_step[c] * abs(bounds.slope[k]) or is_outlier != was_outlier
+        held = (farthest - bounds.free[k]) * (1 - (1 - discount) / _HELD_HORIZONS)
+        held = farthest if bounds.has_jumped[k] and not is_jump else held
+        is_new = discount and is_jump and distance > farthest and not bounds.has_jumped[k]
+        bounds.has_jumped[k] = 1.0 if is_new else 0.0
+        if discount and (is_jump or is_outlier):
+            means[k] = level
+            distance = 0.0 if is_outlier or was_outlier else min(distance, 2 * farthest)
         means[k] += (1 - discount) * (level - means[k])
-        bounds.farthest[k] = max(bounds.farthest[k], distance)
+        bounds.farthest[k] = max(farthest, distance)
+        bounds.free[k] = bounds.farthest[k] - held

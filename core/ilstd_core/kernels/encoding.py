@@ -94,6 +94,8 @@ def encode(
         learnt, has_outlier = out.rewards[t], False
         for k in range(learnt.size):
             learnt[k] = rewards[t, k]
+        for k in range(0 if running else means.size):
+            means[k] = 0.0
 
         _gather(scratch, cells[t])
         if not (running and _repeats(read, lane[GIVEN])):

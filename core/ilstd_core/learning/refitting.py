@@ -36,7 +36,6 @@ _REFIT_COPIES = 6
 _COUNTERS = ["discontinuities", "clipped", "scored", "refinements", "recoveries"]
 _COUNTERS += ["episodes", "starts"]
 _SIGNALS = ["td_square", "start_value", "scored", "error_square", "returns", "return_square"]
-_SIGNALS += ["distrust", "trust_sums"]
 _HISTORY = ["periods", "period_horizons"]
 
 
@@ -82,6 +81,8 @@ class Refitter:
         if is_last and self.kept:
             (self._watch.note if before else self._watch.tolerate)(model.state)
             self.kept, self._routine_at = None, model.steps + _ROUTINE
+            if before and self._watch.has_woken(model.state):  # Few of its rows were of any use.
+                self._watch, self._routine_at = Watch(), model.steps
         return pieces
 
     def capture(self) -> dict[str, Any]:

@@ -39,6 +39,10 @@ class Watch:
         both = np.vstack([self.band, _errors(state)])
         self.band = np.array([both.min(axis=0), both.max(axis=0)])
 
+    def has_woken(self, state: State) -> bool:
+        """Whether some of the errors that were noted are of idle rows, but not the latest."""
+        return bool(_errors(state)[_RETURNS] > _IDLE * self.band[0, _RETURNS])
+
     def tolerate(self, state: State) -> None:
         """The same after a lost trial. What counts as idle stays as it is."""
         least = self.band[0, _RETURNS]

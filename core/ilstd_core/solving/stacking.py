@@ -74,7 +74,7 @@ class Stack:
         )
         # Sums are dropped a generation at a time, so that huge early errors do leave.
         self._earlier, self._generation_began = zeros((signals, SUM_ROWS, MOST)), began
-        self._episodes = 0
+        self._is_steady = False
 
     @property
     def memory(self) -> int:
@@ -134,7 +134,9 @@ class Stack:
         """Score these candidates from now on."""
         self.fit(state)
         now, steps = self.candidates, int(state.counters["steps"][0])
-        self._episodes = int(state.counters["episodes"][0])
+        if self.layout and not (self._settings.half_life or self._settings.actions):
+            is_episodic = state.counters["episodes"][0] >= _MANY_EPISODES
+            self._is_steady = bool(is_episodic and not self.layout.follows.any())
         now.theta[:, : solution.theta.shape[1]] = solution.candidates
         if not now.number:
             return
@@ -149,11 +151,8 @@ class Stack:
         growth, cost = _RAW_PACE if self.layout else _PLAIN_PACE
         if not self.candidates.number:
             (growth, cost), staleness = _RELEARNING_PACE, 0.0
-        elif self.layout and self._episodes >= _MANY_EPISODES:
-            if not (
-                self._settings.half_life or self._settings.actions or self.layout.follows.any()
-            ):
-                (growth, cost), staleness = _STEADY_PACE, 0.0
+        elif self._is_steady:
+            (growth, cost), staleness = _STEADY_PACE, 0.0
         usual = max(growth * span, cost * features * math.sqrt(span))
         expected = _USUAL_STALENESS + _NOISE_PER_FEATURE * features / span
         return max(1, int(usual * max(expected / max(staleness, expected), _MOST_HASTE)))

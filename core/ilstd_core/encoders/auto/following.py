@@ -20,7 +20,7 @@ _PATIENCE = 1.5
 def new_bounds(signals: int) -> Bounds:
     """Bounds of signals that have had no reward, and follow no column."""
     extremes, lagging = np.full((signals, 2), -np.inf), np.zeros((signals, 2))
-    return Bounds._make((np.full(signals, -1), *np.zeros((5, signals)), extremes, lagging))
+    return Bounds._make((np.full(signals, -1), *np.zeros((6, signals)), extremes, lagging))
 
 
 def followed(batch: Batch, scales: Scales, cells: Array, next_cells: Array) -> Bounds:
@@ -38,7 +38,6 @@ def followed(batch: Batch, scales: Scales, cells: Array, next_cells: Array) -> B
         for k, level in enumerate(levels.T):
             if line := _exact_line(readings, level):
                 bounds.column[k], bounds.slope[k], bounds.offset[k] = line
-                bounds.latest[k] = level[0]
     scales.patience[bounds.column[bounds.column >= 0]] = _PATIENCE
     return bounds
 

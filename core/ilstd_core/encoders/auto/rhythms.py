@@ -17,7 +17,10 @@ _CYCLES, _STRETCHES = 2, 16
 _SIGNIFICANT = 1.5
 # One that can never be tested is taken on trust if the horizon is over this share of its period.
 _LEAST_HORIZON = 0.005
-_RIDGE = 1e-3
+# Rows count for less past this many times the median residual, which is found in so many rounds.
+# More lets a jump hide a rhythm, and less overlooks one of brief peaks.
+_OUTLYING, _ROUNDS = 6.0, 4
+_RIDGE = 1e-7
 
 
 def periods(
@@ -31,10 +34,12 @@ def periods(
     known = times[~np.isnan(times)]
     span = np.ptp(known) if known.size >= 2 * _STRETCHES else 0.0
     terms, found, untested = np.hstack([np.ones((len(times), 1)), inputs]), np.empty(0), np.empty(0)
+    weights = _robust_weights(terms, returns) if span >= _CYCLES * _DAY else np.ones(1)
     for rhythm in _RHYTHMS:
         if span >= _CYCLES * rhythm[0]:
             more = np.hstack([terms, waves(times, rhythm)])
-            gains = _errors(terms, returns) - _errors(more, returns)
+            before, after = (_errors(weights * x, weights * returns) for x in (terms, more))
+            gains = (before - after) / (before + after + 1e-300)  # Lest one stretch outweigh all.
             if (gains.mean(axis=0) * np.sqrt(_STRETCHES) > _SIGNIFICANT * gains.std(axis=0)).any():
                 terms, found = more, np.append(found, rhythm)
         elif is_last and span * horizon > _LEAST_HORIZON * rhythm[0] * len(times):
@@ -47,6 +52,18 @@ def waves(times: Array, periods: Array) -> Array:
     angles = 2 * np.pi * (times[..., None] % periods) / periods
     both = np.nan_to_num(np.stack([np.sin(angles), np.cos(angles)], axis=-1))
     return np.asarray(np.sqrt(2) * both.reshape(*times.shape, 2 * periods.size))
+
+
+def _robust_weights(terms: Array, returns: Array) -> Array:
+    """A column of factors for the rows, by iteratively reweighted least squares (Cauchy's loss)."""
+    weights, ridge = np.ones((len(terms), 1)), _RIDGE * len(terms) * np.eye(terms.shape[1])
+    for _ in range(_ROUNDS):
+        x = weights * terms
+        fit = np.linalg.solve(x.T @ x + ridge, x.T @ (weights * returns))
+        misses = np.abs(terms @ fit - returns)
+        usual = _OUTLYING * np.median(misses, axis=0) + 1e-100
+        weights = 1 / np.hypot(1, (misses / usual).max(axis=1, keepdims=True))
+    return weights
 
 
 def _errors(terms: Array, returns: Array) -> Array:
