@@ -32,6 +32,7 @@ def measure(scored, timed=(), scale=TINY):
     return Results.of(scale, [run.measure() for run in runs])
 
 
+@pytest.mark.soak
 def test_on_the_large_chain_ilstd_is_near_lstd_and_td_is_far_behind():
     methods = [trials.td(LARGE), trials.random(LARGE), trials.lstd(LARGE)]
     results = measure(methods, scale=replace(QUICK, runs=10))
@@ -40,6 +41,7 @@ def test_on_the_large_chain_ilstd_is_near_lstd_and_td_is_far_behind():
     assert td > 10 * max(incremental, exact)
 
 
+@pytest.mark.soak
 def test_methods_share_a_run_s_trajectory_and_runs_do_not():
     recursive, batch = trials.lstd(SMALL), trials.batch_lstd(SMALL, "batch", 1)
     results = measure([recursive, batch], scale=replace(TINY, episodes=100))
@@ -48,6 +50,7 @@ def test_methods_share_a_run_s_trajectory_and_runs_do_not():
     assert len(set(errors)) == TINY.runs
 
 
+@pytest.mark.soak
 def test_the_seed_picks_the_trajectories():
     trial = trials.random(SMALL)
     first, again, other = (
@@ -90,6 +93,7 @@ def test_only_ilstd_s_alpha_is_divided_by_the_tilings():
     assert trials.td(EASY).setting[0] == trials.td(EASY).schedule.alpha0
 
 
+@pytest.mark.soak
 def test_a_diverged_method_is_counted_and_drawn_but_never_averaged(tmp_path):
     wild, stable = trials.td(SMALL).at(1000, 1e6), trials.lstd(SMALL)
     both = [wild, stable]

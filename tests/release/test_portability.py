@@ -36,7 +36,8 @@ for module, prefixes in {
 
 def refuse_linux_files(event, arguments):
     if event == "open" and str(arguments[0]).startswith(("/proc/", "/sys/", "/dev/")):
-        raise FileNotFoundError(arguments[0])
+        if sys._getframe(1).f_globals["__name__"] != "threadpoolctl":  # It chooses by the system.
+            raise FileNotFoundError(arguments[0])
 
 
 sys.addaudithook(refuse_linux_files)

@@ -22,6 +22,7 @@ from ilstd_proto.batches import encode_batch
 from ilstd_proto.sessions import SessionInfo, encode_session
 from ilstd_proto.v1.evaluator_pb2 import IngestRequest
 from ilstd_server.engine.machine import Machine, Numbered
+from ilstd_server.engine.writers import Request
 from ilstd_server.rpc.parsing import parse
 from ilstd_server.storage.records import Kind, Record
 from tests.support.methods import METHODS
@@ -95,8 +96,9 @@ def ingest(machine, data):
     except ilstd.InvalidInput:
         assert state_of(machine) == before
         return
-    machine.apply(Record("uid", machine.revision + 1, Kind.BATCH, "w", data))
-    assert np.isfinite(machine.acknowledge("w", numbered).values).all()
+    record = Record("uid", machine.revision + 1, Kind.BATCH, "w", data)
+    request = Request(None, Kind.BATCH, None, data, 0.0, numbered, records=[record])
+    assert np.isfinite(machine.serve(request).values).all()
 
 
 def check_answers(machine):
