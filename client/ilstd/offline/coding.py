@@ -64,11 +64,11 @@ class Coding:
             if column.dtype.kind in "OUS" and any(isinstance(c, str | bytes) for c in column)
         }
         self._fill = np.full(len(self.names), np.nan)
-        cells = np.ma.masked_invalid(self.cells(observations))
-        self._fill = np.ma.median(cells, axis=0).filled(0.0)
-        whole = (cells == cells.round()).all(axis=0).filled(False)
-        self._fill[whole] = self._fill[whole].round()
-        cells = cells.filled(self._fill)
+        cells = self.cells(observations)
+        cells[:, np.isnan(cells).all(axis=0)] = 0.0
+        self._fill = np.nanquantile(cells, 0.5, axis=0, method="lower")
+        cells = np.where(np.isnan(cells), self._fill, cells)
+        whole = (cells == cells.round()).all(axis=0)
         self.range = cells.min(axis=0), cells.max(axis=0)
         """Each column's least and greatest value."""
         self._values = {at: np.unique(cells[:, at]) for at in np.flatnonzero(whole).tolist()}

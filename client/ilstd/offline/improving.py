@@ -69,7 +69,7 @@ def improve(
     level, settings = checked_level(level), settings | {"gamma": gamma}
     if chooses_session(settings):
         raise InvalidInput("improve takes only the settings actions, lam, seed and encoder=Auto(…)")
-    ticks = 2 * MEMBERS + 2 * len(_STEPS) + 2
+    ticks = 2 * MEMBERS + 2 * len(_STEPS) + 4
     with (
         read(data, acts=True, episodes=episodes, steps=steps) as log,
         Progress(progress, log.steps, ticks) as work,
@@ -117,12 +117,19 @@ def _feature_rounds(judge: Judge) -> Iterator[Callable[[Floats], Floats]]:
     sample, imitation, weights = judge.sample, judge.imitation, np.zeros(())
     chances = acting = imitation(sample.inputs)
     floor = _floor(acting[sample.now, sample.taken], acting.shape[1])
+    yield partial(_likeliest, sample.coding, imitation)
     for step in _STEPS:
         advantages = judge.lstdq.advantages(chances)
         scores = _scores(imitation, advantages, sample.inputs)
         weights = weights + step * advantages / _usual(scores[sample.now], acting[sample.now])
         yield (rule := partial(_by_features, sample.coding, imitation, weights, floor))
         chances = rule(sample.cells)
+
+
+def _likeliest(coding: Coding, imitation: Imitation, cells: Floats) -> Floats:
+    """The acting policy without its exploration, which a noisy Q may not find."""
+    chances = imitation(coding.inputs(cells))
+    return np.asarray(np.eye(chances.shape[1])[chances.argmax(axis=1)])
 
 
 def _by_features(

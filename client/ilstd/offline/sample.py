@@ -57,7 +57,8 @@ class Sample:
         parts = {name: getattr(self, name) for name in names}
         parts["ends"] = self.ends | ~np.append(rows[1:], False)
         parts["rest"] = np.where(parts["ends"] & ~self.ends, np.roll(self.returns, -1), self.rest)
-        return replace(self, **{k: v if v is None else v[rows] for k, v in parts.items()})
+        kept: dict[str, Any] = {k: v if v is None else v[rows] for k, v in parts.items()}
+        return replace(self, **kept)
 
     @cached_property
     def inputs(self) -> Singles:
