@@ -122,7 +122,7 @@ def intervals_of(
         codes,
         # Two outcomes that are equally likely lie twice their standard deviation apart.
         np.maximum(policy.jump, 2 * np.sqrt(state.folds.ranges["usual_square"])),
-        tails.unseen_error(policy.jump, policy.count),
+        tails.unseen_error(policy.jump, policy.samples),
         bool(settings.half_life),
     )
 

@@ -37,7 +37,7 @@ class PolicyValue(NamedTuple):
     has_heavy_tails: bool
     jump: Array | float = 0.0
     """What a failure would cost, if the data has only ever shown one outcome."""
-    count: Array | float = 0.0
+    samples: Array | float = 0.0
     """The effective number of episodes or horizons."""
 
 
@@ -57,7 +57,7 @@ def policy_value(state: State, over: Over) -> PolicyValue:
     unseen = tails.unseen_error(jump, count)
     error = np.maximum(found.error, np.maximum(unseen, _ROUNDING * size))
     # Until some reward has been seen, it may just be rare.
-    return found._replace(error=np.where(error > 0, error, np.inf), jump=jump, count=count)
+    return found._replace(error=np.where(error > 0, error, np.inf), jump=jump, samples=count)
 
 
 def _episode_count(state: State) -> float:
