@@ -128,6 +128,6 @@ class Pool:
 
 
 def _reaching(found: Finding, pooled: Finding) -> float:
-    """From the pooled value to this one and on by two standard errors, or half as far again."""
+    """From the pooled value to this one and on by two standard errors of the surer of them."""
     apart = found.value - pooled.value
-    return float(apart + np.sign(apart) * min(2 * found.error, abs(apart) / 2))
+    return float(apart + np.sign(apart) * 2 * min(found.error, pooled.error))
