@@ -108,6 +108,8 @@ class Layout(NamedTuple):
     """By feature."""
     historical: NDArray[np.bool_]
     """By feature: whether it depends on earlier observations."""
+    drifting: Offsets
+    """The features that never return to an earlier level, whose weights may be spurious."""
     reward_weights: Floats
     """By signal: weights on the first features that give the reward on arriving in a state."""
 

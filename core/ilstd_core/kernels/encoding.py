@@ -38,6 +38,7 @@ class FeatureMap(NamedTuple):
     combinations: Array  # Room for rows of labels, or none if no combinations are made.
     combined: Array  # How many of those rows are in use, as its one entry.
     reward_weights: Array  # By signal: the reward on arriving, from the constant and the columns.
+    drifting: Array  # Those of the columns that never returned to an earlier level, like a meter.
 
 
 @by_reference

@@ -30,6 +30,7 @@ class Candidate(NamedTuple):
     linear: bool = True
     nonlinear: bool = True
     historical: bool = True
+    drifting: bool = True
     persists: bool = False
     """Instead of solving, take every later reward to be the latest: "same as now"."""
 
@@ -44,13 +45,13 @@ def menu(settings: Settings, layout: Layout | None) -> list[Candidate]:
     candidates = [Candidate(ridge) for ridge in _RIDGES]
     if layout is None:
         return candidates
-    candidates += [Candidate(1.0, nonlinear=False), Candidate(3e3, nonlinear=False)]
+    candidates += [Candidate(1.0, nonlinear=False), Candidate(3e3, nonlinear=False, drifting=False)]
     candidates += [Candidate(_RIDGES[-1], linear=False, nonlinear=False, historical=False)]
     if settings.gamma < 1:
         candidates += [Candidate(_RIDGES[-1], historical=False, persists=True)]
     if layout.has_history:
         candidates += [Candidate(ridge, historical=False) for ridge in (3.0, 300.0)]
-        candidates += [Candidate(1.0, nonlinear=False, historical=False)]
+        candidates += [Candidate(1.0, nonlinear=False, historical=False, drifting=False)]
     return candidates
 
 
@@ -89,5 +90,6 @@ class Equations:
                 b = b + ridge * theta * (self._features > 0) * layout.follows[:, None]
             used = np.where(layout.nonlinear[self._features], candidate.nonlinear, candidate.linear)
             used &= candidate.historical | ~layout.historical[self._features]
+            used &= candidate.drifting or ~np.isin(self._features, layout.drifting)
             used |= self._features == 0
         return zero_if_diverged(solve(self._system, ridge[None], b, used=used))

@@ -21,7 +21,7 @@ def linear_map(columns: Array, scales: Scales, clock: int, periods: Array) -> Fe
     """A map with no units and no combinations."""
     projection = np.zeros((columns.size + scales.trend_gain.size + 2 * periods.size + 1, 0))
     labels, combined = np.empty(0, np.int64), np.zeros(1, np.int64)
-    rest = labels, projection, room_for_combinations(0), combined, np.zeros((0, 0))
+    rest = labels, projection, room_for_combinations(0), combined, np.zeros((0, 0)), labels
     return FeatureMap(columns, scales, clock, periods, *rest)
 
 
@@ -52,7 +52,8 @@ def layout_of(fitted: FeatureMap) -> Layout:
     units = slice(1 + linear_count(fitted), dense)
     nonlinear[units] = nonlinear[dense + MAX_LABELS :] = True
     historical[1:][trends], historical[units] = True, fitted.projection[trends].any(axis=0)
-    return Layout(fitted.scales.rates.size > 0, nonlinear, historical, fitted.reward_weights)
+    has_history = fitted.scales.rates.size > 0
+    return Layout(has_history, nonlinear, historical, 1 + fitted.drifting, fitted.reward_weights)
 
 
 def copy_of(fitted: FeatureMap) -> FeatureMap:

@@ -58,6 +58,7 @@ def fit(
         inputs = np.dstack([inputs, rhythms.waves(times, periods)])
     fitted = feature_map.linear_map(columns, scales, clock, periods)._replace(
         reward_weights=following.reward_weights(batch, next_z, scales, bounds, gamma),
+        drifting=np.setdiff1d(scaling.drifting(z, next_z), bounds.column),
         combinations=feature_map.room_for_combinations(
             phi.width if labelled.size == phi.width > 1 else 0
         ),

@@ -25,7 +25,7 @@ from ilstd_core.kernels.state import Array
 _PARTS = (
     *("centre", "gain", "low", "high", "from_row", "from_change", "rates", "trend_gain"),
     *("columns", "projection", "label_inputs", "reward_weights", "combinations"),
-    *("periods", "largest_step", "patience", "outliers"),
+    *("periods", "largest_step", "patience", "outliers", "drifting"),
 )
 # Under these, features stay finite.
 _LARGEST_WEIGHT, _LARGEST_SLOPE, _LARGEST = 1e60, 1e15, 1e301
@@ -46,6 +46,7 @@ def from_arrays(parts: Mapping[str, Any], auto: Options, schema: Schema) -> Feat
     count, related = columns.size, columns.size if len(parts["from_row"]) else 0
     # With these, a map of release 1.1.0 gives the features that it gave then.
     earlier = {"largest_step": NEVER, "patience": NEVER, "outliers": 0.0}
+    parts = {"drifting": np.empty(0, np.int64), **parts}
     parts = {"periods": np.empty(0), **{n: np.full(count, x) for n, x in earlier.items()}, **parts}
 
     def weights(name: str, *shape: int | None) -> Array:
@@ -89,6 +90,7 @@ def from_arrays(parts: Mapping[str, Any], auto: Options, schema: Schema) -> Feat
         combinations,
         np.array([len(combinations[: len(joint)])]),
         weights("reward_weights", None, None),
+        _exact_copy("drifting", parts["drifting"], (None,), 0, count - 1, np.int64),
     )
     fits = feature_map.dense_count(fitted) + MAX_LABELS + MAX_COMBINATIONS <= auto.feature_count
     fits &= scales.trend_gain.shape[1] <= count and fitted.reward_weights.shape[1] <= 1 + count

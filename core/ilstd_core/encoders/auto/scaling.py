@@ -15,6 +15,9 @@ _MOST_RELATED = 64
 _RIDGE = 1e-3
 # A column that moves less, in standard units, explains nothing: its coefficients would be vast.
 _STILL = 1e-6
+# A column's squared steps add up to about twice its number of independent values. Under this it is
+# drifting. More guards against spurious regressions, and leaves out slow causes.
+_LEAST_MOVEMENT = 10.0
 
 
 def unfitted(columns: int, rates: Array, trended: int) -> Scales:
@@ -54,6 +57,12 @@ def with_relations(scales: Scales, z: Array, next_z: Array) -> Scales:
         return scales
     from_change = _regressions(np.hstack([steps, z]))[:columns]
     return scales._replace(from_row=_regressions(z), from_change=from_change)
+
+
+def drifting(z: Array, next_z: Array) -> Array:
+    """The columns that have moved no more than a ramp or a random walk over their range would."""
+    movement = np.nansum((next_z - z) ** 2, axis=0)
+    return np.flatnonzero((movement > 0) & (movement < _LEAST_MOVEMENT))
 
 
 def complete_rows(z: Array) -> Array:
