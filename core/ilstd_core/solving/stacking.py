@@ -211,21 +211,23 @@ class Stack:
     def _shares(self, allowed: NDArray[np.bool_]) -> Array:
         """By signal, the mixture of the `allowed` candidates with the least squared error.
 
-        As in the James–Stein estimator, it is shrunk towards the better baseline by as much as its
-        gain over that may be chance.
+        As in the James–Stein estimator, it is shrunk by as much as its gain may be chance: towards
+        the best of the simple linear candidates, and then towards the better baseline.
         """
         sums, shares = self.candidates.sums + self._earlier, np.zeros(allowed.shape)
         counts = scoring.independent_returns(sums)
         for k, chosen in enumerate(map(np.flatnonzero, allowed)):
             products = scoring.error_products(sums[k : k + 1], chosen)[0]
             found = np.empty((2, chosen.size))
-            baselines = [at for at, place in enumerate(chosen) if self._menu[place].is_baseline]
+            offered = list(enumerate(self._menu[place] for place in chosen))
+            simple = [at for at, each in offered if not each.drifting]
+            baselines = [at for at, each in offered if each.is_baseline]
             best = max(products.diagonal().min(), 0.0)
             scoring.minimise_on_simplex(products + _SPREAD * best * np.eye(chosen.size), *found)
             mixture = found[0]
-            if baselines:
-                errors = products.diagonal()[baselines]
-                base = baselines[(errors <= errors.min() + _TIE * abs(errors.min())).argmax()]
+            for bases in filter(None, (simple, baselines)):
+                errors = products.diagonal()[bases]
+                base = bases[(errors <= errors.min() + _TIE * abs(errors.min())).argmax()]
                 error = max((mixture * products * mixture[:, None]).sum(), 0.0)
                 gain, chance = products[base, base] - error, _CHANCE * error / max(counts[k], 1)
                 is_proven = gain > chance and counts[k] > _FEWEST_RETURNS
