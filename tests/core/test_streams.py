@@ -103,6 +103,13 @@ def test_a_meter_that_resets_does_no_lasting_harm():
     assert rms(after) < 1.3 * rms(errors(table)[1500:])
 
 
+def test_a_meter_leaves_the_values_of_a_linear_plant_as_they_are():
+    table = room(6000)
+    with_meter = predicted(np.column_stack([table, np.abs(table[:, 1]).cumsum()]), size=64)
+    apart = rms((with_meter - predicted(table, size=64))[4500:])
+    assert apart < 0.15 * rms(errors(table)[4500:])  # That adds 1% to the error.
+
+
 @pytest.mark.parametrize("row", [30, 1000, 1500])
 @pytest.mark.parametrize("reading", [-9999, 60, 1e9])
 def test_one_outlier_of_the_predicted_column_is_forgotten(row, reading):

@@ -58,7 +58,7 @@ def fit(
         inputs = np.dstack([inputs, rhythms.waves(times, periods)])
     fitted = feature_map.linear_map(columns, scales, clock, periods)._replace(
         reward_weights=following.reward_weights(batch, next_z, scales, bounds, gamma),
-        drifting=np.setdiff1d(scaling.drifting(z, next_z), bounds.column),
+        drifting=np.setdiff1d(scaling.drifting(z), bounds.column),
         combinations=feature_map.room_for_combinations(
             phi.width if labelled.size == phi.width > 1 else 0
         ),
@@ -73,6 +73,7 @@ def fit(
     inputs = np.dstack([inputs, (labels[..., None] == common).any(axis=2)])
     readable = np.ones((inputs.shape[2], auto.size), np.bool_)
     readable[feature_map.trend_inputs(fitted), : auto.size // 2] = False  # These need no history.
+    readable[fitted.drifting] = False  # A bend at a level that never returns is of no use.
     readable[linear - 2 * untested.size : linear] = False
     cuts, cut = np.unique(last, return_inverse=True)
     examples = training.Examples(inputs[0], returns, left, inputs[1, cuts], cut)

@@ -15,9 +15,9 @@ _MOST_RELATED = 64
 _RIDGE = 1e-3
 # A column that moves less, in standard units, explains nothing: its coefficients would be vast.
 _STILL = 1e-6
-# A column's squared steps add up to about twice its number of independent values. Under this it is
+# A ramp's squared steps add up to 12/rows, and a random walk's to about 6. Under this a column is
 # drifting. More guards against spurious regressions, and leaves out slow causes.
-_LEAST_MOVEMENT = 10.0
+_LEAST_MOVEMENT = 0.1
 
 
 def unfitted(columns: int, rates: Array, trended: int) -> Scales:
@@ -59,9 +59,9 @@ def with_relations(scales: Scales, z: Array, next_z: Array) -> Scales:
     return scales._replace(from_row=_regressions(z), from_change=from_change)
 
 
-def drifting(z: Array, next_z: Array) -> Array:
-    """The columns that have moved no more than a ramp or a random walk over their range would."""
-    movement = np.nansum((next_z - z) ** 2, axis=0)
+def drifting(z: Array) -> Array:
+    """The columns that have crossed their range in many small steps, and hardly turned back."""
+    movement = np.nansum(np.diff(z, axis=0) ** 2, axis=0)
     return np.flatnonzero((movement > 0) & (movement < _LEAST_MOVEMENT))
 
 
