@@ -20,16 +20,18 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "fa
 _INNER = {**_OPTIONS, "no_cpython_wrapper": True, "nopython": True}
 _SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
 
+
+def _register_part(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    """Let compiled code call `function`."""
+    cast(Any, extending).register_jitable(**options)(function)
+
+
 if tuple(map(int, numba.__version__.split(".")[:2])) <= (0, 68):
-    from ilstd_core.kernels.compiler import Compiler, register_part
+    from ilstd_core.kernels import compiler
 
-    _PIPELINE = {"pipeline_class": Compiler}
+    _PIPELINE, register_part = {"pipeline_class": compiler.Compiler}, compiler.register_part
 else:
-    _PIPELINE = {}
-
-    def register_part(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-        """Let compiled code call `function`."""
-        cast(Any, extending).register_jitable(**options)(function)
+    _PIPELINE, register_part = {}, _register_part
 
 
 class Kernel:
