@@ -10,7 +10,7 @@ nav:
   - Reference:
       [python.md, observations.md, episodes.md, clients.md, protocol.md, durability.md, api.md]
   - How it works:
-      [method.md, error-bars.md, forecasts.md, quality.md, benchmarks.md, papers.md, architecture.md]
+      [method.md, streams.md, error-bars.md, forecasts.md, quality.md, benchmarks.md, papers.md, architecture.md]
 validation:
   anchors: warn
   links:
