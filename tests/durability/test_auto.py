@@ -50,6 +50,24 @@ def test_restarts_before_between_and_after_refits_change_no_bit(start_server):
         assert again.estimate(now).high == evaluator.estimate(now).high
 
 
+def test_kills_during_a_renewal_change_no_bit(start_server):
+    server, x = start_server(), np.random.default_rng(0).normal(size=(19_001, 1))
+    x[:17_000] = 0.0  # The features that are fitted to these rows are of no use afterwards.
+    settings = {"gamma": 0.5, "encoder": ilstd.Auto(size=8)}
+    evaluator, rows = ilstd.Evaluator(**settings), (x[:-1], abs(x[:-1, 0]), x[1:])
+    evaluator.add_batch(*rows)
+    with ilstd.connect(server.address) as client:
+        session = client.create_session("woken", **settings)
+        with session.writer() as writer:
+            for start, stop in (0, 17_500), (17_500, 18_000), (18_000, 19_000):
+                writer.add_batch(*(part[start:stop] for part in rows))
+                writer.flush()
+                if not start:
+                    session.checkpoint()
+                server.restart()
+        assert evaluator._learner.age < 2000 and served_bits(session) == learnt_bits(evaluator)
+
+
 def test_sessions_of_one_frozen_encoder_merge_and_others_are_refused(client, name):
     def taught(label, seeds, **settings):
         session = client.create_session(f"{name}-{label}", gamma=0.5, **settings)
