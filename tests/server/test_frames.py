@@ -100,7 +100,7 @@ def test_a_writer_that_leaves_is_told_its_count_of_rows_when_it_returns(client, 
 
 def test_a_frame_with_unequal_columns_ends_the_stream(channel):
     with RawFrames(channel) as frames, pytest.raises(ilstd.InvalidInput, match="one handle"):
-        frames.ask(pb.Frame(handles=[1, 2], requests=[b""]).SerializeToString())
+        frames.ask(pb.IngestFramesRequest(handles=[1, 2], requests=[b""]).SerializeToString())
 
 
 def test_streams_that_vanish_in_mid_frame_harm_no_tick(client, channel, name):

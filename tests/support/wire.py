@@ -66,7 +66,7 @@ class RawFrames(RawStream):
         data = [
             r if isinstance(r, bytes) else pb.IngestRequest(**r).SerializeToString() for r in given
         ]
-        self.send(pb.Frame(handles=handles, requests=data).SerializeToString())
+        self.send(pb.IngestFramesRequest(handles=handles, requests=data).SerializeToString())
 
     def answer(self, handle):
         """A writer's next response, but for news of its columns."""

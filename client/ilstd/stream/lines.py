@@ -111,7 +111,7 @@ class Line:
                     entries.append(entry)
                     entry = None
             handles, requests = zip(*entries, strict=True)
-            yield pb.Frame(handles=handles, requests=requests).SerializeToString()
+            yield pb.IngestFramesRequest(handles=handles, requests=requests).SerializeToString()
             del entries, requests  # An idle line holds no batch.
             entry = entry or outgoing.get()
 

@@ -203,7 +203,7 @@ class Refusal(_message.Message):
     message: str
     def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
-class Frame(_message.Message):
+class IngestFramesRequest(_message.Message):
     __slots__ = ["handles", "requests"]
     HANDLES_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_FIELD_NUMBER: _ClassVar[int]

@@ -64,7 +64,7 @@ class EvaluatorServiceStub(object):
                 )
         self.IngestFrames = channel.stream_stream(
                 '/ilstd.v1.EvaluatorService/IngestFrames',
-                request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Frame.SerializeToString,
+                request_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.IngestFramesRequest.SerializeToString,
                 response_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Acknowledgement.FromString,
                 )
         self.GetValue = channel.unary_unary(
@@ -343,7 +343,7 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
             ),
             'IngestFrames': grpc.stream_stream_rpc_method_handler(
                     servicer.IngestFrames,
-                    request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Frame.FromString,
+                    request_deserializer=ilstd__proto_dot_v1_dot_evaluator__pb2.IngestFramesRequest.FromString,
                     response_serializer=ilstd__proto_dot_v1_dot_evaluator__pb2.Acknowledgement.SerializeToString,
             ),
             'GetValue': grpc.unary_unary_rpc_method_handler(
@@ -578,7 +578,7 @@ class EvaluatorService(object):
             timeout=None,
             metadata=None):
         return grpc.experimental.stream_stream(request_iterator, target, '/ilstd.v1.EvaluatorService/IngestFrames',
-            ilstd__proto_dot_v1_dot_evaluator__pb2.Frame.SerializeToString,
+            ilstd__proto_dot_v1_dot_evaluator__pb2.IngestFramesRequest.SerializeToString,
             ilstd__proto_dot_v1_dot_evaluator__pb2.Acknowledgement.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -89,7 +89,7 @@ class Ingest:
         shard, explain = self.registry.placement.shard, partial(self._explain, "IngestFrames")
 
         async def take(stream: _Stream, data: bytes) -> None:
-            frame, now = parse(pb.Frame, data), time.monotonic()
+            frame, now = parse(pb.IngestFramesRequest, data), time.monotonic()
             if len(frame.handles) != len(frame.requests):
                 raise InvalidInput("a frame must have one handle for each request")
             for count, pair in enumerate(zip(frame.handles, frame.requests, strict=True), 1):
