@@ -212,7 +212,8 @@ class Stack:
         """By signal, the mixture of the `allowed` candidates with the least squared error.
 
         As in the James–Stein estimator, it is shrunk by as much as its gain may be chance: towards
-        the best of the simple linear candidates, and then towards the better baseline.
+        the better baseline and, before that, towards the best simple linear candidate if the signal
+        follows a reading. Other values, such as a table's, have no reason to be nearly linear.
         """
         sums, shares = self.candidates.sums + self._earlier, np.zeros(allowed.shape)
         counts = scoring.independent_returns(sums)
@@ -220,7 +221,8 @@ class Stack:
             products = scoring.error_products(sums[k : k + 1], chosen)[0]
             found = np.empty((2, chosen.size))
             offered = list(enumerate(self._menu[place] for place in chosen))
-            simple = [at for at, each in offered if not each.drifting]
+            follows = self.layout is not None and k in np.flatnonzero(self.layout.follows)
+            simple = [at for at, each in offered if follows and not each.drifting]
             baselines = [at for at, each in offered if each.is_baseline]
             best = max(products.diagonal().min(), 0.0)
             scoring.minimise_on_simplex(products + _SPREAD * best * np.eye(chosen.size), *found)
