@@ -15,12 +15,12 @@ def make(name, **options):
     return gym.make(max(each for each in gym.registry if each.startswith(f"{name}-v")), **options)
 
 
-def run(env, policy, gamma, episodes):
+def run(env, policy, gamma, episodes, seed=0):
     """An evaluator that was attached, and the states that it was shown."""
     evaluator, states = ilstd.Evaluator(gamma=gamma), []
     with ilstd.gym.attach(env, evaluator) as attached:
         for episode in range(episodes):
-            state, ended = attached.reset(seed=None if episode else 0)[0], False
+            state, ended = attached.reset(seed=None if episode else seed)[0], False
             while not ended:
                 states.append(state)
                 state, _, terminated, truncated, _ = attached.step(policy(state))
@@ -77,9 +77,11 @@ def worth(total, showing, soft):
     return -1 if total > 21 else showdown(total, 11 if showing == 1 else showing, showing == 1)
 
 
-def test_blackjack_is_not_a_sum_of_its_three_parts():
+@pytest.mark.parametrize("seed", range(3))
+def test_blackjack_is_not_a_sum_of_its_three_parts(seed):
+    """The worst error is the rarest hand's, which takes this many episodes to settle."""
     env = make("Blackjack", sab=False)
-    evaluator, states = run(env, lambda state: int(state[0] < 20), 1.0, 6000)
+    evaluator, states = run(env, lambda state: int(state[0] < 20), 1.0, 12_000, seed)
     truth = np.array([worth(*state) for state in states])
     parts = np.hstack([part[:, None] == np.unique(part) for part in np.array(states).T]) * 1.0
     additive = parts @ np.linalg.lstsq(parts, truth, rcond=None)[0]
