@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import polars
+import pyarrow
 import pytest
 
 import ilstd
@@ -27,11 +29,11 @@ def values(make, rows, **encoder):
 
 
 def polars_table():
-    return pytest.importorskip("polars").from_pandas(table(ZONED))
+    return polars.from_pandas(table(ZONED))
 
 
 def arrow_table():
-    return pytest.importorskip("pyarrow").table(table(ZONED))
+    return pyarrow.table(table(ZONED))
 
 
 @pytest.mark.parametrize(
