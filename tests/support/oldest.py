@@ -8,4 +8,4 @@ extras = project["optional-dependencies"]
 # ilstd never imports Minari, which needs a newer NumPy than ilstd does.
 left_out = {"test", "lint", "minari"}
 groups = [project["dependencies"], *(extras[name] for name in extras.keys() - left_out)]
-print(*sorted({each.partition(",")[0].replace(">=", "==") for group in groups for each in group}))
+print(*sorted({each.partition(";")[0].replace(">=", "==") for group in groups for each in group}))
