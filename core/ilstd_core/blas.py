@@ -25,6 +25,14 @@ def _libraries() -> list[Any]:
     return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
+def _set_threads(library: Any, threads: int) -> None:
+    """For OpenBLAS, newer threadpoolctl obeys only the thread that set the number first."""
+    release = getattr(library, "clear_controlling_thread", lambda force: None)
+    release(force=True)
+    library.set_num_threads(threads)
+    release(force=True)
+
+
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
     """Within this block, arrays of the same shapes and values give the same bits."""
@@ -33,7 +41,7 @@ def one_thread() -> Iterator[None]:
         found = tuple((each, n) for each in _libraries() if (n := each.get_num_threads()) != 1)
         _Users.count, _Users.restore = _Users.count + 1, found + _Users.restore
         for library, _ in found:
-            library.set_num_threads(1)
+            _set_threads(library, 1)
     try:
         yield
     finally:
@@ -41,7 +49,7 @@ def one_thread() -> Iterator[None]:
             _Users.count -= 1
             if not _Users.count:
                 for library, threads in _Users.restore:
-                    library.set_num_threads(threads)
+                    _set_threads(library, threads)
                 _Users.restore = ()
 
 

@@ -50,6 +50,17 @@ def test_restarts_before_between_and_after_refits_change_no_bit(start_server):
         assert again.estimate(now).high == evaluator.estimate(now).high
 
 
+def test_a_fit_large_enough_for_blas_to_use_threads_has_the_same_bits(client, name):
+    noise = np.random.default_rng(3).normal(0, 0.1, (4201, 2))
+    x = np.sin(0.1 * np.arange(4201)[:, None] + [0, 1.5]) + noise
+    evaluator, session = ilstd.Evaluator(gamma=0.9), client.create_session(name, gamma=0.9)
+    with session.writer() as writer:
+        for target in (writer, evaluator):
+            target.add_batch(x[:-1], x[1:, 0], x[1:])
+        writer.flush()
+        assert np.array_equal(session.values(x), evaluator.values(x))
+
+
 def test_kills_during_a_renewal_change_no_bit(start_server):
     server, x = start_server(), np.random.default_rng(0).normal(size=(19_001, 1))
     x[:17_000] = 0.0  # The features that are fitted to these rows are of no use afterwards.
