@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ilstd
+from tests.support import forking
 from tests.support.servers import SOAK, WatchedServer
 
 settings.register_profile(
@@ -47,6 +48,11 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("soak")])
         items[:] = [item for item in items if not item.get_closest_marker("soak")]
     items.sort(key=_rank)
+
+
+def pytest_collection_finish():
+    if changed := forking.changes(os.environ):
+        raise pytest.UsageError(f"an import set {changed}, so no command would start as a fork")
 
 
 def _rank(item):

@@ -22,16 +22,20 @@ import time
 
 COMMAND = [sys.executable, "-m", "ilstd_cli"]
 _PR_SET_CHILD_SUBREAPER = 36
-# Importing Gymnasium sets one for pygame, and threadpoolctl one for OpenMP.
-_READ_LATE = ("ILSTD_", "PYTEST_", "AWS_", "no_proxy", "PYGAME_", "KMP_")
+# Importing Gymnasium sets one for pygame, threadpoolctl one for OpenMP, and Polars one for jemalloc.
+_READ_LATE = ("ILSTD_", "PYTEST_", "AWS_", "no_proxy", "PYGAME_", "KMP_", "_RJEM_")
 _ORIGINAL, _one_at_a_time = dict(os.environ), threading.Lock()
 _statuses = []
 
 
-def can_fork(environment):
-    """Whether `environment` differs from the template's only in what is read after the imports."""
+def changes(environment):
+    """The variables that differ from the template's, and that it may have read in its imports."""
     changed = {name for name, _ in environment.items() ^ _ORIGINAL.items()}
-    late = all(name.startswith(_READ_LATE) for name in changed)
+    return {name for name in changed if not name.startswith(_READ_LATE)}
+
+
+def can_fork(environment):
+    late = not changes(environment)
     return late and sys.platform == "linux" and not os.environ.get("ILSTD_SOAK")
 
 
