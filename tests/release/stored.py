@@ -29,6 +29,8 @@ CASES = {
     "auto": ("labelled", {"encoder": ilstd.Auto(**_SMALL)}),
     "actions": ("labelled", {"encoder": ilstd.Auto(**_SMALL), "actions": 2}),
     "history": ("labelled", {"encoder": ilstd.Auto(**_SMALL, history=True), "signals": 2}),
+    "clock": ("timed", {"encoder": ilstd.Auto(size=16, history=True, clock="time")}),
+    "doses": ("labelled", {"encoder": ilstd.Auto(**_SMALL), "actions": ilstd.Continuous(2)}),
 }
 
 
@@ -40,6 +42,8 @@ def states(stream, case, rows):
         return np.cos(np.outer(x, np.arange(20)) + np.outer(y, np.arange(20) % 3))
     if form == "named":
         return {"x": x, "y": y}
+    if form == "timed":
+        return {"x": x, "y": y, "time": 1800.0 * np.arange(ROWS + 2)[rows]}
     modes = np.array(["idle", "run", "düse"])[stream["indices"][rows, 0] % 3]
     return {"x": x, "y": np.where(y < 0.05, np.nan, y), "mode": modes}
 
@@ -50,7 +54,8 @@ def feed(target, stream, case, start, stop):
     options = {name: stream[name][rows] for name in ("terminated", "truncated", "lane")}
     phi, next_phi = states(stream, case, rows), states(stream, case, slice(start + 2, stop + 2))
     if "actions" in CASES[case][1]:
-        options["action"] = stream["indices"][rows, 1] % 2
+        chosen = stream["indices"][rows]
+        options["action"] = chosen[:, 1:] / 13 if case == "doses" else chosen[:, 1] % 2
         options["policy"] = _policy(stream, rows)
         options["next_policy"] = _policy(stream, slice(start + 2, stop + 2))
     target.add_batch(phi, stream["reward"][rows, :signals], next_phi, **options)

@@ -22,7 +22,7 @@ import time
 
 COMMAND = [sys.executable, "-m", "ilstd_cli"]
 _PR_SET_CHILD_SUBREAPER = 36
-# Importing Gymnasium sets one for pygame, threadpoolctl one for OpenMP, and Polars one for jemalloc.
+# Imports set the last three: Gymnasium's, threadpoolctl's and Polars'.
 _READ_LATE = ("ILSTD_", "PYTEST_", "AWS_", "no_proxy", "PYGAME_", "KMP_", "_RJEM_")
 _ORIGINAL, _one_at_a_time = dict(os.environ), threading.Lock()
 _statuses = []
@@ -35,8 +35,7 @@ def changes(environment):
 
 
 def can_fork(environment):
-    late = not changes(environment)
-    return late and sys.platform == "linux" and not os.environ.get("ILSTD_SOAK")
+    return sys.platform == "linux" and not (changes(environment) or os.environ.get("ILSTD_SOAK"))
 
 
 class Forked:
