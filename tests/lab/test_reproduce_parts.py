@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd_core.inference.returns import discounted
+from ilstd_core.data.returns import discounted
 from ilstd_lab.reproduce import trials
 from ilstd_lab.reproduce.claims import claim
 from ilstd_lab.reproduce.domains import EASY, LARGE, SMALL, THESIS, Metric

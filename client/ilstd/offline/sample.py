@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ilstd.offline.coding import Coding, Singles, centre_and_scale
 from ilstd_core.data.actions import Continuous
 from ilstd_core.data.features import Floats
-from ilstd_core.inference.returns import discounted
+from ilstd_core.data.returns import discounted
 
 Whole = NDArray[np.intp]
 Flags = NDArray[np.bool_]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ilstd_core.data.features import Floats, Offsets
-from ilstd_core.inference.returns import discounted
+from ilstd_core.data.returns import discounted
 from ilstd_lab.bench.tasks import Log, Task
 
 # An episode is followed past its time limit until this share of its return is left.

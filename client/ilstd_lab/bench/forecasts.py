@@ -9,7 +9,7 @@ import numpy as np
 
 import ilstd
 from ilstd_core.data.features import Floats
-from ilstd_core.inference.returns import discounted
+from ilstd_core.data.returns import discounted
 from ilstd_lab.bench.tasks import Log
 
 # A return counts as realised once no more than this share of it is unknown.

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from ilstd.simulators import Problem
 from ilstd_core.data.features import Floats, Rows
-from ilstd_core.inference.returns import discounted
+from ilstd_core.data.returns import discounted
 from ilstd_lab.reproduce.domains import Domain, Metric
 
 # Episodes simulated together: the speed of vectorising against memory.

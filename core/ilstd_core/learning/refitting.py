@@ -13,9 +13,9 @@ import numpy as np
 
 from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import NO_FLOATS, Floats
+from ilstd_core.data.returns import look_ahead
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.kernels.arrays import checked_copy
-from ilstd_core.kernels.discounting import look_ahead
 from ilstd_core.learning.allocation import held_bytes
 from ilstd_core.learning.kept_rows import KeptRows
 from ilstd_core.learning.model import Model

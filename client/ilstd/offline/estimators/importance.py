@@ -11,7 +11,7 @@ import numpy as np
 from ilstd.offline.estimators.finding import Finding
 from ilstd.offline.sample import Sample, accumulated
 from ilstd_core.data.features import Floats
-from ilstd_core.inference.returns import discounted
+from ilstd_core.data.returns import discounted
 from ilstd_core.inference.support import LEAST_EPISODES
 
 

@@ -119,7 +119,9 @@ class Lstdq:
             change = self._features(sample.then[rows], acts[sample.then[rows]])
             change *= -sample.discounts[rows, None].astype(np.float32)
             change += phi
-            traces = accumulated(phi, carry[rows]).astype(np.float32)
+            traces = phi
+            for z, earlier, kept in zip(traces[1:], traces, carry[rows][1:].tolist(), strict=False):
+                z += kept * earlier
             a, b = a + (traces.T @ change).astype(np.float64), b + sample.rewards[rows] @ traces
         return a, b
 

@@ -5,11 +5,11 @@ import numpy as np
 from ilstd_core import blas
 from ilstd_core.data.batch import Batch
 from ilstd_core.data.observations import Observations
+from ilstd_core.data.returns import look_ahead
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.auto import feature_map, following, rhythms, scaling, training
 from ilstd_core.encoders.auto.options import MAX_LINEAR, MAX_TRENDED, TREND_ROWS, Options
 from ilstd_core.kernels.bounds import Bounds
-from ilstd_core.kernels.discounting import look_ahead
 from ilstd_core.kernels.encoding import FeatureMap
 from ilstd_core.kernels.observing import Scales
 from ilstd_core.kernels.state import Array
