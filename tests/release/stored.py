@@ -58,7 +58,10 @@ def feed(target, stream, case, start, stop):
         options["action"] = chosen[:, 1:] / 13 if case == "doses" else chosen[:, 1] % 2
         options["policy"] = _policy(stream, rows)
         options["next_policy"] = _policy(stream, slice(start + 2, stop + 2))
-    target.add_batch(phi, stream["reward"][rows, :signals], next_phi, **options)
+    reward = stream["reward"][rows, :signals]
+    if case == "clock":
+        reward = reward + 1 + np.sin(2 * np.pi * phi["time"] / 86_400)[:, None]
+    target.add_batch(phi, reward, next_phi, **options)
 
 
 def answers(target, stream, case):
