@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from ilstd.extras import require
 from ilstd_lab.terminal import JsonFlag, print_json
 
 
@@ -39,15 +38,11 @@ def command(
 ) -> None:
     """Run the papers' experiments, and check their claims."""
     # Loaded here, as they would slow `ilstd --help`.
-    from ilstd_lab.reproduce import scale, study, summary  # noqa: PLC0415
-    from ilstd_lab.reproduce.experiments import pick  # noqa: PLC0415
+    from ilstd_lab.reproduce import measuring, run, summary  # noqa: PLC0415
 
-    size = scale.QUICK if quick else scale.FULL
-    size = replace(size, runs=runs or size.runs, seed=seed)
-    chosen = pick(experiments or [], size)
-    require("matplotlib")
-    out.mkdir(parents=True, exist_ok=True)
-    result = study.run(chosen, size, out, search=grid, jobs=jobs or _cores())
+    scale = measuring.QUICK if quick else measuring.Scale()
+    scale = replace(scale, runs=runs or scale.runs, seed=seed)
+    result = run.run(experiments or [], scale, out, grid=grid, jobs=jobs or _cores())
     if as_json:
         print_json(result)
     else:

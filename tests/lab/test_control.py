@@ -3,14 +3,11 @@
 import numpy as np
 import pytest
 
-from ilstd_lab.reproduce.drivers import TIME_LIMIT
-from ilstd_lab.reproduce.experiments import control
+from ilstd_lab.reproduce.experiments.control import TIME_LIMIT, episode_lengths
 
 
-@pytest.mark.parametrize(
-    "driver", [control.SARSA, control.ZEROED, control.DECAYING], ids=lambda driver: driver.name
-)
-def test_an_agent_that_begins_lost_learns_to_drive(driver):
-    lengths = driver.episode_lengths([0, 0])
+@pytest.mark.parametrize("agent", ["SARSA", "iLSTD, zeroed", "iLSTD, decaying"])
+def test_an_agent_that_begins_lost_learns_to_drive(agent):
+    lengths = episode_lengths(agent, 0, 0)
     assert lengths[0] == TIME_LIMIT
     assert np.median(lengths[-20:]) < 180

@@ -10,7 +10,7 @@ from collections import defaultdict
 
 import pytest
 
-from ilstd_lab.reproduce.experiments import MODULES
+from ilstd_lab.reproduce.experiments import EXPERIMENTS
 
 
 def reproduce(folder, *arguments):
@@ -46,10 +46,10 @@ def test_a_quick_run_writes_every_figure_and_supports_the_main_claims(tmp_path):
     summary, out = json.loads(done.stdout), tmp_path / "ilstd-results"
     assert summary == json.loads((out / "summary.json").read_text(encoding="utf-8"))
     assert sorted(summary["files"]) == sorted(path.name for path in out.iterdir())
-    assert {claim["experiment"] for claim in summary["claims"]} == set(MODULES)
+    assert {claim["experiment"] for claim in summary["claims"]} == set(EXPERIMENTS)
 
     page, pictures = (out / "summary.md").read_text(encoding="utf-8"), list(out.glob("*.png"))
-    assert len(pictures) >= len(MODULES)
+    assert len(pictures) >= len(EXPERIMENTS)
     for picture in pictures:
         assert picture.read_bytes().startswith(b"\x89PNG")
         assert f"({picture.name})" in page
@@ -105,4 +105,4 @@ def test_a_mistake_is_one_line_before_any_work(tmp_path, arguments, advice):
 
 def test_the_help_names_every_experiment(tmp_path):
     text = "".join(reproduce(tmp_path, "--help").stdout.split())
-    assert all(name in text for name in MODULES)
+    assert all(name in text for name in EXPERIMENTS)

@@ -8,35 +8,23 @@ import pytest
 
 import ilstd
 from ilstd_core.data.returns import discounted
-from ilstd_lab.reproduce import trials
-from ilstd_lab.reproduce.claims import claim
-from ilstd_lab.reproduce.domains import EASY, LARGE, SMALL, THESIS, Metric
-from ilstd_lab.reproduce.drawing import FigureData
-from ilstd_lab.reproduce.experiments import pick
-from ilstd_lab.reproduce.figures import Column, Curves, Errors, Times
-from ilstd_lab.reproduce.intervals import mean_of
-from ilstd_lab.reproduce.measuring import Run, Timing
-from ilstd_lab.reproduce.results import Results
-from ilstd_lab.reproduce.scale import FULL, QUICK
-from ilstd_lab.reproduce.scoring import Scorer, as_matrix
+from ilstd_lab.reproduce import drawing, figures, trials
+from ilstd_lab.reproduce.claims import Claim, mean_of
+from ilstd_lab.reproduce.domains import EASY, LARGE, RMSE, SMALL, THESIS
+from ilstd_lab.reproduce.experiments import EXPERIMENTS
+from ilstd_lab.reproduce.measuring import QUICK, Timing, as_matrix, score, systems
+from ilstd_lab.reproduce.study import Study
 from tests.support.streams import inside
 
-TINY = replace(QUICK, runs=3, episodes=200)
+TINY = replace(QUICK, runs=3, few_runs=3, episodes=200)
 NOISE = np.random.default_rng(0).uniform(0.9, 1.1, (2, 30))
-
-
-def measure(scored, timed=(), scale=TINY):
-    domain = scored[0].domain
-    scorer = Scorer.of(domain, 100)
-    runs = [Run(domain, number, scale, scorer, scored, timed) for number in range(scale.runs)]
-    return Results.of(scale, [run.measure() for run in runs])
 
 
 @pytest.mark.soak
 def test_on_the_large_chain_ilstd_is_near_lstd_and_td_is_far_behind():
     methods = [trials.td(LARGE), trials.random(LARGE), trials.lstd(LARGE)]
-    results = measure(methods, scale=replace(QUICK, runs=10))
-    td, incremental, exact = (results.after(method, 500).mean() for method in methods)
+    study = Study(replace(QUICK, runs=10))
+    td, incremental, exact = (study.after(method, 500).mean() for method in methods)
     assert incremental < 1.5 * exact
     assert td > 10 * max(incremental, exact)
 
@@ -44,18 +32,16 @@ def test_on_the_large_chain_ilstd_is_near_lstd_and_td_is_far_behind():
 @pytest.mark.soak
 def test_methods_share_a_run_s_trajectory_and_runs_do_not():
     recursive, batch = trials.lstd(SMALL), trials.batch_lstd(SMALL, "batch", 1)
-    results = measure([recursive, batch], scale=replace(TINY, episodes=100))
-    errors = results.after(recursive, 100)
-    np.testing.assert_allclose(results.after(batch, 100), errors, rtol=1e-5)
+    study = Study(replace(TINY, episodes=100))
+    errors = study.after(recursive, 100)
+    np.testing.assert_allclose(study.after(batch, 100), errors, rtol=1e-5)
     assert len(set(errors)) == TINY.runs
 
 
 @pytest.mark.soak
 def test_the_seed_picks_the_trajectories():
     trial = trials.random(SMALL)
-    first, again, other = (
-        measure([trial], scale=replace(TINY, seed=seed)).curve(trial) for seed in (1, 1, 2)
-    )
+    first, again, other = (Study(replace(TINY, seed=seed)).curve(trial) for seed in (1, 1, 2))
     assert (first == again).all()
     assert (first != other).any()
 
@@ -63,7 +49,7 @@ def test_the_seed_picks_the_trajectories():
 def test_the_rmse_is_the_simulator_s():
     evaluator = ilstd.Evaluator(features=EASY.problem.features, gamma=1.0)
     EASY.problem.episodes(20).feed(evaluator)
-    rmse, _ = Scorer.of(EASY, 100).errors(evaluator.weights())
+    rmse, _ = score(systems(EASY, 100), evaluator.weights())
     assert rmse == pytest.approx(EASY.problem.rmse(evaluator))
 
 
@@ -78,38 +64,35 @@ def test_the_loss_s_shortcut_gives_a_and_b_at_lambda_one():
 
 
 def test_the_loss_all_but_vanishes_at_the_fit_to_returns():
-    problem, scorer = EASY.problem, Scorer.of(EASY, 6000)
+    problem, scoring = EASY.problem, systems(EASY, 6000)
     method = ilstd.ILSTD(updates=0, refine=False)
     evaluator = ilstd.Evaluator(features=problem.features, gamma=1.0, lam=1.0, method=method)
     problem.episodes(1000).feed(evaluator)
-    _, before = scorer.errors(evaluator.weights())
+    _, before = score(scoring, evaluator.weights())
     evaluator.solve(0.01)
-    assert scorer.errors(evaluator.weights())[1] < 0.01 * before
+    assert score(scoring, evaluator.weights())[1] < 0.01 * before
 
 
 def test_only_ilstd_s_alpha_is_divided_by_the_tilings():
     assert trials.random(EASY).setting == (1, 1000)
-    assert trials.random(EASY).schedule.alpha0 == 0.1
-    assert trials.td(EASY).setting[0] == trials.td(EASY).schedule.alpha0
+    assert trials.random(EASY).make_method().step.alpha0 == 0.1
+    assert trials.td(EASY).setting[0] == trials.td(EASY).make_method().step.alpha0
 
 
 @pytest.mark.soak
 def test_a_diverged_method_is_counted_and_drawn_but_never_averaged(tmp_path):
-    wild, stable = trials.td(SMALL).at(1000, 1e6), trials.lstd(SMALL)
+    wild, stable = replace(trials.td(SMALL), setting=(1000, 1e6)), trials.lstd(SMALL)
     both = [wild, stable]
-    results = measure(both, both)
-    rows = [
-        [Curves(both), Curves(both, by_time=True)],
-        [Errors([Column("small", both)], 200), Times("Cost", {"small": both})],
-    ]
-    plots = [[panel.plot(results) for panel in row] for row in rows]
-    assert FigureData(tmp_path / "wild", "Wild", plots).save() == ["wild.png", "wild.csv"]
+    study = Study(TINY)
+    points = figures.errors(study, {"small": both}, 200, ""), figures.costs(study, "", {"": both})
+    figure = drawing.Figure("wild", "Wild", [figures.curves(study, both), [*points]])
+    assert drawing.save(figure, tmp_path) == ["wild.png", "wild.csv"]
     with (tmp_path / "wild.csv").open(encoding="utf-8") as file:
         points = {
             (row["method"], row["diverged"], bool(row["mean"])) for row in csv.DictReader(file)
         }
     assert points == {("TD", "3", False), ("LSTD", "0", True)}
-    assert np.isinf(results.in_equal_time(wild, stable)[0]).all()
+    assert np.isinf(study.in_equal_time(wild, stable)[0]).all()
 
 
 def test_a_mean_leaves_out_and_counts_the_runs_that_diverged():
@@ -124,10 +107,11 @@ def test_intervals_cover_the_true_mean_about_95_times_in_100():
 
 def test_in_equal_time_the_slower_method_has_seen_fewer_episodes():
     fast, slow = trials.td(SMALL), trials.lstd(SMALL)
-    errors = [TINY.scored_after[:, None].astype(float)]
-    timings = {fast: [Timing([1, 200], [1, 200], 1, 4)], slow: [Timing([1, 200], [3, 600], 1, 4)]}
-    results = Results(TINY, {fast: errors, slow: errors}, timings)
-    assert np.ravel(results.in_equal_time(fast, slow, Metric.RMSE)).tolist() == [200, 66]
+    episodes = TINY.scored_after.astype(float)
+    errors = dict.fromkeys((fast, slow), ({RMSE: episodes},))
+    timings = {fast: [Timing(episodes, 1, 4)], slow: [Timing(3 * episodes, 3, 4)]}
+    study = Study(TINY, errors=errors, timings=timings)
+    assert np.ravel(study.in_equal_time(fast, slow)).tolist() == [200, 66]
 
 
 @pytest.mark.parametrize(
@@ -143,30 +127,26 @@ def test_in_equal_time_the_slower_method_has_seen_fewer_episodes():
 def test_the_verdict_follows_the_data(factors, verdict):
     top, bottom = NOISE / NOISE.mean(axis=1, keepdims=True)
     cases = {str(at): (factor * top, bottom) for at, factor in enumerate(factors)}
-    assert claim("", "", "", cases, above=1).verdict == verdict
+    assert Claim("", "").above(1, "", cases).verdict == verdict
 
 
 def test_a_method_that_ever_diverges_is_the_worse():
     stable, wild = NOISE[0], np.append(NOISE[1, 1:] / 100, np.inf)
     cases = {"top": (wild, stable), "bottom": (stable, wild), "both": (wild, wild)}
-    assert [case.holds for case in claim("", "", "", cases, above=1).cases] == [True, False, None]
-    assert [case.holds for case in claim("", "", "", cases, below=1).cases] == [False, True, None]
+    claim = Claim("", "")
+    assert [case.holds for case in claim.above(1, "", cases).cases] == [True, False, None]
+    assert [case.holds for case in claim.below(1, "", cases).cases] == [False, True, None]
 
 
-@pytest.mark.parametrize("experiment", pick([], FULL), ids=lambda experiment: experiment.name)
+@pytest.mark.parametrize("experiment", [name for name in EXPERIMENTS if name != "control"])
 def test_an_experiment_alone_runs_all_that_its_claims_need(experiment):
-    panels = [panel for figure in experiment.figures for row in figure.rows for panel in row]
-    curves = [np.full((FULL.scored_after.size, 2), level) for level in NOISE[0, :2]]
-    timings = [Timing([1, 1000], [1.0, level + 1], 1000, 4) for level in NOISE[1, :2]]
-    results = Results(
-        FULL,
-        {trial: curves for panel in panels for trial in panel.scored()},
-        {trial: timings for panel in panels for trial in panel.timed()},
-        episode_lengths={
-            driver: np.ones((2, 100)) for figure in experiment.figures for driver in figure.drivers
-        },
-    )
-    claims = list(experiment.claims(results))
+    def pretend(job, runs):
+        ones = np.ones(QUICK.scored_after.size)
+        made = {"errors": {RMSE: ones, "loss": ones}, "timings": Timing(ones, 1.0, 4)}
+        return [[made[job.func.__name__]] * len(job.args[0]) for _ in runs]
+
+    report = EXPERIMENTS[experiment](Study(replace(QUICK, loss_episodes=100), pretend))
+    claims = [each for each in report if isinstance(each, Claim)]
     assert claims
     assert all(case.ratio > 0 for each in claims for case in each.cases)
 

@@ -1,16 +1,10 @@
 """The papers' problems."""
 
 from dataclasses import dataclass
-from enum import Enum
 
 from ilstd.simulators import BoyanChain, MountainCar, Problem
 
-
-class Metric(Enum):
-    """A measure of error."""
-
-    RMSE = "RMSE"
-    LOSS = "loss"
+RMSE, LOSS = "RMSE", "loss"
 
 
 @dataclass(frozen=True)
@@ -24,10 +18,10 @@ class Domain:
     """The papers' k: features that are active at once."""
     alpha_divisor: int = 1
     """What iLSTD's α₀ is divided by. Ten tilings diverge at the printed values."""
-    metric: Metric = Metric.RMSE
+    metric: str = RMSE
     """The error that the thesis reports."""
     timed_episodes: int | None = None
-    """Where timing stops, on a problem too slow to time in full."""
+    """Where timing stops, on a problem too slow to run in full."""
 
 
 def _chain(name: str, features: int, timed_episodes: int | None = None) -> Domain:
@@ -37,12 +31,12 @@ def _chain(name: str, features: int, timed_episodes: int | None = None) -> Domai
 
 def _car(name: str) -> Domain:
     problem, title = MountainCar(hard=name == "hard"), f"Mountain car, {name}"
-    return Domain(name, title, problem, active=10, alpha_divisor=10, metric=Metric.LOSS)
+    return Domain(name, title, problem, active=10, alpha_divisor=10, metric=LOSS)
 
 
 CHAINS = SMALL, MEDIUM, LARGE = _chain("small", 4), _chain("medium", 25), _chain("large", 100)
 CARS = EASY, HARD = _car("easy"), _car("hard")
 THESIS = (*CHAINS, *CARS)
 
-CONFERENCE = (SMALL, _chain("102-states", 26), _chain("402-states", 101))
-LONGER = (_chain("802-states", 201, 100), _chain("1602-states", 401, 100))
+CONFERENCE = SMALL, _chain("102-states", 26), _chain("402-states", 101)
+LONGER = _chain("802-states", 201, 100), _chain("1602-states", 401, 100)

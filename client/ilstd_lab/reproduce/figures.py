@@ -1,166 +1,77 @@
-"""What figures show. A panel names its trials, which is how a study knows what to run."""
+"""The kinds of panel that the experiments' figures are made of."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
-from ilstd_lab.reproduce.domains import Domain, Metric
-from ilstd_lab.reproduce.drivers import Driver
-from ilstd_lab.reproduce.intervals import MeanInterval, mean_of
-from ilstd_lab.reproduce.results import Results
-from ilstd_lab.reproduce.scale import WINDOW
+from ilstd_core.data.features import Floats
+from ilstd_lab.reproduce.claims import Claim, mean_of
+from ilstd_lab.reproduce.domains import CARS, LOSS, RMSE, THESIS, Domain
+from ilstd_lab.reproduce.drawing import EPISODES, MILLISECONDS, Figure, Panel, Series
+from ilstd_lab.reproduce.measuring import WINDOW
+from ilstd_lab.reproduce.study import Study
 from ilstd_lab.reproduce.trials import Trial
 
-EPISODES, MILLISECONDS = "episodes", "CPU ms"
-MICROSECONDS = "CPU µs per step"
-_AXES = {Metric.RMSE: "RMSE", Metric.LOSS: "loss ‖b* − A*θ‖"}
+Report = Iterator[Figure | Claim]
+"""What an experiment gives."""
+Columns = Mapping[str, Sequence[Trial]]
+"""The trials at each place on a panel's axis."""
+
+_AXES = {RMSE: "RMSE", LOSS: "loss ‖b* − A*θ‖"}
 
 
-@dataclass(frozen=True)
-class Plot:
-    """A panel's numbers: for each method, its estimate at each x, a number or a category."""
-
-    title: str
-    x_label: str
-    y_label: str
-    series: dict[str, list[tuple[float | str, MeanInterval]]] = field(default_factory=dict)
-    ordered: bool = True
-    """Whether a line through the points means something."""
-
-    def add(self, method: str, x: float | str, estimate: MeanInterval) -> None:
-        """Add a point."""
-        self.series.setdefault(method, []).append((x, estimate))
+def curves(study: Study, trials: Sequence[Trial], metric: str = RMSE) -> list[Panel]:
+    """A row as in Figure 3.2: errors on one problem, by episode and by CPU time."""
+    study.score(trials)
+    study.time(trials)
+    by_episode: Series = {}
+    by_time: Series = {}
+    for trial in trials:
+        means = [mean_of(runs) for runs in study.curve(trial, metric).T]
+        by_episode[trial.name] = list(zip(study.scale.scored_after.tolist(), means, strict=True))
+        by_time[trial.name] = list(zip(study.clock(trial).tolist(), means, strict=True))
+    title, y = trials[0].domain.title, _AXES[metric]
+    return [Panel(title, EPISODES, y, by_episode), Panel(title, MILLISECONDS, y, by_time)]
 
 
-class Panel(Protocol):
-    """One pair of axes."""
-
-    def scored(self) -> Iterable[Trial]:
-        """The trials whose errors it needs."""
-
-    def timed(self) -> Iterable[Trial]:
-        """The trials whose times it needs."""
-
-    def plot(self, results: Results) -> Plot:
-        """Its numbers."""
-
-
-@dataclass(frozen=True)
-class Figure:
-    """Rows of panels, saved as `name`.png and `name`.csv."""
-
-    name: str
-    title: str
-    rows: Sequence[Sequence[Panel]]
-    drivers: Sequence[Driver] = ()
-    """The agents that it needs run. They choose their own actions, so they share no trajectory."""
+def errors(
+    study: Study, columns: Columns, episodes: int, swept: str, metric: str = RMSE, subject: str = ""
+) -> Panel:
+    """Mean errors over the 100 episodes up to `episodes`, against the parameter that is `swept`."""
+    study.score(chain(*columns.values()))
+    samples = {
+        x: {trial.name: study.final(trial, metric, episodes) for trial in trials}
+        for x, trials in columns.items()
+    }
+    title = f"{subject}: {_span(episodes).lower()}" if subject else _span(episodes)
+    return points(title, swept, _AXES[metric], samples)
 
 
-@dataclass(frozen=True)
-class Curves:
-    """A panel of errors on one problem, by episode or by CPU time."""
-
-    trials: Sequence[Trial]
-    metric: Metric = Metric.RMSE
-    by_time: bool = False
-
-    def scored(self) -> Iterable[Trial]:
-        """Every trial."""
-        return self.trials
-
-    def timed(self) -> Iterable[Trial]:
-        """Every trial, if time is on the axis."""
-        return self.trials if self.by_time else ()
-
-    def plot(self, results: Results) -> Plot:
-        """A curve for each trial."""
-        x_label = MILLISECONDS if self.by_time else EPISODES
-        plot = Plot(self.trials[0].domain.title, x_label, _AXES[self.metric])
-        for trial in self.trials:
-            xs = results.cpu_milliseconds(trial) if self.by_time else results.scale.scored_after
-            if xs is None:
-                plot.add(trial.name, "", mean_of(results.microseconds(trial)))  # All diverged.
-                continue
-            for x, errors in zip(xs.tolist(), results.curve(trial, self.metric).T, strict=True):
-                plot.add(trial.name, x, mean_of(errors))
-        return plot
+def every_error(study: Study, trials: Mapping[Domain, Sequence[Trial]], episodes: int) -> Panel:
+    """The same, with a column for each problem's RMSE and one for each car's loss."""
+    study.score(chain(*trials.values()))
+    samples = {
+        f"{each.name} {metric}": {t.name: study.final(t, metric, episodes) for t in trials[each]}
+        for metric, domains in ((RMSE, THESIS), (LOSS, CARS))
+        for each in domains
+    }
+    return points(_span(episodes), "", " or ".join(_AXES.values()), samples)
 
 
-@dataclass(frozen=True)
-class Column:
-    """The trials at one place on a panel's axis."""
-
-    label: str
-    trials: Sequence[Trial]
-    metric: Metric = Metric.RMSE
+def costs(study: Study, title: str, columns: Columns, swept: str = "") -> Panel:
+    """CPU time per step."""
+    study.time(chain(*columns.values()))
+    samples = {x: {t.name: study.cost(t) for t in trials} for x, trials in columns.items()}
+    return points(title, swept, "CPU µs per step", samples)
 
 
-@dataclass(frozen=True)
-class Errors:
-    """A panel of mean errors over the 100 episodes up to `episodes`."""
-
-    columns: Sequence[Column]
-    episodes: int
-    x_label: str = ""
-    """The parameter that is swept, if the columns are not separate problems."""
-    subject: str = ""
-
-    def scored(self) -> Iterable[Trial]:
-        """Every trial."""
-        return [trial for column in self.columns for trial in column.trials]
-
-    def timed(self) -> Iterable[Trial]:
-        """None."""
-        return ()
-
-    def plot(self, results: Results) -> Plot:
-        """A point for each trial of each column."""
-        span = f"Episodes {self.episodes - WINDOW + 1} to {self.episodes}"
-        title = f"{self.subject}: {span.lower()}" if self.subject else span
-        y_label = " or ".join(dict.fromkeys(_AXES[column.metric] for column in self.columns))
-        plot = Plot(title, self.x_label, y_label, ordered=bool(self.x_label))
-        for column in self.columns:
-            for trial in column.trials:
-                errors = results.window_mean(trial, column.metric, self.episodes)
-                plot.add(trial.name, column.label, mean_of(errors))
-        return plot
+def points(title: str, swept: str, y_label: str, samples: dict[str, dict[str, Floats]]) -> Panel:
+    """A panel of the mean of each method's runs, in each column of `samples`."""
+    series: Series = {}
+    for x, methods in samples.items():
+        for name, runs in methods.items():
+            series.setdefault(name, []).append((x, mean_of(runs)))
+    return Panel(title, swept, y_label, series)
 
 
-@dataclass(frozen=True)
-class Times:
-    """A panel of CPU time per step."""
-
-    title: str
-    columns: Mapping[str, Sequence[Trial]]
-    x_label: str = ""
-
-    def scored(self) -> Iterable[Trial]:
-        """None."""
-        return ()
-
-    def timed(self) -> Iterable[Trial]:
-        """Every trial."""
-        return [trial for trials in self.columns.values() for trial in trials]
-
-    def plot(self, results: Results) -> Plot:
-        """A point for each trial of each column."""
-        plot = Plot(self.title, self.x_label, MICROSECONDS, ordered=bool(self.x_label))
-        for label, trials in self.columns.items():
-            for trial in trials:
-                plot.add(trial.name, label, mean_of(results.microseconds(trial)))
-        return plot
-
-
-def by_episode_and_time(trials: Sequence[Trial], metric: Metric = Metric.RMSE) -> list[Panel]:
-    """A row as in Figure 3.2."""
-    return [Curves(trials, metric), Curves(trials, metric, by_time=True)]
-
-
-def every_error(domains: Iterable[Domain], trials: Callable[[Domain], list[Trial]]) -> list[Column]:
-    """A column for each problem's RMSE, then one for each loss that the thesis uses."""
-    return [
-        Column(f"{domain.name} {metric.value}", trials(domain), metric)
-        for metric in Metric
-        for domain in domains
-        if metric in (Metric.RMSE, domain.metric)
-    ]
+def _span(episodes: int) -> str:
+    return f"Episodes {episodes - WINDOW + 1} to {episodes}"

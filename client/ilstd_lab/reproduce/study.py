@@ -1,68 +1,89 @@
-"""From a choice of experiments to files on disk."""
+"""Measurements over many runs, made when they are first asked for."""
 
-import time
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from ilstd_lab.reproduce import summary, workers
-from ilstd_lab.reproduce.claims import Claim
-from ilstd_lab.reproduce.drawing import FigureData
-from ilstd_lab.reproduce.experiments import Experiment
-from ilstd_lab.reproduce.figures import Figure
-from ilstd_lab.reproduce.results import Results
-from ilstd_lab.reproduce.scale import Scale
-from ilstd_lab.reproduce.search import Search
+import numpy as np
+
+from ilstd_core.data.features import Floats
+from ilstd_lab.reproduce import measuring
+from ilstd_lab.reproduce.domains import Domain
+from ilstd_lab.reproduce.measuring import WINDOW, Scale, Timing
 from ilstd_lab.reproduce.trials import Trial
-from ilstd_lab.terminal import progress
 
 
-def run(
-    experiments: Sequence[Experiment], scale: Scale, out: Path, *, search: bool, jobs: int
-) -> dict[str, Any]:
-    """Run the experiments, write their figures and summary into `out`, and return the summary."""
-    began = time.monotonic()
-    figures = [figure for experiment in experiments for figure in experiment.figures]
-    scored, timed = _trials(figures)
-    tuned: dict[Trial, Trial] = {}
-    drawn: list[FigureData] = []
-    claims: dict[str, list[Claim]] = {}
-    with progress() as bars, workers.started(jobs, bars) as pool:
-        if search:
-            grid = Search.over(scored + timed, scale)
-            found = pool.measure("Grid search", *_trials(grid.figures()), grid.scale)
-            tuned, claims["grid"] = grid.winners(found), grid.claims(found)
-            drawn += _figure_data(grid.figures(), found, out)
-        scored, timed = ([tuned.get(t, t) for t in trials] for trials in (scored, timed))
-        lengths = {
-            driver: pool.drive(driver, scale) for figure in figures for driver in figure.drivers
-        }
-        results = pool.measure("Runs", scored, timed, scale)
-        results = replace(results, tuned=tuned, episode_lengths=lengths)
-        drawn += _figure_data(figures, results, out)
-        files = [name for names in pool.map("Plots", FigureData.save, drawn) for name in names]
-    claims |= {experiment.name: list(experiment.claims(results)) for experiment in experiments}
-    result = summary.build(
-        results, claims, files, searched=search, seconds=time.monotonic() - began
-    )
-    summary.save(result, out)
-    return result
+@dataclass
+class Study:
+    """Each query gives one value per run, on the first axis, and infinity where a run diverged.
+
+    An error is by the thesis's metric for the problem, unless another is named.
+    """
+
+    scale: Scale
+    map_runs: Callable[[Callable[[int], Any], range], Iterable[Any]] = map
+    """Calls a function with the number of each run, perhaps in other processes."""
+    tune: Callable[[Trial], Trial] = lambda trial: trial
+    """Gives what is run in a trial's place."""
+    errors: dict[Trial, Sequence[dict[str, Floats]]] = field(default_factory=dict)
+    timings: dict[Trial, Sequence[Timing]] = field(default_factory=dict)
+
+    def score(self, trials: Iterable[Trial]) -> None:
+        """Measure the errors of several trials at once, which simulates each run only once."""
+        for domain, new in _by_domain(trials, self.errors).items():
+            scoring = measuring.systems(domain, self.scale.loss_episodes)
+            job = partial(measuring.errors, [*map(self.tune, new)], self.scale, scoring)
+            runs = self.map_runs(job, range(self.scale.runs))
+            self.errors.update(zip(new, zip(*runs, strict=True), strict=True))
+
+    def time(self, trials: Iterable[Trial]) -> None:
+        """Time several trials. They take turns, so that a slow spell falls on all alike."""
+        for new in _by_domain(trials, self.timings).values():
+            job = partial(measuring.timings, [*map(self.tune, new)], self.scale)
+            runs = self.map_runs(job, range(min(self.scale.runs, self.scale.few_runs)))
+            self.timings.update(zip(new, zip(*runs, strict=True), strict=True))
+
+    def curve(self, trial: Trial, metric: str | None = None) -> Floats:
+        """The error after each scored episode."""
+        self.score([trial])
+        return np.array([run[metric or trial.domain.metric] for run in self.errors[trial]])
+
+    def after(self, trial: Trial, episodes: int) -> Floats:
+        """The error after that many episodes."""
+        return self.curve(trial)[:, self.scale.scored_after.tolist().index(episodes)]
+
+    def final(self, trial: Trial, metric: str | None = None, episodes: int | None = None) -> Floats:
+        """The mean error over the 100 episodes up to `episodes`, by default the last."""
+        done, last = self.scale.scored_after, episodes or self.scale.episodes
+        window = (last - WINDOW < done) & (done <= last)
+        return np.asarray(self.curve(trial, metric)[:, window].mean(axis=1))
+
+    def cost(self, trial: Trial) -> Floats:
+        """The CPU microseconds of a step."""
+        self.time([trial])
+        return np.array([run.microseconds for run in self.timings[trial]])
+
+    def clock(self, trial: Trial) -> Floats:
+        """The mean CPU milliseconds to reach each scored episode. Infinite if all runs diverged."""
+        self.time([trial])
+        clocks = np.array([run.milliseconds for run in self.timings[trial]])
+        sound = clocks[np.isfinite(clocks[:, -1])]
+        return np.maximum.accumulate((sound if sound.size else clocks).mean(axis=0))
+
+    def in_equal_time(
+        self, first: Trial, second: Trial, metric: str | None = None
+    ) -> tuple[Floats, Floats]:
+        """Two methods' errors at the moment when the faster has learnt from every episode."""
+        budget = min(self.clock(first)[-1], self.clock(second)[-1])
+
+        def reached(trial: Trial) -> Floats:
+            scored = int(self.clock(trial).searchsorted(budget, side="right"))
+            return self.curve(trial, metric)[:, max(scored - 1, 0)]
+
+        return reached(first), reached(second)
 
 
-def _trials(figures: Iterable[Figure]) -> tuple[list[Trial], list[Trial]]:
-    """What the figures need scored, and what timed."""
-    panels = [panel for figure in figures for row in figure.rows for panel in row]
-    return (
-        [trial for panel in panels for trial in panel.scored()],
-        [trial for panel in panels for trial in panel.timed()],
-    )
-
-
-def _figure_data(figures: Iterable[Figure], results: Results, out: Path) -> list[FigureData]:
-    return [
-        FigureData(
-            out / each.name, each.title, [[p.plot(results) for p in row] for row in each.rows]
-        )
-        for each in figures
-    ]
+def _by_domain(trials: Iterable[Trial], known: Container[Trial]) -> dict[Domain, list[Trial]]:
+    new = [trial for trial in dict.fromkeys(trials) if trial not in known]
+    return {one.domain: [trial for trial in new if trial.domain == one.domain] for one in new}

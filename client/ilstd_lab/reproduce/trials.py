@@ -1,13 +1,11 @@
 """The methods that are compared, at the settings of the thesis's Appendix A."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ilstd import ILSTD, LSTD, TD, Boltzmann, EpsilonGreedy, Schedule
-from ilstd_core.methods import Method
-from ilstd_lab.reproduce.domains import THESIS, Domain
+from ilstd_lab.reproduce.domains import SMALL, THESIS, Domain
 
-PSI = 1e-9
-
+_PSI = 1e-9
 # (α₀, N₀) for the domains of THESIS, from Tables A.2 and A.3.
 _TD = (0.1, 1e3), (1, 1e3), (1, 1e6), (0.1, 1e3), (0.01, 1e6)
 _RANDOM = (0.1, 100), (1, 100), (1, 100), (1, 1e3), (1, 1e3)
@@ -22,114 +20,91 @@ class Trial:
 
     domain: Domain
     name: str
-    method: Method
     lam: float = 0.0
+    method: ILSTD | LSTD | None = None
+    """A method with no step sizes to tune. The others are made from the next three fields."""
+    selection: str | EpsilonGreedy | Boltzmann | None = None
+    """How the papers' iLSTD picks a coordinate, or None for TD."""
+    setting: tuple[float, float] | None = None
+    """α₀ and N₀, as Appendix A would print them."""
+    exponent: float = 1.1
     solve_every: int | None = None
     """Steps between the solves of batch LSTD."""
 
-    @property
-    def schedule(self) -> Schedule | None:
-        """The step size rule, if the method has one to tune."""
-        step = getattr(self.method, "step", None)
-        return step if isinstance(step, Schedule) else None
-
-    @property
-    def setting(self) -> tuple[float, float] | None:
-        """(α₀, N₀) as Appendix A would print them."""
-        if not self.schedule:
-            return None
-        return round(self.schedule.alpha0 * self._divisor, 12), self.schedule.n0
+    def make_method(self) -> ILSTD | TD | LSTD | None:
+        """What an evaluator is given."""
+        if self.setting is None:
+            return self.method
+        alpha0, n0 = self.setting
+        if self.selection is None:
+            return TD(Schedule(alpha0, n0, self.exponent))
+        # μ is a sum that grows with the data. Dividing α by the episode number is our inference.
+        step = Schedule(alpha0 / self.domain.alpha_divisor, n0, self.exponent, per="episode")
+        return ILSTD(selection=self.selection, step=step)
 
     @property
     def label(self) -> str:
         """The name, with the parameters that the experiments vary."""
-        rule = getattr(self.method, "selection", None)
-        parts = [self.name]
+        parts, rule = [self.name], self.selection
         if isinstance(rule, EpsilonGreedy):
             parts.append(f"ε = {rule.epsilon:g}")
         if isinstance(rule, Boltzmann):
             parts.append(f"τ = {rule.tau:g}")
         if self.lam:
             parts.append(f"λ = {self.lam:g}")
-        if self.schedule and self.schedule.exponent == 1:
+        if self.exponent == 1:
             parts.append("exponent 1")
         return ", ".join(parts)
-
-    def at(self, alpha0: float, n0: float) -> "Trial":
-        """This trial at another `setting`."""
-        return self.rescheduled(alpha0=alpha0 / self._divisor, n0=n0)
-
-    def rescheduled(self, **changes: float) -> "Trial":
-        """This trial, with parts of its schedule changed."""
-        assert self.schedule and not isinstance(self.method, LSTD)
-        step = replace(self.schedule, **changes)  # type: ignore[arg-type]
-        return replace(self, method=replace(self.method, step=step))
-
-    @property
-    def _divisor(self) -> int:
-        return self.domain.alpha_divisor if isinstance(self.method, ILSTD) else 1
 
 
 def td(domain: Domain, lam: float = 0.0) -> Trial:
     """TD(λ)."""
-    setting = (1, 100) if lam and domain.name == "small" else _TD[THESIS.index(domain)]
-    return Trial(domain, "TD", TD(Schedule(*setting)), lam)
+    setting = (1, 100) if lam and domain == SMALL else _TD[THESIS.index(domain)]
+    return Trial(domain, "TD", lam, setting=setting)
 
 
 def random(domain: Domain, lam: float = 0.0) -> Trial:
     """The thesis's iLSTD(λ). Table A.3's row for it repeats TD's, so this is Table A.2's."""
-    return _scheduled(domain, "iLSTD", "random", _RANDOM[THESIS.index(domain)], lam)
+    return Trial(domain, "iLSTD", lam, selection="random", setting=_RANDOM[THESIS.index(domain)])
 
 
 def greedy(domain: Domain) -> Trial:
     """The conference paper's iLSTD, and §5.1's."""
-    return _scheduled(domain, "iLSTD greedy", "greedy", _GREEDY[THESIS.index(domain)])
+    return Trial(domain, "iLSTD greedy", selection="greedy", setting=_GREEDY[THESIS.index(domain)])
 
 
 def epsilon_greedy(domain: Domain, epsilon: float = 0.1) -> Trial:
     """§5.2."""
     setting = _EPSILON[THESIS.index(domain)] if epsilon == 0.1 else (1, 100)
-    return _scheduled(domain, "iLSTD ε-greedy", EpsilonGreedy(epsilon), setting)
+    return Trial(domain, "iLSTD ε-greedy", selection=EpsilonGreedy(epsilon), setting=setting)
 
 
 def boltzmann(domain: Domain, tau: float = 1.0) -> Trial:
     """§5.3."""
     setting = _BOLTZMANN[THESIS.index(domain)] if tau < 1000 else (1, 100)
-    return _scheduled(domain, "iLSTD Boltzmann", Boltzmann(tau, PSI), setting)
+    return Trial(domain, "iLSTD Boltzmann", selection=Boltzmann(tau, _PSI), setting=setting)
 
 
 def steepest(domain: Domain) -> Trial:
     """§3.6."""
-    return Trial(domain, "iLSTD steepest", ILSTD(selection="random", step="steepest"))
+    return Trial(domain, "iLSTD steepest", method=ILSTD(selection="random", step="steepest"))
 
 
 def lstd(domain: Domain, lam: float = 0.0) -> Trial:
     """Recursive LSTD(λ)."""
-    return Trial(domain, "LSTD", LSTD(), lam)
+    return Trial(domain, "LSTD", lam, LSTD())
 
 
 def batch_lstd(domain: Domain, name: str, solve_every: int) -> Trial:
     """§6.2."""
-    return Trial(domain, name, ILSTD(updates=0, refine=False), solve_every=solve_every)
+    return Trial(domain, name, method=ILSTD(updates=0, refine=False), solve_every=solve_every)
 
 
 def default(domain: Domain, lam: float = 0.0) -> Trial:
     """This library's default method, with nothing tuned."""
-    return Trial(domain, "untuned default", ILSTD(), lam)
+    return Trial(domain, "untuned default", lam, ILSTD())
 
 
 def compared(domain: Domain, lam: float = 0.0) -> list[Trial]:
     """The three methods of chapters 3 and 4, and the default."""
     return [method(domain, lam) for method in (td, random, lstd, default)]
-
-
-def _scheduled(
-    domain: Domain,
-    name: str,
-    selection: str | EpsilonGreedy | Boltzmann,
-    setting: tuple[float, float],
-    lam: float = 0.0,
-) -> Trial:
-    # μ is a sum that grows with the data. Dividing α by the episode number is our inference.
-    method = ILSTD(selection=selection, step=Schedule(*setting, per="episode"))
-    return Trial(domain, name, method, lam).at(*setting)
