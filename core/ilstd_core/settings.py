@@ -9,8 +9,7 @@ from ilstd_core import checks
 from ilstd_core.checks import settle
 from ilstd_core.data.actions import Actions, checked_actions, feature_count
 from ilstd_core.encoders.auto import Auto
-from ilstd_core.encoders.base import Encoder
-from ilstd_core.encoders.plain import Plain
+from ilstd_core.encoders.base import Encoder, Plain
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, Limits

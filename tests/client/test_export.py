@@ -110,6 +110,16 @@ def test_trends_carry_a_stream_through_glitches_and_jumps(exported, frozen):
     )
 
 
+def test_a_spike_within_the_range_is_filled_in_alike(exported):
+    (table, _), (asked, _) = plant(), plant(60, seed=1)
+    table["heat"][100::300] += 80
+    asked["heat"][[20, 40, 41]] += 70
+    evaluator = taught(table, 0.1 * table["heat"], encoder=ilstd.Auto(history=True))
+    expected = evaluator.values(asked, history=[])
+    assert expected[20] < asked["heat"][20] - 50
+    assert_agree(exported(evaluator).follow(asked), expected)
+
+
 def test_a_missing_number_gives_nan_for_its_row_alone(exported):
     table, reward = plant()
     asked, _ = plant(60, seed=1)

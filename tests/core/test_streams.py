@@ -92,7 +92,7 @@ def test_a_battery_is_predicted_as_well_as_by_its_reading_over_all_rows():
     volts = 3.6 + current * (0.5 * charged - 0.25 + 0.05 * np.tanh(30 * charged))
     table = np.column_stack([volts.round(4), current, charged, t])
     same_as_now = volts[:-1] - returns_of(rewards_of(table), volts[-1])
-    assert rms(errors(table)[1:]) < 1.1 * rms(same_as_now[1:])
+    assert rms(errors(table)) < 1.1 * rms(same_as_now)
 
 
 def test_a_meter_that_resets_does_no_lasting_harm():
@@ -116,6 +116,35 @@ def test_one_outlier_of_the_predicted_column_is_forgotten(row, reading):
     clean, spoilt = room(), room()
     spoilt[row, 0] = reading
     assert rms(errors(spoilt, clean)[1501:]) < 1.2 * rms(errors(clean)[1501:])
+
+
+@pytest.mark.parametrize("row", [0, 1, 2, 3])
+def test_an_outlier_in_the_first_rows_is_forgotten_by_the_fifth(row):
+    clean, spoilt = room(40), room(40)
+    spoilt[row, 0] = 1e9
+    assert np.abs(errors(spoilt, clean)[4:]).max() < 5
+
+
+@pytest.mark.parametrize("height", [4, 100])
+def test_spikes_that_have_come_back_before_are_not_forecast_to_stay(height):
+    clean, rows = room(6000) / [5, 1], np.arange(1500, 6000, 450)
+    spiky = clean.copy()
+    spiky[rows, 0] += height
+    assert np.abs(predicted(spiky) - predicted(clean))[rows].max() < 0.1 * height
+
+
+def test_the_first_row_of_a_followed_column_is_predicted_by_its_reading():
+    table = room(3)
+    assert predicted(table)[0] == table[0, 0]
+    assert session().replay(table[:-1], [5.0, 7.0], table[1:])[0] == 0
+
+
+def test_gaps_in_a_column_that_wraps_around_cost_little():
+    hour = np.arange(6000) / 6 % 24
+    table = np.column_stack([room(6000)[:, 0] / 30 + (hour > 8), hour])
+    gappy = table.copy()
+    gappy[np.random.default_rng(0).random(6000) < 0.1, 1] = np.nan
+    assert rms(errors(gappy, table)[4200:]) < 1.15 * rms(errors(table)[4200:])
 
 
 @pytest.mark.parametrize("jump", [-15, 1.5, 40, 1e4])

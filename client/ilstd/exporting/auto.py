@@ -72,7 +72,8 @@ class AutoGraph:
     def _was_filled(self, cells: Tensor, z: Tensor) -> Tensor:
         scales, slack = self._scales, _ROUNDING * (self._scales.high - self._scales.low)
         inside: Tensor = (z > scales.low - slack) & (z < scales.high + slack)
-        return self._is_outside(cells, 0) & inside
+        is_jump = abs((cells - scales.centre) * scales.gain - z) > scales.largest_step
+        return (self._is_outside(cells, 0) | is_jump) & inside
 
     def _after_trends(self, cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The columns and their trends, which rows have a history, and which cells were filled in.
@@ -89,12 +90,14 @@ class AutoGraph:
 
         stays = (scales.largest_step < observing.NEVER) & (scales.patience >= observing.NEVER)
         sudden = self._is_outside(cells, 1) & ~self._is_outside(given, 1) & (given <= given)
-        sudden |= self._is_outside(cells, 0) & self._was_filled(given, last) & stays
+        was_filled, largest = self._was_filled(given, last), scales.largest_step
+        unclipped = (cells - given) * scales.gain
+        sudden |= self._is_outside(cells, 0) & was_filled & stays
+        sudden |= (abs(unclipped) * scales.spikes > largest) & ~was_filled
         gaps = running & ((sudden & bool(scales.adapts)) | ~(cells <= cells))
         z = self._filled(gaps.choose(last, self._standardised(cells)), last, gaps)
 
-        step, unclipped, largest = z - last, (cells - given) * scales.gain, scales.largest_step
-        is_usual = (abs(unclipped) <= largest) & (largest < observing.NEVER)
+        step, is_usual = z - last, (abs(unclipped) <= largest) & (largest < observing.NEVER)
         move = is_usual.choose(unclipped, (abs(step) > largest).choose(0.0, step))
         trends = [
             running.choose(move + (1 - rate) * trend, 0.0)

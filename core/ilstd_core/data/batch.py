@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, cast, get_type_hints
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -64,6 +64,11 @@ class Batch:
     def terminated(self) -> NDArray[np.bool_]:
         """Which rows end in a terminal state."""
         return (self.flags & TERMINATED).astype(np.bool_)
+
+    @property
+    def cells(self) -> tuple[Floats, Floats]:
+        """Those of φ and of φ′, which are raw observations."""
+        return cast(Observations, self.phi).cells, cast(Observations, self.next_phi).cells
 
     def part(self, start: int, stop: int) -> "Batch":
         """The rows from `start` up to `stop`, sharing memory with these."""

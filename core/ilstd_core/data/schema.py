@@ -53,6 +53,11 @@ class Schema:
         return {label: number for number, label in enumerate(self.labels)}
 
     @cached_property
+    def labelled(self) -> list[int]:
+        """The columns that have shown a label, in order."""
+        return sorted({column for column, _ in self.labels})
+
+    @cached_property
     def label_columns(self) -> frozenset[int]:
         """The columns that are known to hold labels."""
         declared = self.declared(self.names, self.width) if self.started else ()

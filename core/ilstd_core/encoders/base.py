@@ -6,7 +6,7 @@ code until it is started. A `Coder` is an encoder at work in one learner, and ma
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -46,9 +46,9 @@ class Encoder(ABC):
         """What is known of the columns before any transition."""
         return Schema(self.width)
 
-    @abstractmethod
     def start(self) -> "Coder":
         """A coder that has seen no transitions."""
+        return Coder(self)
 
     def check_within(self, limits: Limits) -> None:  # noqa: B027 - by default nothing is refused.
         """Refuse an encoder whose rows `limits` would never admit."""
@@ -119,15 +119,20 @@ class Layout(NamedTuple):
         return np.asarray(np.count_nonzero(self.reward_weights[:, 1:], axis=1) == 1)
 
 
-class Coder(ABC):
-    """Encodes checked inputs for one learner. The defaults suit a coder without state."""
+class Coder:
+    """Encodes checked inputs for one learner. This one has no state, and leaves them as given."""
+
+    dense = 0
+    """How many of the first features are active in every state, by construction."""
+    last_refit = 0
+    """The learner keeps up to this many transitions for `refitted`: a power of two."""
+    missing = 0
+    """How many cells of observations were missing."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
         self.schema = encoder.schema
         """The columns as of the last batch that was taken. It is replaced whole."""
-        self.missing = 0
-        """How many cells of observations were missing."""
 
     @property
     def encoder(self) -> Encoder:
@@ -139,20 +144,70 @@ class Coder(ABC):
         """The bytes of state."""
         return 0
 
-    @property
-    def dense(self) -> int:
-        """How many of the first features are active in every state, by construction."""
-        return 0
-
-    @property
-    def last_refit(self) -> int:
-        """The learner keeps up to this many transitions for `refitted`: a power of two."""
-        return 0
-
-    def prepare(self, gamma: float, signals: int, *, bounded: bool) -> None:  # noqa: B027
+    def prepare(self, gamma: float, signals: int, *, bounded: bool) -> None:
         """Hear of the session, before anything else. If it is `bounded`, it asks for `limits`."""
 
-    def refitted(self, kept: Batch) -> "Coder | None":
+    def take(self, batch: Batch) -> Batch:
+        """Note a batch's columns, and conform it for `pieces`. A refusal changes nothing."""
+        schema = self.schema.after(batch)
+        batch = schema.conform(batch)
+        self.adopt(schema)
+        self.missing += batch.missing_cells()
+        return batch
+
+    def adopt(self, schema: Schema) -> None:
+        """Go on with these columns."""
+        self.schema = schema
+
+    def features(self, inputs: Rows) -> Rows:
+        """Encode the states of a query. This changes nothing."""
+        return inputs
+
+    def limits(self, inputs: Rows) -> Floats | None:
+        """The limits of each state's value, if it is `bounded`: see `kernels.limiting`."""
+        return None
+
+    def outside(self, inputs: Rows) -> NDArray[np.bool_] | None:
+        """Which states of a query lie beyond the encoder's range, if their features hide that."""
+        return None
+
+    def encoding_call(self, batch: Batch, lanes: NDArray[Any]) -> tuple[tuple[Any, ...], Piece]:
+        """A kernel with its arguments, if one is needed, and the piece that it fills.
+
+        The call encodes what the arrays of `batch` and `lanes` hold at the time, and returns the
+        number of clipped rows. It can be repeated until the next `take`, or change of lanes.
+        """
+        return (), Piece(batch)
+
+    def as_call(self, inputs: Rows, clipped: Any) -> tuple[tuple[Any, ...], Rows]:
+        """Like `encoding_call`, for states alone."""
+        return (), inputs
+
+    def row_call(self, *given: Any) -> tuple[tuple[Any, ...], Rows, Rows, "Encoded"]:
+        """Like `encoding_call`, for one row."""
+        raise NotImplementedError
+
+    def pieces(self, batch: Batch, lanes: Indices) -> Iterator[Piece]:
+        """Encode a batch from `take`, in order. No other call may change what is fitted.
+
+        The learner learns each piece before it takes the next. `lanes` has the learner's number
+        for each row's lane, or a single number if all rows share it.
+        """
+        call, piece = self.encoding_call(batch, lanes)
+        yield piece._replace(clipped=call[0](*call[1:])) if call else piece
+
+    def extent(self, batch: Batch, seen: int) -> Extent:
+        """Bound a batch without encoding it. Another thread may be in `pieces` meanwhile."""
+        longest = int(batch.phi.lengths().max(initial=0))
+        return Extent(longest, batch.phi.indices.size, batch.next_phi.indices.size, None)
+
+    def preview(self, batch: Batch) -> Batch | None:
+        """The batch over features, or None if only `pieces` can tell what they will be."""
+        if not self._encoder.width:
+            return None
+        return replace(batch, phi=self.features(batch.phi), next_phi=self.features(batch.next_phi))
+
+    def refitted(self, kept: Batch) -> Self | None:
         """A new coder with better features for the `kept` transitions, if one is due.
 
         The learner asks whenever their number has doubled, and learns them again with the new
@@ -163,60 +218,6 @@ class Coder(ABC):
 
     def layout(self) -> Layout | None:
         """How the features are made, if they are dense. Only `refitted` changes it."""
-        return None
-
-    def take(self, batch: Batch) -> Batch:
-        """Note a batch's columns, and conform it for `pieces`. A refusal changes nothing."""
-        schema = self.schema.after(batch)
-        batch = schema.conform(batch)
-        self.schema, self.missing = schema, self.missing + batch.missing_cells()
-        return batch
-
-    @abstractmethod
-    def features(self, inputs: Rows) -> Rows:
-        """Encode the states of a query. This changes nothing."""
-
-    @abstractmethod
-    def pieces(self, batch: Batch, lanes: Indices) -> Iterator[Piece]:
-        """Encode a batch from `take`, in order. No other call may change what is fitted.
-
-        The learner learns each piece before it takes the next. `lanes` has the learner's number
-        for each row's lane, or a single number if all rows share it.
-        """
-
-    @abstractmethod
-    def extent(self, batch: Batch, seen: int) -> Extent:
-        """Bound a batch without encoding it. Another thread may be in `pieces` meanwhile."""
-
-    def preview(self, batch: Batch) -> Batch | None:
-        """The batch over features, or None if only `pieces` can tell what they will be."""
-        return None
-
-    def as_call(self, inputs: Rows, clipped: NDArray[np.bool_]) -> tuple[tuple[Any, ...], Rows]:
-        """A kernel and its arguments, if one is needed, and where it leaves the features.
-
-        The call encodes what `inputs` hold at the time, and marks those that are `clipped`. Only
-        the coders of vectors, which have no state, need to offer this.
-        """
-        raise NotImplementedError
-
-    def row_call(
-        self, cells: Floats, rewards: Floats, discount: Floats, lane: Offsets, flags: Any
-    ) -> tuple[tuple[Any, ...], Rows, Rows, "Encoded"]:
-        """For raw observations, a kernel and its arguments, and where it leaves the transition.
-
-        The call does what `pieces` would with the one transition that the arrays hold at the time:
-        `cells` has φ and φ′, and it returns the count of clipped rows. It lasts until the next
-        `take`, or change of lanes.
-        """
-        raise NotImplementedError
-
-    def limits(self, inputs: Rows) -> Floats | None:
-        """The limits of each state's value, if it is `bounded`: see `kernels.limiting`."""
-        return None
-
-    def outside(self, inputs: Rows) -> NDArray[np.bool_] | None:
-        """Which states of a query lie beyond the encoder's range, if their features hide that."""
         return None
 
     def frozen(self) -> Self:
@@ -233,18 +234,32 @@ class Coder(ABC):
         names = {source.schema.names for source in sources} - {()}
         if len(names) > 1:
             raise InvalidInput(f"the sources' columns differ: {' and '.join(map(str, names))}")
-        self.schema = replace(self.schema, names=max(names, default=()), started=True)
+        self.adopt(replace(self.schema, names=max(names, default=()), started=True))
         self.missing = sum(source.missing for source in sources)
 
-    def add_lanes(self, total: int) -> None:  # noqa: B027
+    def add_lanes(self, total: int) -> None:
         """Have `total` lanes."""
 
-    def keep_lanes(self, kept: NDArray[np.bool_]) -> None:  # noqa: B027
+    def keep_lanes(self, kept: NDArray[np.bool_]) -> None:
         """Forget the lanes that are not `kept`. The others are numbered again, in order."""
 
     def capture(self) -> dict[str, Any]:
         """A copy of the state for a checkpoint: arrays, or values that JSON can hold."""
         return {}
 
-    def restore(self, state: Mapping[str, Any], lanes: int) -> None:  # noqa: B027
-        """Reverse `capture` on a new coder. Raises ValueError if `state` cannot be right."""
+    def restore(self, state: Mapping[str, Any], lanes: int) -> None:
+        """Reverse `capture`, once it has its `schema`. Raises ValueError if that is not right."""
+
+
+@dataclass(frozen=True)
+class Plain(Encoder):
+    """Takes each input as the feature vector itself. It is what `features=n` means."""
+
+    features: int
+
+    @property
+    def size(self) -> int:
+        """How many features there are."""
+        return self.features
+
+    width = size

@@ -9,7 +9,7 @@ Q bend in a continuous action: see `pair_terms`.
 """
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -46,7 +46,7 @@ class PairCoder(Coder):
     """Wraps the coder of the states. Its pieces keep the states' own features beside the pairs'."""
 
     def __init__(self, encoder: Encoder, actions: int | Continuous) -> None:
-        self._encoder = encoder
+        super().__init__(encoder)
         self._inner, self._actions, self._stride = encoder.start(), actions, encoder.feature_count
         dimensions = actions.dimensions if isinstance(actions, Continuous) else 0
         self._copies = actions if isinstance(actions, int) else 2 * dimensions
@@ -54,25 +54,8 @@ class PairCoder(Coder):
         self._centre = np.zeros(dimensions)
         self.is_tabular = _is_tabular(encoder.schema)
         self._labels, self._aim = np.empty((0, 2)), np.empty((0, dimensions))
-        self._fitted_rows = 0 if self._inner.last_refit else _ROWS_PER_COPIED * 2**20
-
-    @property
-    def schema(self) -> Schema:
-        """That of the states."""
-        return self._inner.schema
-
-    @schema.setter
-    def schema(self, schema: Schema) -> None:
-        self._inner.schema = schema
-
-    @property
-    def missing(self) -> int:
-        """That of the states."""
-        return self._inner.missing
-
-    @missing.setter
-    def missing(self, count: int) -> None:
-        self._inner.missing = count
+        self.last_refit = self._inner.last_refit
+        self._fitted_rows = 0 if self.last_refit else _ROWS_PER_COPIED * 2**20
 
     @property
     def encoder(self) -> Encoder:
@@ -88,11 +71,6 @@ class PairCoder(Coder):
     def memory(self) -> int:
         """The bytes of state."""
         return self._inner.memory + self._labels.nbytes + self._aim.nbytes
-
-    @property
-    def last_refit(self) -> int:
-        """That of the states."""
-        return self._inner.last_refit
 
     def prepare(self, gamma: float, signals: int, *, bounded: bool) -> None:
         """The rewards are not those of the evaluated policy, so they bound nothing."""
@@ -134,12 +112,12 @@ class PairCoder(Coder):
         nonlinear[nonlinear.size - self._centre.size * len(KNOTS) :] = True
         return layout._replace(nonlinear=nonlinear, historical=repeated(layout.historical))
 
-    def take(self, batch: Batch) -> Batch:
-        """See `Coder`."""
-        started, batch = self.schema.started, self._inner.take(batch)
-        if not started:
-            self.is_tabular = _is_tabular(self.schema)
-        return batch
+    def adopt(self, schema: Schema) -> None:
+        """The first batch tells whether the states are one column of labels."""
+        if not self.schema.started:
+            self.is_tabular = _is_tabular(schema)
+        self._inner.adopt(schema)
+        self.schema, self.last_refit = schema, self._inner.last_refit
 
     def features(self, inputs: Rows) -> Rows:
         """The features of a query. Those of bare states are the ones that all actions share."""
@@ -217,10 +195,6 @@ class PairCoder(Coder):
         inner = self._inner.frozen()
         return self if inner is self._inner else self._around(inner)
 
-    def merge(self, sources: Sequence[Coder]) -> None:
-        """See `Coder`."""
-        self._inner.merge(sources)
-
     def add_lanes(self, total: int) -> None:
         """See `Coder`."""
         self._inner.add_lanes(total)
@@ -241,7 +215,9 @@ class PairCoder(Coder):
 
     def restore(self, state: Mapping[str, Any], lanes: int) -> None:
         """See `Coder`."""
+        self._inner.schema = self.schema
         self._inner.restore(state, lanes)
+        self.last_refit = self._inner.last_refit
         bounds = self._centre.shape, -MAX_MAGNITUDE, MAX_MAGNITUDE
         self._centre = checked_copy("action_centre", state["action_centre"], *bounds)
         self.is_tabular = bool(state["tabular"])

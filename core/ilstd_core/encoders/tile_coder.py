@@ -1,17 +1,18 @@
 """`Tiles` at work. Importing this loads the compiled code."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ilstd_core.data.batch import Batch
-from ilstd_core.data.features import NO_FLOATS, Indices, Rows, even_offsets
+from ilstd_core.data.features import NO_FLOATS, Rows, even_offsets
 from ilstd_core.encoders.base import Coder, Encoder, Extent, Piece
-from ilstd_core.kernels.arrays import read_only_rows
+from ilstd_core.kernels.arrays import read_only, read_only_rows
 from ilstd_core.kernels.state import Array
 from ilstd_core.kernels.tiling import Grid, tile
+
+_NO_FLAGS = np.empty(0, np.uint8)
 
 
 class TileCoder(Coder):
@@ -24,40 +25,34 @@ class TileCoder(Coder):
 
     def features(self, inputs: Rows) -> Rows:
         """The tiles of each observation."""
-        return self._tiled(inputs)[0]
-
-    def as_call(self, inputs: Rows, clipped: Array) -> tuple[tuple[Any, ...], Rows]:
-        """A call of `tile`."""
-        shape, grid = (inputs.size, self._active), self._grid
-        features = np.empty(shape, np.uint32)
-        call = tile, grid, *inputs, np.empty(grid.low.size), features, clipped
-        return call, Rows(even_offsets(*shape), features.ravel(), NO_FLOATS)
+        arguments, sides = self._arguments(inputs, inputs, _NO_FLAGS)
+        tile(*arguments)
+        return sides[0]
 
     def outside(self, inputs: Rows) -> Array:
         """Which observations are clipped."""
-        return self._tiled(inputs)[1]
+        tile(*(arguments := self._arguments(inputs, inputs, _NO_FLAGS)[0]))
+        return np.asarray(arguments[-1])
 
-    def pieces(self, batch: Batch, lanes: Indices) -> Iterator[Piece]:
-        """The whole batch as one piece."""
-        yield self._piece(batch)
+    def as_call(self, inputs: Rows, clipped: Array) -> tuple[tuple[Any, ...], Rows]:
+        """A call of `tile`."""
+        arguments, sides = self._arguments(inputs, inputs, _NO_FLAGS)
+        return (tile, *arguments[:-1], clipped), sides[0]
+
+    def encoding_call(self, batch: Batch, lanes: Array) -> tuple[tuple[Any, ...], Piece]:
+        """A call of `tile`."""
+        arguments, sides = self._arguments(batch.phi, batch.next_phi, batch.flags)
+        return (tile, *arguments), Piece(replace(batch, phi=sides[0], next_phi=sides[-1]))
 
     def extent(self, batch: Batch, seen: int) -> Extent:
         """Every tile that the batch turns on might be new."""
         entries = len(batch) * self._active
         return Extent(self._active, entries, entries, min(2 * entries, self._size - seen))
 
-    def preview(self, batch: Batch) -> Batch:
-        """The batch over tiles."""
-        return self._piece(batch).batch
-
-    def _piece(self, batch: Batch) -> Piece:
-        phi, clipped = self._tiled(batch.phi)
-        next_phi, next_clipped = self._tiled(batch.next_phi)
-        count = np.count_nonzero(clipped | (next_clipped & ~batch.terminated))
-        return Piece(replace(batch, phi=phi, next_phi=next_phi), int(count))
-
-    def _tiled(self, observations: Rows) -> tuple[Rows, Array]:
-        clipped = np.zeros(observations.size, np.bool_)
-        (kernel, *arguments), features = self.as_call(read_only_rows(observations), clipped)
-        kernel(*arguments)
-        return features, clipped
+    def _arguments(self, phi: Rows, next_phi: Rows, flags: Array) -> tuple[list[Any], list[Rows]]:
+        """Those of `tile`, and where it leaves the features of each side."""
+        out = np.empty((2 if flags.size else 1, phi.size, self._active), np.uint32)
+        given = read_only_rows(phi), read_only_rows(next_phi), read_only(flags)
+        scratch, clipped = np.empty(self._grid.low.size), np.empty(phi.size, np.bool_)
+        sides = [Rows(even_offsets(*side.shape), side.ravel(), NO_FLOATS) for side in out]
+        return [self._grid, *given, scratch, out, clipped], sides

@@ -11,6 +11,7 @@ is an indicator for each label and, if every column holds labels, for each combi
 import math
 from typing import NamedTuple
 
+from ilstd_core.data.batch import TERMINATED
 from ilstd_core.data.features import Rows
 from ilstd_core.data.observations import MAX_LABELS
 from ilstd_core.kernels import bounds as bounding
@@ -21,8 +22,6 @@ from ilstd_core.kernels.limiting import HIGH, LOW, NOW
 from ilstd_core.kernels.observing import GIVEN, Scales
 from ilstd_core.kernels.references import by_reference
 from ilstd_core.kernels.state import Array
-
-_TERMINATED = 1
 
 
 @by_reference
@@ -39,6 +38,17 @@ class FeatureMap(NamedTuple):
     combined: Array  # How many of those rows are in use, as its one entry.
     reward_weights: Array  # By signal: the reward on arriving, from the constant and the columns.
     drifting: Array  # Those of the columns that never returned to an earlier level, like a meter.
+
+    @property
+    def trends(self) -> slice:
+        """Where the trends are among the inputs."""
+        return slice(self.columns.size, self.columns.size + self.scales.trend_gain.size)
+
+    @property
+    def units(self) -> slice:
+        """Where the units are among the features. The indicators follow them."""
+        first = len(self.projection) - self.label_inputs.size
+        return slice(first, first + self.projection.shape[1])
 
 
 @by_reference
@@ -90,7 +100,7 @@ def encode(
     """Encode transitions in order, and count those with an outlier."""
     scales, count, read, gaps = fitted.scales, 0, scratch.cells, scratch.gaps
     for t in range(flags.size):
-        number, terminated = lanes[t], bool(flags[t] & _TERMINATED)
+        number, terminated = lanes[t], bool(flags[t] & TERMINATED)
         lane, running, means = memory.rows[number], memory.running[number], memory.means[number]
         learnt, has_outlier = out.rewards[t], False
         for k in range(learnt.size):

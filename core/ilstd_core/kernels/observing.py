@@ -2,6 +2,7 @@
 
 An outlier is a cell that lies outside its column's range so far by more than that range. It is
 filled in like a missing cell, or clipped where the row before cannot tell that it is sudden.
+A jump within the range is filled in too, for one row, if the last that was filled in came back.
 """
 
 import math
@@ -25,6 +26,9 @@ SWEEPS = 3
 JUMP = 3.0
 # Stands for no limit in `Scales.patience` and `Scales.largest_step`.
 NEVER = 1e12
+# The patience of a column that a signal follows: its third outlier is real. Sooner lets a glitch
+# do lasting harm, and later keeps a real jump from the learner for longer.
+FOLLOWED = 1.5
 # No standardised value is larger, so that A stays finite.
 _LARGEST = 1e12
 
@@ -33,13 +37,14 @@ _LARGEST = 1e12
 class Scales(NamedTuple):
     """How numeric columns are standardised. Most arrays are by column."""
 
-    adapts: bool  # Whether rows may change the next six. If not, every outlier is clipped.
+    adapts: bool  # Whether rows may change the next seven. If not, every outlier is clipped.
     centre: Array
     gain: Array  # One over the spread, or 0 while the column is constant.
     low: Array  # The range of the standardised values, which is empty until there is one.
     high: Array
     largest_step: Array  # A larger change from one row to the next is a jump, and no trend.
     outliers: Array  # How many there have been lately.
+    spikes: Array  # 1 if a signal follows it, and the last cell that was filled in came back.
     patience: Array  # After so many, the next outlier is taken as real and widens the range.
     from_row: Array  # Predicts a standardised cell from the others of its row. It may be empty.
     from_change: Array  # Predicts a cell's change from the others' changes, then the last row.
@@ -63,6 +68,9 @@ def adapt(scales: Scales, lane: Array, is_next: bool, cells: Array) -> bool:
             if not abs(change) > max(ROUNDING * abs(cell), 1e-300):
                 continue
             scales.gain[c], scales.low[c], scales.high[c] = 1 / abs(change), -1.0, 1.0
+        follows_gap = is_next and was_filled(scales, lane, c)
+        if follows_gap and scales.patience[c] == FOLLOWED:
+            scales.spikes[c] = not _is_jump(scales, c, cell, lane[FILLED, c])
         is_sudden = is_next and _is_sudden(scales, lane, c, cell)
         if is_sudden or _is_far(scales, c, cell):
             if scales.outliers[c] < scales.patience[c]:
@@ -71,27 +79,28 @@ def adapt(scales: Scales, lane: Array, is_next: bool, cells: Array) -> bool:
                     _widen(scales, c, _clipped(scales, c, cell))
                 continue
             scales.outliers[c] = 0.0
-        elif is_next and was_filled(scales, lane, c):  # It is back, so it may do the same again.
+        elif follows_gap:  # It is back, so it may do the same again.
             _widen(scales, c, _clipped(scales, c, lane[GIVEN, c]))
         step = abs(cell - lane[GIVEN, c]) * scales.gain[c]
         if is_next and step <= scales.largest_step[c] < JUMP * step:
             scales.largest_step[c] = JUMP * step
-        _widen(scales, c, min(max(change * scales.gain[c], -_LARGEST), _LARGEST))
+        _widen(scales, c, min(max(_standardised(scales, c, cell), -_LARGEST), _LARGEST))
     return found
 
 
 @primitive
 def is_outside(scales: Scales, c: int, cell: float) -> bool:
     """Whether a cell is outside its column's range. After `adapt`, only an outlier is."""
-    z = (cell - scales.centre[c]) * scales.gain[c]
+    z = _standardised(scales, c, cell)
     return bool(scales.gain[c] and (z < scales.low[c] or z > scales.high[c]))
 
 
 @primitive
 def was_filled(scales: Scales, lane: Array, c: int) -> bool:
-    """Whether the lane's latest cell is an outlier that was filled in."""
-    is_inside = scales.low[c] <= lane[FILLED, c] <= scales.high[c]
-    return is_outside(scales, c, lane[GIVEN, c]) and is_inside
+    """Whether the lane's latest cell was given, and yet filled in."""
+    cell, z = lane[GIVEN, c], lane[FILLED, c]
+    is_inside = scales.low[c] <= z <= scales.high[c]
+    return is_inside and (is_outside(scales, c, cell) or _is_jump(scales, c, cell, z))
 
 
 @primitive
@@ -119,7 +128,10 @@ def read_next(scales: Scales, lane: Array, cells: Array, z: Array, gaps: Array) 
     """Make `cells` the lane's latest row, and move the last one into the averages."""
     given, last = lane[GIVEN], lane[FILLED]
     for c in range(gaps.size):
-        is_sudden = scales.adapts and _is_sudden(scales, lane, c, cells[c])
+        step = (cells[c] - given[c]) * scales.gain[c]
+        is_spike = abs(step) * scales.spikes[c] > scales.largest_step[c]
+        is_spike = is_spike and not was_filled(scales, lane, c)
+        is_sudden = scales.adapts and (is_spike or _is_sudden(scales, lane, c, cells[c]))
         z[c] = math.nan if is_sudden else _clipped(scales, c, cells[c])
     if _mark_gaps(z, gaps):
         _fill_from_last(scales, last, z, gaps)
@@ -149,8 +161,18 @@ def _widen(scales: Scales, c: int, z: float) -> None:
 
 
 @primitive
+def _standardised(scales: Scales, c: int, cell: float) -> float:
+    return float((cell - scales.centre[c]) * scales.gain[c])
+
+
+@primitive
+def _is_jump(scales: Scales, c: int, cell: float, z: float) -> bool:
+    return bool(abs(_standardised(scales, c, cell) - z) > scales.largest_step[c])
+
+
+@primitive
 def _is_far(scales: Scales, c: int, cell: float) -> bool:
-    z, span = (cell - scales.centre[c]) * scales.gain[c], scales.high[c] - scales.low[c]
+    z, span = _standardised(scales, c, cell), scales.high[c] - scales.low[c]
     return bool(span > 0 and (z < scales.low[c] - span or z > scales.high[c] + span))
 
 
@@ -185,8 +207,7 @@ def _clipped(scales: Scales, c: int, cell: float) -> float:
         return cell
     span = scales.high[c] - scales.low[c]
     low, high = max(scales.low[c] - span, -_LARGEST), min(scales.high[c] + span, _LARGEST)
-    z = (cell - scales.centre[c]) * scales.gain[c]
-    return float(min(max(z, low), high)) if scales.gain[c] else 0.0
+    return float(min(max(_standardised(scales, c, cell), low), high)) if scales.gain[c] else 0.0
 
 
 @primitive

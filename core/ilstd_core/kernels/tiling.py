@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ilstd_core.data.batch import TERMINATED
+from ilstd_core.data.features import Rows
 from ilstd_core.kernels.jit import kernel, primitive
 from ilstd_core.kernels.state import Array
 from ilstd_core.kernels.vectors import mix
@@ -23,25 +25,35 @@ class Grid(NamedTuple):
 
 @kernel
 def tile(
-    grid: Grid,
-    offsets: Array,
-    indices: Array,
-    values: Array,
-    point: Array,
-    out: Array,
-    clipped: Array,
-) -> None:
-    """Put each observation's features in a row of `out`, and mark those that were clipped."""
-    for row in range(offsets.size - 1):
-        point[:] = 0.0
-        for at in range(offsets[row], offsets[row + 1]):
-            point[indices[at]] += values[at] if values.size else 1.0
-        for column in range(point.size):
-            low, high = grid.low[column], grid.high[column]
-            inside = min(max(point[column], low), high)
-            clipped[row] |= inside != point[column]
-            point[column] = (inside - low) / (high - low) * grid.bins if high > low else 0.0
-        _tile_point(grid, point, out[row])
+    grid: Grid, phi: Rows, next_phi: Rows, flags: Array, point: Array, out: Array, clipped: Array
+) -> int:
+    """Put the features of φ in `out[0]`, and those of φ′ in `out[1]` unless `flags` is empty.
+
+    It marks the rows that were `clipped`, and returns their number. `point` is scratch.
+    """
+    count = 0
+    for t in range(clipped.size):
+        clipped[t] = _read_point(grid, phi, t, point)
+        _tile_point(grid, point, out[0, t])
+        if flags.size:
+            clipped[t] |= _read_point(grid, next_phi, t, point) and not flags[t] & TERMINATED
+            _tile_point(grid, point, out[1, t])
+        count += clipped[t]
+    return count
+
+
+@primitive
+def _read_point(grid: Grid, states: Rows, t: int, point: Array) -> bool:
+    """Put a state in `point`, in tile widths. Returns whether it was clipped."""
+    point[:], clipped = 0.0, False
+    for at in range(states.offsets[t], states.offsets[t + 1]):
+        point[states.indices[at]] += states.values[at] if states.values.size else 1.0
+    for column in range(point.size):
+        low, high = grid.low[column], grid.high[column]
+        inside = min(max(point[column], low), high)
+        clipped |= inside != point[column]
+        point[column] = (inside - low) / (high - low) * grid.bins if high > low else 0.0
+    return clipped
 
 
 @primitive

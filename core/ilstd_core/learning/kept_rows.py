@@ -60,21 +60,25 @@ class KeptRows:
         """Note which of the learner's lanes remain."""
         self.is_open[self.is_open] = kept
 
-    def add(self, batch: Batch, lanes: Indices, predicted: Array) -> None:
-        """Keep up to `until_doubled` rows. `lanes` are the learner's numbers for them."""
-        rows, given = len(batch), {"values": predicted}
-        for name in _SIDES:
-            given[name] = getattr(batch, name).cells
-        for name, column in COLUMNS.items():
-            given[name] = column.filled(getattr(batch, name), rows, self._settings)
-        given["lanes"] = np.flatnonzero(self.is_open)[lanes].astype(np.uint32)
-        room = self.count + self.until_doubled
+    def put(self, first: int, batch: Batch, lanes: Array, predicted: Array) -> None:
+        """Keep rows after the `first` so many, up to the next power of two.
+
+        `lanes` are the learner's numbers for them. Doing this twice does no harm.
+        """
+        given = {name: getattr(batch, name) for name in COLUMNS} | {"values": predicted}
+        given["phi"], given["next_phi"] = batch.cells
+        given["lanes"] = self.is_open.nonzero()[0][lanes].astype(np.uint32)
+        room, rows = 1 << first.bit_length(), slice(first, first + len(batch))
         for name, values in given.items():
             held = self._columns.get(name, values[:0])
             if len(held) < room:
                 held = self._columns[name] = resized(held, room, *held.shape[1:])
-            held[self.count : self.count + rows] = values
-        self.count += rows
+            held[rows] = values if len(values) else COLUMNS[name].filled(values, 1, self._settings)
+        self.count = rows.stop
+
+    def add(self, batch: Batch, lanes: Indices, predicted: Array) -> None:
+        """Keep up to `until_doubled` more rows."""
+        self.put(self.count, batch, lanes, predicted)
 
     @property
     def has_room(self) -> bool:
@@ -126,7 +130,7 @@ class KeptRows:
             )
         for name in _SIDES:
             cells = np.array(stored[name], np.float64).reshape(rows, schema.width)
-            labels = np.nan_to_num(cells[:, sorted({column for column, _ in schema.labels})])
+            labels = np.nan_to_num(cells[:, schema.labelled])
             checked_copy(name, labels, (rows, None), 0, len(schema.labels) - 1, exact=True)
             self._columns[name] = cells
         self.count = rows

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.data.batch import Batch
-from ilstd_core.data.features import Floats, Indices, Offsets, Rows
+from ilstd_core.data.features import Floats, Indices, Rows
 from ilstd_core.data.observations import MAX_LABELS, Observations
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.auto import feature_map, fitting, following, rhythms, saving
 from ilstd_core.encoders.auto.options import MAX_COMBINATIONS, MAX_LINEAR, Options
 from ilstd_core.encoders.base import Coder, Extent, Layout, Piece
-from ilstd_core.kernels.arrays import lengthened, read_only, total_bytes
+from ilstd_core.kernels.arrays import lengthened, total_bytes
 from ilstd_core.kernels.bounds import Bounds
-from ilstd_core.kernels.encoding import Encoded, FeatureMap, Memory, Scratch, encode
+from ilstd_core.kernels.encoding import FeatureMap, Memory
 
 # The features are fitted to at most this many transitions, or fewer if they would hold this many
 # cells. More gives better features, for more memory until then and a longer pause.
@@ -55,17 +55,6 @@ class AutoCoder(Coder):
         """The bytes of the map and of the lanes' histories."""
         return total_bytes((self.fitted, self.bounds, self._lanes))
 
-    @property
-    def dense(self) -> int:
-        """The constant, the linear terms and the units."""
-        return feature_map.dense_count(self.fitted)
-
-    @property
-    def last_refit(self) -> int:
-        """0 if the encoder is frozen."""
-        most = 1 << (_MOST_KEPT_CELLS // max(self.schema.width, 1)).bit_length() - 1
-        return 0 if self._auto.fitted else min(_MOST_KEPT, most)
-
     def prepare(self, gamma: float, signals: int, *, bounded: bool) -> None:
         """A frozen encoder has no bounds, so that its sessions are linear and can be merged."""
         self._gamma, self._bounded = gamma, signals if bounded and not self._auto.fitted else 0
@@ -86,14 +75,26 @@ class AutoCoder(Coder):
 
     def layout(self) -> Layout:
         """Which features are linear, and which need history."""
-        return feature_map.layout_of(self.fitted)
+        fitted, trends, units = self.fitted, self.fitted.trends, self.fitted.units
+        nonlinear, historical = np.zeros((2, self.dense + MAX_LABELS + MAX_COMBINATIONS), np.bool_)
+        nonlinear[units] = nonlinear[self.dense + MAX_LABELS :] = True
+        historical[1:][trends], historical[units] = True, fitted.projection[trends].any(axis=0)
+        rest = nonlinear, historical, 1 + fitted.drifting, fitted.reward_weights
+        return Layout(fitted.scales.rates.size > 0, *rest)
 
     def take(self, batch: Batch) -> Batch:
-        """The first batch also tells what columns there are."""
-        started, batch = self.schema.started, super().take(batch)
-        if self.schema.started and not started:
-            self._use(fitting.unfitted(self._auto, self.schema))
+        """A session's first reward may name the column that it follows, for "same as now"."""
+        is_first, batch = not self.schema.started, super().take(batch)
+        if is_first and len(batch) and self._bounded:
+            first = self._with_discounts(batch.part(0, 1))
+            self.bounds = following.followed(first, np.take(first.cells, self.fitted.columns, 2))
         return batch
+
+    def adopt(self, schema: Schema) -> None:
+        """The first batch tells what columns there are."""
+        was_started, self.schema = self.schema.started, schema
+        if schema.started and not was_started:
+            self._use(fitting.unfitted(self._auto, schema))
 
     def features(self, inputs: Rows) -> Rows:
         """The features of a query's observations."""
@@ -103,24 +104,26 @@ class AutoCoder(Coder):
         """See `kernels.bounds`."""
         return self._states(inputs, features=False)[1] if self._bounded else None
 
+    def encoding_call(self, batch: Batch, lanes: NDArray[Any]) -> tuple[tuple[Any, ...], Piece]:
+        """A call of `kernels.encoding.encode`."""
+        state, labelled = (self.fitted, self.bounds, self._lanes), self.schema.labelled
+        call, out = feature_map.encoding_call(state, labelled, self._with_discounts(batch), lanes)
+        batch = replace(batch, phi=out.phi, next_phi=out.next_phi)
+        return call, Piece(batch, encoded=out if self._bounded else None)
+
     def pieces(self, batch: Batch, lanes: Indices) -> Iterator[Piece]:
         """The batch, a few hundred rows at a time."""
         lanes, rows = np.broadcast_to(lanes, len(batch)), 1 + _PIECE_ENTRIES // self.dense
-        state = self.fitted, self.bounds, self._lanes, self._scratch()
         for start in range(0, len(batch), rows):
             part = batch if len(batch) <= rows else batch.part(start, min(start + rows, len(batch)))
-            out, clipped = feature_map.encoded(*state, part, lanes[start:][:rows], self._gamma)
-            part = replace(part, phi=out.phi, next_phi=out.next_phi)
-            yield Piece(part, clipped, encoded=out if self._bounded else None)
+            yield from super().pieces(part, lanes[start:][:rows])
 
-    def row_call(
-        self, cells: Floats, rewards: Floats, discount: Floats, lane: Offsets, flags: Any
-    ) -> tuple[tuple[Any, ...], Rows, Rows, Encoded]:
+    def row_call(self, *given: Any) -> Any:
         """The kernel of `pieces`, on one row."""
-        state = self.fitted, self.bounds, self._lanes, self._scratch()
-        out = feature_map.new_encoded(self.fitted, state[-1], 1, rewards.size, self._bounded)
-        given = map(read_only, (cells[:1], cells[1:], rewards, discount, lane, flags))
-        return (encode, *state, *given, out), out.phi, out.next_phi, out
+        cells, rewards, discount, lane, flags = given
+        sides, rest = (Observations.of(cells[:1]), Observations.of(cells[1:])), [discount] * 4
+        call = self.encoding_call(Batch(*sides, rewards, flags, lane, discount, *rest), lane)[0]
+        return call, call[-1].phi, call[-1].next_phi, call[-1]
 
     def extent(self, batch: Batch, seen: int) -> Extent:
         """Allows for a refit, and for the labels that the batch brings."""
@@ -129,7 +132,7 @@ class AutoCoder(Coder):
         schema, width, dense = self.schema, batch.phi.width, self.dense
         if not self._auto.fitted:
             waves = 2 * rhythms.MOST_PERIODS * ((schema.clock, batch.phi.clock) != (None, None))
-            dense = feature_map.dense_count(fitting.unfitted(self._auto, Schema(width)))
+            dense = fitting.unfitted(self._auto, Schema(width)).units.stop
             dense += waves + self._auto.size
         given = len(batch.phi.label_columns)
         labelled = max(len(schema.label_columns), len(schema.categories), given)
@@ -175,12 +178,16 @@ class AutoCoder(Coder):
     def _use(self, fitted: FeatureMap, bounds: Bounds | None = None) -> None:
         self.fitted, self._lanes = fitted, feature_map.new_memory(fitted, 0, self._bounded)
         self.bounds = bounds if bounds and self._bounded else following.new_bounds(self._bounded)
+        most = 1 << (_MOST_KEPT_CELLS // max(self.schema.width, 1)).bit_length() - 1
+        self.dense = fitted.units.stop
+        self.last_refit = 0 if self._auto.fitted else min(_MOST_KEPT, most)
 
     def _states(self, inputs: Rows, *, features: bool) -> tuple[Rows, Floats]:
         assert isinstance(inputs, Observations)
         asked = self.schema.match(inputs)
         return feature_map.states(self.fitted, self.bounds, asked, features=features)
 
-    def _scratch(self) -> Scratch:
-        labelled = sorted({column for column, _ in self.schema.labels})
-        return feature_map.new_scratch(self.fitted, labelled, self._bounded)
+    def _with_discounts(self, batch: Batch) -> Batch:
+        if batch.discounts.size:
+            return batch
+        return replace(batch, discounts=np.full(len(batch), self._gamma))

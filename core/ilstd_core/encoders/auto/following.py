@@ -12,9 +12,6 @@ from ilstd_core.kernels.state import Array
 _ROWS = 256
 # The rewards of steps that differ from the usual one by more than this share may mix two readings.
 _SAME_STEP = 0.1
-# `Scales.patience` of a column that a signal follows: its third outlier is real. Sooner lets a
-# glitch do lasting harm, and later keeps a real jump from the learner for longer.
-_PATIENCE = 1.5
 
 
 def new_bounds(signals: int) -> Bounds:
@@ -23,22 +20,18 @@ def new_bounds(signals: int) -> Bounds:
     return Bounds._make((np.full(signals, -1), *np.zeros((6, signals)), extremes, lagging))
 
 
-def followed(batch: Batch, scales: Scales, cells: Array, next_cells: Array) -> Bounds:
-    """New bounds, with the column that each signal follows. Those columns lose their patience."""
-    bounds = new_bounds(batch.rewards.shape[1])
-    shares = 1 - batch.discounts
+def followed(batch: Batch, readings: Array) -> Bounds:
+    """New bounds, with the column that each signal follows. `readings` are of φ and of φ′."""
+    bounds, shares = new_bounds(batch.rewards.shape[1]), 1 - batch.discounts
     usual = np.sort(shares)[len(batch) // 2]
     rows = np.flatnonzero(~batch.terminated & (np.abs(shares - usual) < _SAME_STEP * usual))
-    if not (rows.size and cells.size) or (batch.ratios != 1).any():
+    if not (rows.size and readings.size) or (batch.ratios != 1).any():
         return bounds
     rows = rows[:: -(-rows.size // _ROWS)]
-    levels = batch.rewards[rows] / (1 - batch.discounts[rows, None])
-    for side in (cells[rows], next_cells[rows]):
-        readings = np.where(np.isnan(scaling.standardised(scales, side)), np.nan, side)
-        for k, level in enumerate(levels.T):
-            if line := _exact_line(readings, level):
+    for side in readings[:, rows]:
+        for k, level in enumerate(batch.rewards[rows].T / shares[rows]):
+            if line := _exact_line(side, level):
                 bounds.column[k], bounds.slope[k], bounds.offset[k] = line
-    scales.patience[bounds.column[bounds.column >= 0]] = _PATIENCE
     return bounds
 
 

@@ -3,7 +3,6 @@
 The names here are part of the stored format. What is read is checked, as kernels index with it.
 """
 
-import functools
 import io
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +11,6 @@ import numpy as np
 
 from ilstd_core.data.observations import MAX_LABELS
 from ilstd_core.data.schema import Schema
-from ilstd_core.encoders.auto import feature_map
 from ilstd_core.encoders.auto.options import MAX_COMBINATIONS, Options
 from ilstd_core.errors import InvalidInput
 from ilstd_core.kernels.arrays import checked_copy, in_range
@@ -21,16 +19,33 @@ from ilstd_core.kernels.encoding import FeatureMap, Memory
 from ilstd_core.kernels.observing import FILLED, NEVER, Scales
 from ilstd_core.kernels.state import Array
 
-# In the order of a frozen `Auto`. Those of release 1.1.0 end with the combinations.
-_PARTS = (
-    *("centre", "gain", "low", "high", "from_row", "from_change", "rates", "trend_gain"),
-    *("columns", "projection", "label_inputs", "reward_weights", "combinations"),
-    *("periods", "largest_step", "patience", "outliers", "drifting"),
-)
 # Under these, features stay finite.
-_LARGEST_WEIGHT, _LARGEST_SLOPE, _LARGEST = 1e60, 1e15, 1e301
-# With any other map, A, b and θ would mean something else.
-_exact_copy = functools.partial(checked_copy, exact=True)
+_WEIGHT, _SLOPE, _LARGEST = 1e60, 1e15, 1e301
+_WHOLE = {"columns", "label_inputs", "combinations", "drifting"}
+# These only fill in missing cells. A change to any other would change what A, b and θ mean.
+_INEXACT = {"from_row", "from_change"}
+# Each part's axes and range, in the order of a frozen `Auto`. The axis "." may have any length.
+_PARTS = {
+    "centre": ("c", -1e31, 1e31),
+    "gain": ("c", 0, _LARGEST),
+    "low": ("c", -_WEIGHT, _WEIGHT),
+    "high": ("c", -_WEIGHT, _WEIGHT),
+    "from_row": ("rr", -_SLOPE, _SLOPE),
+    "from_change": ("rR", -_SLOPE, _SLOPE),
+    "rates": (".", 0, 1),
+    "trend_gain": ("t.", -_WEIGHT, _WEIGHT),
+    "columns": ("c", 0, _LARGEST),
+    "projection": ("..", -_WEIGHT, _WEIGHT),
+    "label_inputs": (".", 0, MAX_LABELS),
+    "reward_weights": ("..", -_WEIGHT, _WEIGHT),
+    "combinations": ("..", 0, MAX_LABELS),
+    "periods": (".", 1, _LARGEST),
+    "largest_step": ("c", 0, _LARGEST),
+    "patience": ("c", 0, _LARGEST),
+    "outliers": ("c", 0, _LARGEST),
+    "drifting": (".", 0, _LARGEST),
+    "spikes": ("c", 0, 1),
+}
 
 
 def to_arrays(fitted: FeatureMap) -> dict[str, Array]:
@@ -40,61 +55,35 @@ def to_arrays(fitted: FeatureMap) -> dict[str, Array]:
     return {name: parts[name].copy() for name in _PARTS}
 
 
-def from_arrays(parts: Mapping[str, Any], auto: Options, schema: Schema) -> FeatureMap:
+def from_arrays(stored: Mapping[str, Any], auto: Options, schema: Schema) -> FeatureMap:
     """Reverse `to_arrays`. Raises ValueError if it cannot be right."""
-    columns = _exact_copy("columns", parts["columns"], (None,), 0, schema.width - 1, np.int64)
-    count, related = columns.size, columns.size if len(parts["from_row"]) else 0
-    # With these, a map of release 1.1.0 gives the features that it gave then.
-    earlier = {"largest_step": NEVER, "patience": NEVER, "outliers": 0.0}
-    parts = {"drifting": np.empty(0, np.int64), **parts}
-    parts = {"periods": np.empty(0), **{n: np.full(count, x) for n, x in earlier.items()}, **parts}
-
-    def weights(name: str, *shape: int | None) -> Array:
-        return _exact_copy(name, parts[name], shape, -_LARGEST_WEIGHT, _LARGEST_WEIGHT)
-
-    def slopes(name: str, *shape: int) -> Array:
-        """They only fill in missing cells."""
-        return checked_copy(name, parts[name], shape, -_LARGEST_SLOPE, _LARGEST_SLOPE)
-
-    def sizes(name: str) -> Array:
-        return _exact_copy(name, parts[name], (count,), 0, _LARGEST)
-
-    labels = _exact_copy("labels", parts["label_inputs"], (None,), 0, MAX_LABELS, np.int64)
-    joint = _exact_copy("joint", parts["combinations"], (None, None), 0, MAX_LABELS, np.int64)
-    rates = _exact_copy("rates", parts["rates"], (None,), 0, 1)
-    periods = _exact_copy("periods", parts["periods"], (None,), 1, _LARGEST)
-    scales = Scales(
-        not auto.fitted,
-        _exact_copy("centre", parts["centre"], (count,), -1e31, 1e31),
-        sizes("gain"),
-        weights("low", count),
-        weights("high", count),
-        sizes("largest_step"),
-        sizes("outliers"),
-        sizes("patience"),
-        slopes("from_row", related, related),
-        slopes("from_change", related, 2 * related),
-        rates,
-        weights("trend_gain", rates.size, None),
-    )
-    inputs = count + scales.trend_gain.size + 2 * periods.size + labels.size
-    combinations = feature_map.room_for_combinations(schema.width if joint.shape[1] else 0)
-    combinations[: len(joint)] = joint
-    fitted = FeatureMap(
-        columns,
-        scales,
-        schema.clock if isinstance(schema.clock, int) else -1,
-        periods,
-        labels,
-        weights("projection", inputs + 1, None),
-        combinations,
-        np.array([len(combinations[: len(joint)])]),
-        weights("reward_weights", None, None),
-        _exact_copy("drifting", parts["drifting"], (None,), 0, count - 1, np.int64),
-    )
-    fits = feature_map.dense_count(fitted) + MAX_LABELS + MAX_COMBINATIONS <= auto.feature_count
-    fits &= scales.trend_gain.shape[1] <= count and fitted.reward_weights.shape[1] <= 1 + count
-    if not fits or (periods.size and not 0 <= fitted.clock < schema.width):
+    count = len(stored["columns"])
+    related = count if len(stored["from_row"]) else 0
+    lengths = {"c": count, "r": related, "R": 2 * related, "t": len(stored["rates"])}
+    # A map of release 1.1.0 lacks these. With them, it gives the features that it gave then.
+    later = dict.fromkeys(["largest_step", "patience"], np.full(count, NEVER))
+    later |= dict.fromkeys(["outliers", "spikes"], np.zeros(count))
+    parts: dict[str, Any] = {"periods": np.empty(0), "drifting": np.empty(0, np.int64), **later}
+    parts |= {name: stored[name] for name in _PARTS if name in stored}
+    for name, (axes, low, high) in _PARTS.items():
+        shape, dtype = tuple(map(lengths.get, axes)), np.int64 if name in _WHOLE else np.float64
+        exact = name not in _INEXACT
+        parts[name] = checked_copy(name, parts[name], shape, low, high, dtype, exact=exact)
+    used, clock = parts["combinations"], schema.clock if isinstance(schema.clock, int) else -1
+    room = np.zeros((MAX_COMBINATIONS, schema.width) if used.shape[1] else (0, 0), np.int16)
+    room[: len(used)] = used
+    parts |= {"combinations": room, "combined": np.array([len(room[: len(used)])])}
+    parts["scales"] = scales = Scales(not auto.fitted, *map(parts.pop, Scales._fields[1:]))
+    fitted = FeatureMap(clock=clock, **parts)
+    waves = fitted.units.start - 1 - fitted.trends.stop
+    if not (
+        waves == 2 * fitted.periods.size
+        and (0 <= clock < schema.width or not waves)
+        and fitted.units.stop + MAX_LABELS + MAX_COMBINATIONS <= auto.feature_count
+        and fitted.columns.max(initial=-1) < schema.width
+        and fitted.drifting.max(initial=-1) < count
+        and max(scales.trend_gain.shape[1], fitted.reward_weights.shape[1] - 1) <= count
+    ):
         raise ValueError("the features cannot be right")
     return fitted
 

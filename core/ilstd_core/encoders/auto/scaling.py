@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ilstd_core.kernels.observing import JUMP, NEVER, ROUNDING, Scales
+from ilstd_core.kernels.observing import FOLLOWED, JUMP, NEVER, ROUNDING, Scales
 from ilstd_core.kernels.state import Array
 
 # The range of a column grows outwards from these quantiles. A larger share leaves out more
@@ -22,10 +22,10 @@ _LEAST_MOVEMENT = 0.1
 
 def unfitted(columns: int, rates: Array, trended: int) -> Scales:
     """Scales that the first rows set as they come."""
-    centre, gain, low, outliers = np.zeros((4, columns))
+    centre, gain, low, outliers, spikes = np.zeros((5, columns))
     patience, largest_step = np.full((2, columns), NEVER)
-    rest = np.zeros((0, 0)), np.zeros((0, 0)), rates, np.ones((rates.size, trended))
-    return Scales(True, centre, gain, low, low - 1, largest_step, outliers, patience, *rest)
+    rest = patience, np.zeros((0, 0)), np.zeros((0, 0)), rates, np.ones((rates.size, trended))
+    return Scales(True, centre, gain, low, low - 1, largest_step, outliers, spikes, *rest)
 
 
 def fit_ranges(cells: Array, rates: Array, trended: int) -> Scales:
@@ -55,8 +55,18 @@ def with_relations(scales: Scales, z: Array, next_z: Array) -> Scales:
     scales = scales._replace(largest_step=np.where(high > 0, JUMP * high, NEVER))
     if columns > _MOST_RELATED:
         return scales
+    steps[np.abs(steps) > scales.largest_step] = np.nan  # One jump would outweigh all other steps.
     from_change = _regressions(np.hstack([steps, z]))[:columns]
     return scales._replace(from_row=_regressions(z), from_change=from_change)
+
+
+def follow(scales: Scales, z: Array, columns: Array) -> None:
+    """Mark the columns that signals follow, and whether most of their jumps came straight back."""
+    (now, after), largest = z[:, :, columns], scales.largest_step[columns]
+    jumps = np.abs(after - now) > largest
+    spikes = jumps[:-1] & (after[:-1] == now[1:]) & (np.abs(after[1:] - now[:-1]) <= largest)
+    scales.patience[columns] = FOLLOWED
+    scales.spikes[columns] = 3 * spikes.sum(axis=0) > jumps.sum(axis=0)  # A spike is two jumps.
 
 
 def drifting(z: Array) -> Array:
@@ -75,7 +85,7 @@ def complete_rows(z: Array) -> Array:
 def _usual_range(cells: Array) -> tuple[Array, Array]:
     """Each column's least and greatest value, but for those that lie far from all the others."""
     ordered, counts = np.sort(np.ascontiguousarray(cells.T)), (~np.isnan(cells)).sum(axis=0)
-    each, tail = np.arange(counts.size), np.ceil(_TAIL * counts).astype(int) * (counts > 4)
+    each, tail = np.arange(counts.size), np.ceil(_TAIL * counts).astype(int) * (counts > 3)
     low, high = ordered[each, tail], ordered[each, counts - 1 - tail]
     rare = high - low <= ROUNDING * np.abs(high)  # Such a column's few other values are its signal.
     low, high = np.where(rare, ordered[:, 0], low), np.where(rare, ordered[each, counts - 1], high)
