@@ -327,9 +327,8 @@ def test_nothing_is_trimmed_or_backed_up_on_a_checkpoint_that_would_not_open(
 ):
     """The server's Python has a fault put in: it refuses any checkpoint past step 100."""
     (tmp_path / "faulty.py").write_text(
-        "from ilstd_core.stored import schema\n"
-        "fields = [f._replace(high=100) if f.name == 'steps' else f for f in schema.COUNTERS]\n"
-        "schema.MEMBERS['counters'] = schema.MEMBERS['counters']._replace(dtype=tuple(fields))\n"
+        "from ilstd_core.kernels import records, state\n"
+        "records.FIELDS[state.COUNTERS]['steps'] = records.Within(0, 100, 'i8')\n"
         "import sys, ilstd_cli.__main__ as command\n"
         "del sys.argv[1:4]\n"
         "command.run()\n"

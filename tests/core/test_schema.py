@@ -1,16 +1,20 @@
 """The stored format is complete, and can grow without harming what is stored already."""
 
-import dataclasses
 import io
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ilstd
-from ilstd_core.kernels import state
-from ilstd_core.stored import checkpoint, schema, settings, snapshot
+from ilstd_core.stored import checkpoint, snapshot
 from tests.support.streams import random_stream
+
+TESTS = Path(__file__).parents[1]
+RELEASED = [*TESTS.glob("core/release_1/*.npz"), *TESTS.glob("release/1.1.0/*.npz")]
+# What a release stored and is no longer wanted.
+DROPPED = set()
 
 
 @pytest.fixture
@@ -20,41 +24,32 @@ def contents():
     return snapshot.capture(evaluator._learner)
 
 
-@pytest.mark.parametrize(
-    "record", [name for name in vars(schema) if hasattr(state, name) and name.isupper()]
-)
-def test_every_field_of_a_kernel_record_is_stored(record):
-    stored = {f.runtime or f.name: np.dtype(f.dtype) for f in getattr(schema, record)}
-    assert stored == {name: dtype for name, (dtype, _) in getattr(state, record).fields.items()}
+def names(arrays):
+    return {f"{name} {field}" for name in arrays for field in arrays[name].dtype.names or [""]}
 
 
-@pytest.mark.parametrize("kind", settings.STORED)
-def test_every_setting_is_stored(kind):
-    assert set(settings.attributes(kind).values()) == {f.name for f in dataclasses.fields(kind)}
+def test_nothing_that_a_release_stored_is_left_behind_by_a_change_of_name():
+    left = set()
+    for path in (path for path in RELEASED if path.stem != "answers"):
+        with path.open("rb") as file:
+            old = checkpoint.read(file, path.name)
+        left |= names(old.arrays) - names(snapshot.capture(snapshot.restore(old, "old")).arrays)
+    assert left == DROPPED
 
 
-def test_a_setting_keeps_its_stored_name_when_python_s_changes(monkeypatch):
-    monkeypatch.setitem(settings.STORED, ilstd.LSTD, ("Recursive", "w=omega"))
-    assert settings.to_plain(ilstd.LSTD(2)) == {"type": "Recursive", "w": 2}
-    assert settings.from_plain({"type": "Recursive", "w": 2}) == ilstd.LSTD(2)
-
-
-def test_a_file_from_before_a_field_was_added_gets_its_default(contents, monkeypatch):
+def test_a_field_that_a_file_lacks_starts_at_zero(contents):
     counters = contents.arrays["counters"]
-    contents.arrays["counters"] = counters[[n for n in counters.dtype.names if n != "clipped"]]
-    with pytest.raises(ilstd.Damaged):
-        snapshot.restore(contents, "old")
-    fields = [f._replace(default=7) if f.name == "clipped" else f for f in schema.COUNTERS]
-    monkeypatch.setitem(schema.MEMBERS, "counters", schema.Member(tuple(fields), "1", "counters"))
-    assert snapshot.restore(contents, "old").stats().clipped == 7
+    contents.arrays["counters"] = counters[[n for n in counters.dtype.names if n != "episodes"]]
+    stats = snapshot.restore(contents, "old").stats()
+    assert counters["episodes"] and (stats.episodes, stats.steps) == (0, 50)
 
 
-def test_a_file_from_before_an_array_was_added_gets_its_default(contents, monkeypatch):
+def test_so_does_an_array_unless_every_format_has_it(contents):
+    assert np.any(contents.arrays.pop("solved_theta"))
+    assert not snapshot.restore(contents, "old").state.weights.solved_theta.any()
     del contents.arrays["ridge"]
     with pytest.raises(ilstd.Damaged):
         snapshot.restore(contents, "old")
-    monkeypatch.setitem(schema.MEMBERS, "ridge", schema.MEMBERS["ridge"]._replace(default=0.5))
-    assert (snapshot.restore(contents, "old").state.weights.ridge[:, :9] == 0.5).all()
 
 
 def test_an_array_that_a_file_has_lost_is_damage(contents):

@@ -3,18 +3,10 @@
 import numpy as np
 
 from ilstd_core.inference import tails
-from ilstd_core.kernels.arrays import resized, zeros
 from ilstd_core.kernels.batch_means import RAMP_HALF_LIVES
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.kernels.tallies import (
-    FOLD,
-    FOLD_SIGNAL,
     FOLDS,
-    PERIOD,
-    PERIODS,
-    PROGRESS,
-    RANGES,
-    RETURN_MOMENTS,
     Folds,
 )
 from ilstd_core.settings import Settings
@@ -26,28 +18,6 @@ _AFTER_TROUBLE = 1 / 16
 # after milder trouble, and higher leaves some many times too wide.
 _BLOWN_UP = 4.0
 _UNWEIGHTED = frozenset({"mean", "last_total", "last_ending", "open_rewards"})
-
-
-def no_folds(settings: Settings) -> Folds:
-    """The sums before any transition, with no slots yet."""
-    return Folds(
-        progress=zeros((1,), PROGRESS),
-        totals=zeros((FOLDS,), FOLD),
-        by_signal=zeros((FOLDS, settings.signals), FOLD_SIGNAL),
-        moments=zeros((2, settings.signals), RETURN_MOMENTS),
-        ranges=zeros((settings.signals,), RANGES),
-        history=zeros((PERIODS, settings.signals), PERIOD),
-        errors=zeros((settings.signals * settings.method.keeps_matrix, FOLDS, 0)),
-        tails=zeros((FOLDS, 0)),
-        starts=zeros((0,)),
-        exposure=zeros((0,)),
-    )
-
-
-def with_capacity(folds: Folds, capacity: int) -> Folds:
-    """`folds` with `capacity` slots."""
-    grown = {name: getattr(folds, name) for name in ("errors", "tails", "starts", "exposure")}
-    return folds._replace(**{n: resized(a, *a.shape[:-1], capacity) for n, a in grown.items()})
 
 
 def fade(state: State, factor: float) -> None:

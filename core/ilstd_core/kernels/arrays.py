@@ -1,15 +1,21 @@
 """Allocating the arrays that kernels work on."""
 
 import ctypes
+import functools
 import logging
 import math
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ilstd_core.data.features import Rows
-from ilstd_core.kernels.state import Array, Vectors
+from ilstd_core.kernels.records import Array, Spec, parts_of, specs_of
+from ilstd_core.kernels.state import Vectors
+
+Tree = TypeVar("Tree", bound=tuple[Any, ...])
+"""A named tuple whose arrays each have a `Spec`."""
 
 _log = logging.getLogger(__name__)
 _CACHE_LINE = 64
@@ -46,6 +52,54 @@ def lengthened(array: Array, length: int) -> Array:
 
 class _Spare(np.ndarray[Any, Any]):
     used: int
+
+
+def allocate(kind: type[Tree], sizes: Mapping[str, int]) -> Tree:
+    """A named tuple of zeros. An axis that `sizes` leaves out has the length 0."""
+    parts: Any = {
+        name: zeros(p.shape(sizes), p.dtype) if isinstance(p, Spec) else allocate(p, sizes)
+        for name, p in parts_of(kind).items()
+    }
+    return kind(**parts)
+
+
+def resize(tree: Tree, sizes: Mapping[str, int]) -> Tree:
+    """`tree`, which is no longer to be changed, with these lengths for the axes that they name."""
+
+    def change(array: Array, spec: Spec) -> Array:
+        if (shape := spec.shape(sizes, array.shape)) == array.shape:
+            return array
+        adds_lanes = (
+            spec.axes[0] == "lanes" and shape > array.shape and shape[1:] == array.shape[1:]
+        )
+        return lengthened(array, shape[0]) if adds_lanes else resized(array, *shape)
+
+    return _changed(tree, set(sizes), change)
+
+
+def only_lanes(tree: Tree, kept: Array) -> Tree:
+    """`tree` with the lanes that are `kept`, in order."""
+    return _changed(tree, {"lanes"}, lambda array, _: array[: kept.size][kept])
+
+
+def _changed(tree: Tree, axes: set[str], change: Callable[[Array, Spec], Array]) -> Tree:
+    """Change each array that has one of the `axes`. A tuple in which none differs stays itself."""
+    changes, kind = {}, cast(Any, type(tree))
+    for name, part in parts_of(kind).items():
+        old = new = getattr(tree, name)
+        if not isinstance(part, Spec):
+            new = _changed(old, axes, change)
+        elif not axes.isdisjoint(part.axes):
+            new = change(old, part)
+        if new is not old:
+            changes[name] = new
+    return cast(Tree, kind._replace(tree, **changes)) if changes else tree
+
+
+@functools.lru_cache(1024)
+def bytes_at(kind: type, **sizes: int) -> int:
+    """The bytes that `allocate` takes."""
+    return sum(math.prod(s.shape(sizes)) * s.dtype.itemsize for s in specs_of(kind).values())
 
 
 def read_only(array: Array) -> Array:

@@ -2,7 +2,8 @@
 
 numba notices changes to a function's own file alone, and numbers the files of a function's
 signatures in an index that a full disk or a race can leave pointing at the wrong one. Here each
-signature is a function of its own, named by a digest of all that its machine code depends on.
+signature is a function of its own, named by a digest of all that its machine code depends on. Its
+files have a checksum, since numba would run damaged machine code.
 """
 
 import contextlib
@@ -10,7 +11,7 @@ import functools
 import hashlib
 import logging
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -19,9 +20,13 @@ import numba
 from llvmlite import binding
 from numba.core import caching
 
-_log = logging.getLogger("ilstd")
 _numba: Any = numba
+_warn_once = functools.cache(logging.getLogger("ilstd").warning)
 _KERNEL_IMPORT = re.compile(r"^ *from ilstd_core\.kernels(?:\.(\w+)| import (\([^)]*|.*))", re.M)
+_UNKEPT = (
+    "compiled kernels cannot be kept in %s, so each process compiles them again; set "
+    "NUMBA_CACHE_DIR to a writable directory"
+)
 
 
 def compiled(function: Callable[..., Any], signature: Any, options: Mapping[str, Any]) -> Any:
@@ -31,19 +36,23 @@ def compiled(function: Callable[..., Any], signature: Any, options: Mapping[str,
     copy.__qualname__ += "_" + hashlib.sha256(f"{build}{signature}".encode()).hexdigest()[:16]
     dispatcher = _caching(copy, options) or _caching(copy, options, f"{__name__}.ReadOnlyInstall")
     if not dispatcher:
-        _warn_unkept("any directory")
+        _warn_once(_UNKEPT, "any directory")
         return _numba.njit(signature, **options)(copy)
-    files = _Files(Path(dispatcher.stats.cache_path), copy.__qualname__)
-    if not files.are_whole():
-        files.discard()
-    if not files.checksum():
+    folder, pattern = Path(dispatcher.stats.cache_path), f"*.{copy.__qualname__}-*.nb[ic]"
+    seal, sealed = folder / f"{copy.__qualname__}.sha256", b""
+    with contextlib.suppress(OSError):
+        if (sealed := seal.read_bytes()) not in (b"", _checksum(folder.glob(pattern))):
+            _warn_once("a file in %s is damaged, so its kernel is compiled again", folder)
+            _discard(*folder.glob(pattern))
+    if not any(folder.glob(pattern)):
         _warn_once("ilstd is compiling its kernels for this machine; later runs will reuse them")
     try:
         dispatcher.compile(signature)
-        files.seal()
+        if sealed != (checksum := _checksum(folder.glob(pattern))):
+            seal.write_bytes(checksum)
     except Exception:  # The disk is full, or a damaged index was unpickled, which raises anything.
-        _warn_unkept(str(files.folder))
-        files.discard()
+        _warn_once(_UNKEPT, folder)
+        _discard(seal, *folder.glob(pattern))
         if not dispatcher.signatures:
             return _numba.njit(signature, **options)(copy)
     dispatcher.disable_compile()
@@ -69,75 +78,26 @@ class ReadOnlyInstall(getattr(caching, "InTreeCacheLocator", object)):  # type: 
         """Do not insist that it is writable."""
 
 
-class _Files:
-    """Those of one function, with a checksum, since numba would run damaged machine code."""
+def _checksum(paths: Iterable[Path]) -> bytes:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(paths)))).digest()
 
-    def __init__(self, folder: Path, name: str) -> None:
-        self.folder, self._pattern = folder, f"*.{name}-*.nb[ic]"
-        self._seal = folder / f"{name}.sha256"
 
-    def checksum(self) -> bytes:
-        """Of the files, or empty if there are none that can be read."""
+def _discard(*paths: Path) -> None:
+    for path in paths:
         with contextlib.suppress(OSError):
-            if paths := sorted(self.folder.glob(self._pattern)):
-                return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).digest()
-        return b""
-
-    def _sealed(self) -> bytes:
-        with contextlib.suppress(OSError):
-            return self._seal.read_bytes()
-        return b""
-
-    def are_whole(self) -> bool:
-        """Whether they are as they were sealed, if they were."""
-        if self._sealed() in (b"", self.checksum()):
-            return True
-        _warn_once(f"a file in {self.folder} is damaged, so its kernel is compiled again")
-        return False
-
-    def seal(self) -> None:
-        """Record their checksum."""
-        if self._sealed() != (checksum := self.checksum()):
-            self._seal.write_bytes(checksum)
-
-    def discard(self) -> None:
-        """Delete them, if that can be done."""
-        for path in (*self.folder.glob(self._pattern), self._seal):
-            with contextlib.suppress(OSError):
-                path.unlink()
-
-
-def sources(module: Path) -> set[Path]:
-    """A module's file, and those of the kernel modules that it imports, directly or not."""
-    return {module}.union(*map(_sources_of, _imported(module)))
+            path.unlink()
 
 
 @functools.cache
-def _sources_of(name: str) -> set[Path]:
-    return sources(Path(__file__).with_name(f"{name}.py"))
-
-
-def _imported(module: Path) -> list[str]:
-    matches = _KERNEL_IMPORT.findall(module.read_text(encoding="utf-8"))
-    return [
-        name for each in matches for name in re.findall(r"(?<!as )\b(?!as\b)\w+", "".join(each))
-    ]
+def sources(module: Path) -> set[Path]:
+    """A module's file, and those of the kernel modules that it imports, directly or not."""
+    imports = " ".join(map("".join, _KERNEL_IMPORT.findall(module.read_text(encoding="utf-8"))))
+    names = re.findall(r"\w+", re.sub(r" as \w+", "", imports))
+    return {module}.union(*(sources(Path(__file__).with_name(f"{name}.py")) for name in names))
 
 
 @functools.cache
 def _build(module: Path) -> str:
     processor = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
-    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(sources(module)))))
-    return f"{digest.hexdigest()}{processor}{numba.__version__}{bool(_numba.config.BOUNDSCHECK)}"
-
-
-def _warn_unkept(where: str) -> None:
-    _warn_once(
-        f"compiled kernels cannot be kept in {where}, so each process compiles them again; set "
-        "NUMBA_CACHE_DIR to a writable directory"
-    )
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    _log.warning("%s", message)
+    code = _checksum(sources(module)).hex()
+    return f"{code}{processor}{numba.__version__}{bool(_numba.config.BOUNDSCHECK)}"

@@ -6,15 +6,16 @@ follow from the sums of dd, de and ee, and a trace of d per lane gives Σde as t
 Where a return is cut short or not yet complete, the estimate stands in for the rest of it.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from ilstd_core.kernels.batch_means import RAMP_HALF_LIVES
 from ilstd_core.kernels.jit import kernel, primitive, subroutine
 from ilstd_core.kernels.products import add_product
+from ilstd_core.kernels.records import Spec
 from ilstd_core.kernels.references import by_reference
-from ilstd_core.kernels.state import Array, Params, State, Step, Vector
+from ilstd_core.kernels.state import WEIGHT_RANGE, Array, Params, State, Step, Vector
 from ilstd_core.kernels.vectors import add_dense
 
 MOST = 16
@@ -34,14 +35,19 @@ _ROUNDS, _CONVERGED = 400, 1e-6
 
 @by_reference
 class Candidates(NamedTuple):
-    """Arrays with one row per signal, but for `traces`, which has one per lane and then signal."""
+    """The value functions that are scored, and their scores."""
 
-    number: int  # How many are scored.
-    began: int  # The step after which that began.
-    theta: Array  # By slot, then candidate.
-    unusual: Array  # One over each candidate's usual difference, or 0.
-    sums: Array
-    traces: Array
+    theta: Annotated[Array, Spec(f"signals slots {MOST}", WEIGHT_RANGE, "stack.theta")]
+    # One over each candidate's usual difference, or 0.
+    unusual: Annotated[Array, Spec(f"signals {MOST}", "f8", "stack.unusual")]
+    # Sums are dropped a generation at a time, so that huge early errors do leave.
+    sums: Annotated[Array, Spec(f"signals {SUM_ROWS} {MOST}", "f8", "stack.sums")]
+    earlier: Annotated[Array, Spec(f"signals {SUM_ROWS} {MOST}", "f8", "stack.earlier")]
+    traces: Annotated[Array, Spec(f"lanes signals {TRACE_LENGTH}", "f8", "stack.traces")]
+    # The steps after which scoring began, and this generation.
+    began: Annotated[Array, Spec("2", "i8", "stack.began")]
+    predictions: Annotated[Array, Spec(f"1 {MOST}")]  # Working space.
+    number: int = 0  # How many are scored.
 
 
 def error_products(sums: Array, chosen: Array) -> Array:
@@ -74,7 +80,7 @@ def score(
     scratch = state.scratch
     # Later rows weigh more, as the candidates have improved since the early ones. The first weighs
     # nothing, as its error is only the rewards' offset.
-    age = state.counters[0].steps - candidates.began - 1.0
+    age = state.counters[0].steps - candidates.began[0] - 1.0
     weight = min(age, RAMP_HALF_LIVES * params.half_life) ** 3
     for k in range(state.signals.size):
         sums, trace, value = candidates.sums[k], candidates.traces[step.lane, k], scratch.value[k]
@@ -84,8 +90,8 @@ def score(
             _decay(trace, min(1.0, cut), value)
         # θ has moved since the last TD error, and the errors must add up to a return.
         _add_error(sums, trace, value - trace[_NEXT_VALUE])
-        _predict(candidates.theta[k], step.phi, scratch.candidates)
-        _add_differences(candidates, k, trace, scratch.candidates[0], value, weight)
+        _predict(candidates.theta[k], step.phi, candidates.predictions)
+        _add_differences(candidates, k, trace, candidates.predictions[0], value, weight)
         _add_error(sums, trace, step.ratio * scratch.delta[k])
         _decay(trace, step.discount * min(1.0, step.ratio), scratch.next_value[k])
 

@@ -32,8 +32,8 @@ class Compiler(_core.compiler.Compiler):  # type: ignore[misc]
         super().__init__(typing, target, library, *others)
 
 
-def register_part(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-    """Let compiled code call `function`, which is translated once for each list of types."""
+def register_part(name: Any, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    """Have compiled code run `function` where it calls `name`. It is translated once by type."""
     target, parameters = _core.registry.cpu_target, inspect.signature(function)
 
     @functools.cache
@@ -47,7 +47,7 @@ def register_part(function: Callable[..., Any], options: Mapping[str, Any]) -> N
         return result
 
     class Call(_core.typing.templates.AbstractTemplate):  # type: ignore[misc]
-        key = staticmethod(function)
+        key = staticmethod(name)
 
         def generic(self, given: Any, named: Any) -> Any:
             kinds = tuple(map(_core.types.unliteral, parameters.bind(*given, **named).args))
@@ -58,8 +58,8 @@ def register_part(function: Callable[..., Any], options: Mapping[str, Any]) -> N
         context.add_linking_libs([result.library])
         return context.call_internal(builder, result.fndesc, signature, arguments)
 
-    _core.typing.templates.infer_global(function, _core.types.Function(Call))
-    _extending.lower_builtin(function, _core.types.VarArg(_core.types.Any))(call)
+    _core.typing.templates.infer_global(name, _core.types.Function(Call))
+    _extending.lower_builtin(name, _core.types.VarArg(_core.types.Any))(call)
 
 
 class _Kernel(_core.codegen.JITCodeLibrary):  # type: ignore[misc]

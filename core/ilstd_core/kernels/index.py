@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ilstd_core.kernels.arrays import read_only
 from ilstd_core.kernels.jit import brief_kernel, kernel, primitive
 from ilstd_core.kernels.native import release_gil, take_gil
 from ilstd_core.kernels.state import Array, Index, Vectors
@@ -44,32 +45,37 @@ def intern(index: Index, counters: Any, feature: Any) -> int:
     if slot < 0 and counters.seen < index.features.size:
         slot = counters.seen
         counters.seen += 1
-        index.features[slot], index.directions[slot] = feature, direction_of(feature)
-        index.table[at] = np.uint64(feature) << _HALF | np.uint64(slot + 1)
+        _enter(index, at, feature, slot)
     return slot
 
 
+@primitive
+def _enter(index: Index, at: Any, feature: Any, slot: int) -> None:
+    index.features[slot], index.directions[slot] = feature, direction_of(feature)
+    index.table[at] = np.uint64(feature) << _HALF | np.uint64(slot + 1)
+
+
 @kernel
-def fill_table(table: Array, features: Array, directions: Array) -> bool:
-    """Enter `features`, by slot, in an empty table. False if one is repeated."""
+def fill(index: Index, features: Array) -> bool:
+    """Give `features` the first slots of an index with an empty table. False if one is repeated."""
     for slot in range(features.size):
-        at, earlier = probe(table, features[slot])
+        at, earlier = probe(index.table, features[slot])
         if earlier >= 0:
             return False
-        table[at] = np.uint64(features[slot]) << _HALF | np.uint64(slot + 1)
-        directions[slot] = direction_of(features[slot])
+        _enter(index, at, features[slot], slot)
     return True
 
 
+def slots_of(table: Array, features: Array) -> Array:
+    """The slot of each feature, or −1 if it has none."""
+    _look_up(table, read_only(features), slots := np.empty(features.size, np.int32))
+    return slots
+
+
 @kernel
-def list_unseen(table: Array, features: Array, unseen: Array) -> int:
-    """Copy the `features` that have no slot to `unseen`, and count them."""
-    count = 0
-    for feature in features:
-        if probe(table, feature)[1] < 0:
-            unseen[count] = feature
-            count += 1
-    return count
+def _look_up(table: Array, features: Array, slots: Array) -> None:
+    for at in range(features.size):
+        slots[at] = probe(table, features[at])[1]
 
 
 @brief_kernel

@@ -17,13 +17,13 @@ _numba: Any = numba
 
 # Kernels allocate nothing, so reference counting (`_nrt`) would only slow every array access.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "fastmath": False}
-_INNER = {**_OPTIONS, "no_cpython_wrapper": True, "nopython": True}
+_INNER = {**_OPTIONS, "no_cpython_wrapper": True, "nopython": True, "forceinline": False}
 _SCALARS = {bool: types.boolean, int: types.int64, float: types.float64}
 
 
-def _register_part(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-    """Let compiled code call `function`."""
-    cast(Any, extending).register_jitable(**options)(function)
+def _register_part(name: Any, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    """Have compiled code run `function` where it calls `name`."""
+    cast(Any, extending).overload(name, jit_options=options, strict=False)(lambda *_: function)
 
 
 if tuple(map(int, numba.__version__.split(".")[:2])) <= (0, 68):
@@ -78,7 +78,10 @@ class Kernel:
 
 
 def kernel(function: Function) -> Function:
-    """Compile an entry point, cached on disk. Other threads run while it does."""
+    """Compile an entry point, cached on disk. Other threads run while it does.
+
+    Compiled code may call it too, as a `subroutine`.
+    """
     return _entry_point(function, nogil=True)
 
 
@@ -90,7 +93,8 @@ def brief_kernel(function: Function) -> Function:
 def _entry_point(function: Function, *, nogil: bool) -> Function:
     if _numba.config.DISABLE_JIT:
         return interpreted(function)
-    return cast(Function, Kernel(function, nogil=nogil))
+    register_part(entry := Kernel(function, nogil=nogil), function, _INNER)
+    return cast(Function, entry)
 
 
 def prepared(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
@@ -102,17 +106,17 @@ def prepared(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]
 
 def primitive(function: Function) -> Function:
     """Compile a part of a kernel, to be inlined."""
-    register_part(function, {**_INNER, "forceinline": True})
+    register_part(function, function, {**_INNER, "forceinline": True})
     return function
 
 
 def subroutine(function: Function) -> Function:
     """Compile a part of a kernel that is too long or too rarely run to be worth inlining."""
-    register_part(function, {**_INNER, "forceinline": False})
+    register_part(function, function, _INNER)
     return function
 
 
 def reduction(function: Function) -> Function:
     """Compile a sum that may be reordered so that it vectorises. Its length fixes the order."""
-    register_part(function, {**_INNER, "forceinline": False, "fastmath": {"reassoc"}})
+    register_part(function, function, {**_INNER, "fastmath": {"reassoc"}})
     return function

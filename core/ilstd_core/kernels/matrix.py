@@ -15,10 +15,9 @@ import numpy as np
 from ilstd_core.kernels.jit import kernel, primitive, subroutine
 from ilstd_core.kernels.native import prefetch
 from ilstd_core.kernels.products import add_product
-from ilstd_core.kernels.state import Array, Matrix, Vector
-from ilstd_core.kernels.vectors import GOLDEN, add_dense, add_scaled, clear, head, padded, spread
+from ilstd_core.kernels.state import Array, Matrix, State, Vector
+from ilstd_core.kernels.vectors import GOLDEN, add_dense, add_scaled, padded
 
-HELD, HANDED_OUT, FILLED, USAGE_LENGTH = 0, 1, 2, 35
 # Columns of A are skipped in groups of this many, if no held row touches them.
 _GROUP = 8
 # A trace over more than one in this many seen features is quicker to add as a dense vector, which
@@ -54,17 +53,15 @@ def _find(cells: Array, column: Any, row: Any) -> Any:
 @primitive
 def _move(matrix: Matrix, column: Any, room: int) -> None:
     """Give a column `room` empty cells, move its entries there, and free its old ones."""
-    cells, usage, start = matrix.cells, matrix.usage, column.start
-    old = cells[start : start + column.room]
-    free = _free_list(room)
-    if usage[free]:  # One past a free stretch's start. Its first value links to the next likewise.
-        column.start = usage[free] - 1
+    cells, usage, start = matrix.cells, matrix.usage[0], column.start
+    old, size = cells[start : start + column.room], _logarithm(room)
+    if usage.free[size]:  # A free stretch's first value links to the next of its length.
+        column.start = usage.free[size] - 1
         link = cells[column.start]
-        usage[free] = link.value
-        link.value = 0.0
+        usage.free[size], link.value = link.value, 0.0
     else:
-        column.start = usage[HANDED_OUT]
-        usage[HANDED_OUT] += room
+        column.start = usage.handed_out
+        usage.handed_out += room
     column.room = room
     for at in range(old.size):
         entry = old[at]
@@ -73,17 +70,16 @@ def _move(matrix: Matrix, column: Any, room: int) -> None:
             cell.row, cell.value = entry.row, entry.value
             entry.row, entry.value = 0, 0.0
     if old.size:
-        free, link = _free_list(old.size), old[0]
-        link.value = usage[free]
-        usage[free] = start + 1
+        size, link = _logarithm(old.size), old[0]
+        link.value, usage.free[size] = usage.free[size], start + 1
 
 
 @primitive
-def _free_list(room: int) -> int:
-    at = FILLED
-    while room:
-        at, room = at + 1, room >> 1
-    return at
+def _logarithm(room: int) -> int:
+    power = 0
+    while room >> power > 1:
+        power += 1
+    return power
 
 
 @primitive
@@ -94,7 +90,7 @@ def _add_to_column(matrix: Matrix, column: Any, z: Vector, scale: float) -> None
         cell = _find(matrix.cells, column, z.slots[i])
         is_new = cell.row == 0
         column.count += is_new
-        matrix.usage[FILLED] += is_new
+        matrix.usage[0].filled += is_new
         cell.row = z.slots[i] + 1
         cell.value += z.values[i] * scale
 
@@ -111,17 +107,18 @@ def cells_needed(matrix: Matrix, columns: Array, length: int) -> int:
 
 
 @primitive
-def add_outer(matrix: Matrix, z: Vector, d: Vector, scale: float, seen: int, zeros: Array) -> None:
-    """A += scale · z dᵀ. `zeros` is scratch."""
-    if matrix.usage[HELD] and (matrix.usage[HELD] == matrix.held.shape[1] or not d.dense):
-        _flush(matrix, seen)
+def add_outer(state: State, z: Vector, d: Vector, scale: float) -> None:
+    """A += scale · z dᵀ."""
+    matrix, usage, seen = state.matrix, state.matrix.usage[0], state.counters[0].seen
+    if usage.held and (usage.held == matrix.held.shape[1] or not d.dense):
+        flush(matrix, seen)
     if d.dense:
-        traces, differences = matrix.held[0, matrix.usage[HELD]], matrix.held[1, matrix.usage[HELD]]
+        traces, differences = matrix.held[0, usage.held], matrix.held[1, usage.held]
         for i in range(z.values.size):
             traces[i] = scale * z.values[i]
         for i in range(d.values.size):
             differences[i] = d.values[i]
-        matrix.usage[HELD] += 1
+        usage.held += 1
     elif not matrix.is_dense:
         for j in d.slots:
             column = matrix.columns[j]
@@ -130,29 +127,26 @@ def add_outer(matrix: Matrix, z: Vector, d: Vector, scale: float, seen: int, zer
         for at in range(d.slots.size):
             _add_to_column(matrix, matrix.columns[d.slots[at]], z, scale * d.values[at])
     elif z.slots.size * _DENSE_TRACE > padded(seen):
-        add_scaled(zeros, z, 1.0)
+        spread = state.scratch.dense
+        add_scaled(spread, z, 1.0)
         for at in range(d.slots.size):
-            add_dense(matrix.block[d.slots[at]], zeros, scale * d.values[at], padded(seen))
-        clear(zeros, z)
+            add_dense(matrix.block[d.slots[at]], spread, scale * d.values[at], padded(seen))
+        for slot in z.slots:
+            spread[slot] = 0.0
     else:
         for at in range(d.slots.size):
             add_scaled(matrix.block[d.slots[at]], z, scale * d.values[at])
 
 
-@subroutine
-def _flush(matrix: Matrix, seen: int) -> None:
-    n, first, count = padded(seen), 0, matrix.usage[HELD]
-    for j in range(0, n + 1, _GROUP):
-        if j == n or not _touches(matrix.held[1], count, j):
-            _add_held(matrix.block[first:j, :n], matrix, first)
-            first = j + _GROUP
-    matrix.usage[HELD] = 0
-
-
 @kernel
 def flush(matrix: Matrix, seen: int) -> None:
     """Add the held rows to the block. All but the step itself need that before they read A."""
-    _flush(matrix, seen)
+    usage, n, first = matrix.usage[0], padded(seen), 0
+    for j in range(0, n + 1 if usage.held else 0, _GROUP):
+        if j == n or not _touches(matrix.held[1], usage.held, j):
+            _add_held(matrix.block[first:j, :n], matrix, first)
+            first = j + _GROUP
+    usage.held = 0
 
 
 @primitive
@@ -167,29 +161,24 @@ def _touches(differences: Array, count: int, first: int) -> bool:
 @subroutine
 def _add_held(columns: Array, matrix: Matrix, first: int) -> None:
     """Add the held rows' part of A's columns from `first` on, each of which is a row here."""
-    count = matrix.usage[HELD]
+    count = matrix.usage[0].held
     differences = matrix.held[1, :count, first : first + len(columns)]
     add_product(columns, differences.T, matrix.held[0, :count])
 
 
 @primitive
-def stored_column(matrix: Matrix, j: int, seen: int, into: Vector) -> Vector:
-    """A[:, j], but for any held rows. It may use `into`."""
-    if matrix.is_dense:
-        return Vector(into.slots[:0], matrix.block[j, :seen], True)
-    return gather_column(matrix, j, seen, into)
-
-
-@primitive
-def column_of(matrix: Matrix, j: int, seen: int, into: Vector) -> Vector:
-    """A[:, j]. It may use `into`."""
-    if not matrix.usage[HELD]:
-        return stored_column(matrix, j, seen, into)
-    n = padded(seen)
-    for i in range(n):
-        into.values[i] = matrix.block[j, i]
-    _add_held(into.values[None, :n], matrix, j)
-    return spread(into, seen)
+def column_of(state: State, j: int) -> Vector:
+    """A[:, j], which lasts until the next is asked for."""
+    matrix, seen = state.matrix, state.counters[0].seen
+    slots, values = state.scratch.column_slots, state.scratch.column
+    if not matrix.is_dense:
+        return gather_column(matrix, j, seen, slots, values)
+    if not matrix.usage[0].held:
+        return Vector(slots[:0], matrix.block[j, :seen], True)
+    for i in range(padded(seen)):
+        values[i] = matrix.block[j, i]
+    _add_held(values[None, : padded(seen)], matrix, j)
+    return Vector(slots[:0], values[:seen], True)
 
 
 @primitive
@@ -201,20 +190,20 @@ def diagonal(matrix: Matrix, j: int, column: Vector) -> float:
 
 
 @primitive
-def gather_column(matrix: Matrix, j: int, seen: int, into: Vector) -> Vector:
-    """The non-zero entries of A[:, j], in no set order. `into` needs one spare entry."""
+def gather_column(matrix: Matrix, j: int, seen: int, slots: Array, values: Array) -> Vector:
+    """The non-zero entries of A[:, j], in no set order. The arrays need one spare entry."""
     count = np.uint64(0)
     if matrix.is_dense:
         for i in range(seen):
-            into.slots[count], into.values[count] = i, matrix.block[j, i]
+            slots[count], values[count] = i, matrix.block[j, i]
             count += np.uint64(matrix.block[j, i] != 0)
     else:
         column = matrix.columns[j]
         cells = matrix.cells[column.start : column.start + column.room]
         for i in range(cells.size):  # Without a branch: which cells are empty is unpredictable.
-            into.slots[count], into.values[count] = cells[i].row - 1, cells[i].value
+            slots[count], values[count] = cells[i].row - 1, cells[i].value
             count += np.uint64(cells[i].value != 0)
-    return head(into, np.int64(count))
+    return Vector(slots[: np.int64(count)], values[: np.int64(count)], False)
 
 
 @kernel
@@ -222,8 +211,8 @@ def export_columns(matrix: Matrix, offsets: Array, rows: Array, values: Array) -
     """Write A in compressed sparse column form. `rows` and `values` need one spare entry."""
     seen = offsets.size - 1
     for j in range(seen):
-        into = Vector(rows[offsets[j] :], values[offsets[j] :], False)
-        offsets[j + 1] = offsets[j] + gather_column(matrix, j, seen, into).slots.size
+        at = offsets[j]
+        offsets[j + 1] = at + gather_column(matrix, j, seen, rows[at:], values[at:]).slots.size
 
 
 @kernel

@@ -12,12 +12,10 @@ from ilstd_core.kernels.jit import primitive, subroutine
 from ilstd_core.kernels.matrix import add_outer, column_of
 from ilstd_core.kernels.native import add_four
 from ilstd_core.kernels.selection import select
-from ilstd_core.kernels.state import Array, Params, State, Step, Vector
+from ilstd_core.kernels.state import MAX_WEIGHT, Array, Params, State, Step, Vector
 from ilstd_core.kernels.step_sizes import step_size
 from ilstd_core.kernels.vectors import add_dense, add_scaled, dot, padded, slot_at
 
-# Past this a weight has diverged. Under it, no product in a step or a query overflows.
-MAX_WEIGHT = 1e80
 # A smaller C counts as zero, so that 1/C stays finite.
 MIN_MASS = 1e-200
 
@@ -25,10 +23,9 @@ MIN_MASS = 1e-200
 @primitive
 def accumulate(state: State, step: Step, z: Vector, scale: float) -> None:
     """Algorithm 6, lines 6 to 9: add the transition to A, b and μ."""
-    counters, weights = state.counters[0], state.weights
-    add_outer(state.matrix, z, step.difference, scale, counters.seen, state.scratch.dense)
+    add_outer(state, z, step.difference, scale)
     for k in range(state.signals.size):
-        b, mu, bound = weights.b[k], weights.mu[k], state.scratch.score_bound[k]
+        b, mu, bound = state.weights.b[k], state.weights.mu[k], state.scratch.score_bound[k]
         reward, delta = scale * step.rewards[k], scale * state.scratch.delta[k]
         if z.dense:
             add_scaled(b, z, reward)
@@ -57,7 +54,7 @@ def ilstd(params: Params, state: State, alpha: float) -> bool:
             if score < dead_band:
                 state.scratch.score_bound[k] = score * ranking.SLACK
                 break
-            column = column_of(state.matrix, j, state.counters[0].seen, state.scratch.column)
+            column = column_of(state, j)
             change = step_size(params, state, k, j, column, alpha * factor)
             if not abs(theta[j] + change) < MAX_WEIGHT:
                 return False
@@ -152,12 +149,11 @@ def _subtract_column(state: State, signal: int, j: int, column: Vector, change: 
     add_scaled(mu, column, -change)
     state.scratch.score_bound[signal] = math.inf
     _changed(state, signal, column.slots)
-    state.scratch.column.slots[0] = j
-    _changed(state, signal, state.scratch.column.slots[:1])
+    if not state.matrix.is_dense:
+        ranking.raise_bounds(state, signal, j)
 
 
 @primitive
 def _changed(state: State, signal: int, slots: Array) -> None:
-    if not state.matrix.is_dense:
-        bounds, mu = state.weights.bounds[signal], state.weights.mu[signal]
-        ranking.raise_bounds(bounds, state.levels, mu, state.seen.inverse_mass, slots)
+    for i in range(0 if state.matrix.is_dense else slots.size):
+        ranking.raise_bounds(state, signal, slots[i])

@@ -72,14 +72,13 @@ def survey(state: State) -> tuple[float, bool]:
 
 
 @primitive
-def choose(
-    state: State, theta: Array, noise: float, visits: float, ridge: Array, prior_rhs: Array
-) -> tuple[float, float]:
-    """Fill in the prior for weights like `theta`, by empirical Bayes. Returns strength and level.
+def choose(state: State, k: int, theta: Array, noise: float, visits: float) -> float:
+    """Set signal `k`'s prior for weights like `theta`, by empirical Bayes. Returns the level.
 
     The strength is the ratio of the `noise`² in the TD errors to θ's variance about the level.
     """
-    seen, moments = state.counters[0].seen, state.seen.moments
+    seen, moments, signal = state.counters[0].seen, state.seen.moments, state.signals[k]
+    ridge, prior_rhs = state.weights.ridge[k], state.weights.prior_rhs[k]
     along = length = spread = live = count = 0.0
     for i in range(seen):
         along += moments[i].mass * direction(state, i) * theta[i]
@@ -95,4 +94,5 @@ def choose(
         remembered = moments[i].mass / max(moments[i].count * mean_square(moments[i]), 1e-300)
         ridge[i] = strength * remembered * penalty(state, i)
         prior_rhs[i] = ridge[i] * level * direction(state, i)
-    return strength, level
+    signal.ridge_strength = strength
+    return level

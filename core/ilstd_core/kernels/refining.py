@@ -11,9 +11,10 @@ import numpy as np
 from ilstd_core.kernels import prior
 from ilstd_core.kernels.guard import TOLERATED, relative_residual
 from ilstd_core.kernels.jit import kernel, primitive, subroutine
-from ilstd_core.kernels.matrix import gather_column, stored_column
-from ilstd_core.kernels.methods import MAX_WEIGHT
-from ilstd_core.kernels.state import Array, State
+from ilstd_core.kernels.matrix import column_of, gather_column
+from ilstd_core.kernels.ranking import refresh_bounds
+from ilstd_core.kernels.records import record
+from ilstd_core.kernels.state import MAX_WEIGHT, Array, State
 from ilstd_core.kernels.vectors import add_dense, add_scaled, dense_dot
 
 # Steps have done harm when they leave this many times the residual that no steps would have. Lower
@@ -23,45 +24,35 @@ _HARM = 2.0
 # raise the residual by this factor: more would accept shifts that terminal states contradict.
 _MIN_STIFFNESS, _NO_WORSE = 1e-9, 1.05
 # Damping is at least this share of C, which outweighs rounding errors where A is singular.
-MIN_DAMPING = 1e-11
+_MIN_DAMPING = 1e-11
 _BREAKDOWN = 1e-14  # What rounding leaves of a unit vector.
 
-VERDICT = np.dtype(
-    [
-        ("noise", "f8"),  # The mean absolute TD error since the last solve.
-        ("harmed", "?"),  # Whether the steps since then have made things worse.
-        ("doubtful", "?"),  # Whether θ = 0 leaves less of b, with those steps or without.
-    ],
-    align=True,
+VERDICT = record(
+    noise="f8",  # The mean absolute TD error since the last solve.
+    harmed="?",  # Whether the steps since then have made things worse.
+    doubtful="?",  # Whether θ = 0 leaves less of b, with those steps or without.
+    cold="?",  # Whether to solve from θ = 0.
 )
-# The planes of a proposal: θ, its prior, and the equations (A + diag(DIAGONAL))x = RESIDUAL of its
-# correction. The first two entries of the last are `SIGNAL`'s ridge_strength and prior_value.
-THETA, RIDGE, PRIOR_RHS, DIAGONAL, RESIDUAL, NEW_FEATURES, PLANES = range(7)
 
 
-@subroutine
-def _subtract_product(state: State, x: Array, y: Array) -> None:
+@kernel
+def subtract_product(state: State, x: Array, y: Array) -> None:
     """y[k] −= A x[k], summed in column order in either layout."""
-    seen = state.counters[0].seen
-    for j in range(seen):
-        column = stored_column(state.matrix, j, seen, state.scratch.column)
+    for j in range(state.counters[0].seen):
+        column = column_of(state, j)
         for k in range(len(x)):
             add_scaled(y[k], column, -x[k, j])
 
 
 @subroutine
-def _residual(state: State, theta: Array, ridge: Array, prior_rhs: Array, out: Array) -> None:
+def _residual(state: State, theta: Array, out: Array) -> None:
     """b + prior_rhs − (A + diag(ridge))θ."""
+    weights = state.weights
     for k in range(len(theta)):
         for i in range(state.counters[0].seen):
-            out[k, i] = state.weights.b[k, i] + prior_rhs[k, i] - ridge[k, i] * theta[k, i]
-    _subtract_product(state, theta, out)
-
-
-@kernel
-def subtract_product(state: State, x: Array, y: Array) -> None:
-    """y[k] −= A x[k]."""
-    _subtract_product(state, x, y)
+            prior_rhs, ridge = weights.prior_rhs[k, i], weights.ridge[k, i]
+            out[k, i] = weights.b[k, i] + prior_rhs - ridge * theta[k, i]
+    subtract_product(state, theta, out)
 
 
 @kernel
@@ -73,7 +64,7 @@ def examine(state: State, paused: bool, verdicts: Array, work: Array) -> tuple[f
     counters, weights = state.counters[0], state.weights
     worst, harmed, doubtful = 0.0, False, False
     if not paused:
-        _residual(state, weights.solved_theta, weights.ridge, weights.prior_rhs, work)
+        _residual(state, weights.solved_theta, work)
     for k in range(verdicts.size):
         verdict, signal = verdicts[k], state.signals[k]
         now = relative_residual(state, weights.mu[k], k)
@@ -89,52 +80,50 @@ def examine(state: State, paused: bool, verdicts: Array, work: Array) -> tuple[f
 
 
 @kernel
-def propose(
-    state: State, verdicts: Array, cold: bool, chooses: bool, damping: float, proposal: Array
-) -> None:
-    """Fill a zeroed `proposal` from the last sound weights, or from zero if `cold`.
+def propose(state: State, verdicts: Array, chooses: bool, damping: float, out: Array) -> None:
+    """Put in `out` a θ to start from, and the d and r of its correction x: (A + diag(d))x = r.
 
-    It `chooses` a prior, or else keeps the one there is. `damping` is in visits.
+    θ is the last sound weights, or zero for a cold start. If it `chooses`, it also sets the prior.
+    `damping` is in visits.
     """
     weights, seen, moments = state.weights, state.counters[0].seen, state.seen.moments
-    theta, ridge, prior_rhs = proposal[THETA], proposal[RIDGE], proposal[PRIOR_RHS]
+    theta, diagonal, residual = out[0], out[1], out[2]
     for k in range(len(theta)):
         start = weights.solved_theta[k] if verdicts[k].harmed else weights.theta[k]
         for i in range(seen):
-            theta[k, i] = 0.0 if cold and prior.is_current(moments[i]) else start[i]
+            theta[k, i] = 0.0 if verdicts[k].cold and prior.is_current(moments[i]) else start[i]
     visits, indicators = prior.survey(state)
     if chooses and indicators:
-        _shift_level(state, visits, proposal)
+        weights.ridge[:] = weights.prior_rhs[:] = 0.0
+        _shift_level(state, visits, theta, diagonal, residual)
     for k in range(len(theta)):
         if chooses:
-            noise, found = 0.0 if cold else verdicts[k].noise, proposal[NEW_FEATURES, k]
-            found[0], level = prior.choose(state, theta[k], noise, visits, ridge[k], prior_rhs[k])
-            found[1] = level if indicators else 0.0
+            signal, noise = state.signals[k], 0.0 if verdicts[k].cold else verdicts[k].noise
+            level = prior.choose(state, k, theta[k], noise, visits)
+            signal.prior_value = level if indicators else 0.0
         for i in range(seen):
-            if not chooses:
-                ridge[k, i], prior_rhs[k, i] = weights.ridge[k, i], weights.prior_rhs[k, i]
-            least = max(damping * prior.mean_square(moments[i]), MIN_DAMPING * moments[i].mass)
-            proposal[DIAGONAL, k, i] = ridge[k, i] + least
-    _residual(state, theta, ridge, prior_rhs, proposal[RESIDUAL])
+            least = max(damping * prior.mean_square(moments[i]), _MIN_DAMPING * moments[i].mass)
+            diagonal[k, i] = weights.ridge[k, i] + least
+    _residual(state, theta, residual)
 
 
 @primitive
-def _shift_level(state: State, visits: float, proposal: Array) -> None:
+def _shift_level(state: State, visits: float, theta: Array, work: Array, residual: Array) -> None:
     """Raise or lower every value alike, so that the TD errors sum to zero.
 
-    On a long horizon that is the correction that iterations are slowest to find. The proposal has
-    no prior yet, and its planes DIAGONAL and RESIDUAL serve as working space.
+    On a long horizon that is the correction that iterations are slowest to find. The last two
+    arrays are working space.
     """
-    seen, theta, residual = state.counters[0].seen, proposal[THETA], proposal[RESIDUAL]
-    constant, response = state.scratch.spare[:seen], proposal[DIAGONAL, 0]
+    seen = state.counters[0].seen
+    constant, response = state.scratch.spare[:seen], work[0]
     for i in range(seen):
         constant[i] = prior.direction(state, i) if prior.is_current(state.seen.moments[i]) else 0.0
-        residual[0, i] = -constant[i]
-    _subtract_product(state, residual[:1], proposal[DIAGONAL, :1])
+        residual[0, i], response[i] = -constant[i], 0.0
+    subtract_product(state, residual[:1], work[:1])
     stiffness = dense_dot(constant, response)
     if not stiffness > _MIN_STIFFNESS * visits:  # Nothing ends, so no level is implied.
         return
-    _residual(state, theta, proposal[RIDGE], proposal[PRIOR_RHS], residual)
+    _residual(state, theta, residual)
     for k in range(len(theta)):
         shift, before, after = dense_dot(constant, residual[k]) / stiffness, 0.0, 0.0
         for i in range(seen):
@@ -146,21 +135,17 @@ def _shift_level(state: State, visits: float, proposal: Array) -> None:
 
 
 @kernel
-def adopt(state: State, proposal: Array) -> None:
-    """Take a proposal's weights and prior. μ is computed afresh, to shed its rounding errors."""
+def adopt(state: State, theta: Array) -> None:
+    """Take these weights under the present prior. μ is found afresh, to shed its rounding."""
     counters, weights, active = state.counters[0], state.weights, 0.0
     for k in range(state.signals.size):
-        signal, usable = state.signals[k], True
-        signal.ridge_strength = proposal[NEW_FEATURES, k, 0]
-        signal.prior_value = proposal[NEW_FEATURES, k, 1]
+        usable = True
         for i in range(counters.seen):
-            usable &= abs(proposal[THETA, k, i]) < MAX_WEIGHT
+            usable &= abs(theta[k, i]) < MAX_WEIGHT
         for i in range(counters.seen):
-            weight = proposal[THETA, k, i] if usable else 0.0
-            weights.theta[k, i] = weights.solved_theta[k, i] = weight
-            weights.ridge[k, i] = proposal[RIDGE, k, i]
-            weights.prior_rhs[k, i] = proposal[PRIOR_RHS, k, i]
-    _residual(state, weights.theta, weights.ridge, weights.prior_rhs, weights.mu)
+            weights.theta[k, i] = weights.solved_theta[k, i] = theta[k, i] if usable else 0.0
+    _residual(state, weights.theta, weights.mu)
+    refresh_bounds(state)
     for k in range(state.signals.size):
         signal = state.signals[k]
         signal.baseline = max(signal.baseline, relative_residual(state, weights.mu[k], k))
@@ -177,7 +162,7 @@ def extent(state: State, place: Array) -> tuple[int, int, int]:
     """
     seen, entries, lower, upper = state.counters[0].seen, 0, 0, 0
     for j in range(seen):
-        column = stored_column(state.matrix, j, seen, state.scratch.column)
+        column = column_of(state, j)
         own = first = last = place[j]
         for i in range(column.values.size if column.dense else 0):  # Selects, so it vectorises.
             at, present = place[i], column.values[i] != 0
@@ -223,17 +208,18 @@ def equilibrate(
     it is a band, as LAPACK stores one, whose diagonal is at `top`.
     """
     seen, place = state.counters[0].seen, state.scratch.position
+    slots, values = state.scratch.column_slots, state.scratch.column
     place[:seen] = order.size
     for at in range(order.size):
         place[order[at]] = at
         scale[at] = 1 / math.sqrt(state.seen.moments[order[at]].mass + diagonal[order[at]])
     for at in range(order.size):
-        column = stored_column(state.matrix, order[at], seen, state.scratch.column)
+        column = column_of(state, order[at])
         if column.dense and top < 0 and not transposed:  # The same as below, but it vectorises.
             for row in range(order.size):
                 out[at, row] = column.values[np.uint64(order[row])] * scale[row] * scale[at]
         elif column.dense:
-            column = gather_column(state.matrix, order[at], seen, state.scratch.column)
+            column = gather_column(state.matrix, order[at], seen, slots, values)
         for entry in range(column.slots.size):
             other = np.int64(place[column.slots[entry]])
             if other < order.size:

@@ -52,22 +52,23 @@ def run(
     """
     thread = 0 if brief else release_gil()
     counters, clock = state.counters[0], stepping.start_clock(brief)
-    rate, located, earlier = episode_rate(params, counters), -1, loading.nothing_read()
+    rate, located = episode_rate(params, counters), -1
     state.scratch.score_bound[:] = np.inf
     t, stop, cells = first, -1, 0
     while stop < 0 and t < last:
         began, row = stepping.start_timing(counters), stepping.scalars_of(params, batch, t, lane)
         trace = state.traces.lanes[row.lane]
-        step, phi, earlier = loading.load(params, state, batch, t, row, earlier)
-        stop, cells = _obstacle(params, state, step, earlier.fits, trace, brief)
+        step, phi, next_phi = loading.load(params, state, batch, t, row)
+        fits = min(phi.active, next_phi.active) >= 0
+        stop, cells = _obstacle(params, state, step, fits, trace, brief)
         if stop >= 0:
             break
         if params.lam and located != row.lane and not step.phi.dense:
             traces.locate(state.traces, trace, state.scratch.position)
         located = -1 if step.phi.dense else row.lane
 
-        stepping.begin(params, counters, phi.length)
-        follows = stepping.follows_last(trace, phi.sketch, earlier.sketch) or params.has_actions
+        stepping.begin(params, counters, phi.active)
+        follows = stepping.follows_last(trace, phi.sketch, next_phi.sketch) or params.has_actions
         cut = stepping.cut_of(params, batch, t) if follows else 0.0
         trace.discount *= cut
         stable = _predict(params, state, step)
@@ -141,12 +142,13 @@ def _obstacle(
     params: Params, state: State, step: Step, fits: bool, trace: Any, brief: bool
 ) -> tuple[int, int]:
     """The `Stop` that keeps a loaded step from being taken, or −1; and the cells it may take."""
+    fits &= not step.phi.dense or state.matrix.held.shape[2] > state.seen.features.size
     if not (fits and (not params.lam or traces.make_room(state, trace, step.phi))):
         return Stop.NEEDS_ROOM.value, 0
     seen, length, cells = state.counters[0].seen, trace.length + step.phi.slots.size, 0
     if not (state.matrix.is_dense or params.kind == MethodKind.TD):
         cells = matrix.cells_needed(state.matrix, step.difference.slots, length)
-        if cells > state.matrix.cells.size - state.matrix.usage[matrix.HANDED_OUT]:
+        if cells > state.matrix.cells.size - state.matrix.usage[0].handed_out:
             return Stop.NEEDS_ROOM.value, cells
     if brief:
         squared = step.phi.dense or params.kind == MethodKind.LSTD

@@ -10,7 +10,7 @@ from ilstd_core.kernels import ranking
 from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.native import bits
 from ilstd_core.kernels.state import Array, Params, Selection, State
-from ilstd_core.kernels.vectors import padded, uniform
+from ilstd_core.kernels.vectors import uniform
 
 # Random draws find a non-zero μⱼ at once unless nearly all are zero; then a full count is quicker.
 _DRAWS_BEFORE_COUNTING = 8
@@ -20,21 +20,16 @@ _EXP_UNDERFLOW = -746.0
 @primitive
 def select(params: Params, state: State, signal: int) -> tuple[int, float]:
     """Apply the selection rule to one signal's μ."""
-    counters, mu = state.counters[0], state.weights.mu[signal]
     if params.selection == Selection.SCALED:
-        if state.matrix.is_dense:
-            return ranking.scan(mu, state.seen.inverse_mass, padded(counters.seen))[0], 1.0
-        bounds = state.weights.bounds[signal]
-        return ranking.search(bounds, state.levels, mu, state.seen.inverse_mass), 1.0
-    mu = mu[: counters.seen]
+        return ranking.best_slot(state, signal), 1.0
+    counters, mu = state.counters[0], state.weights.mu[signal, : state.counters[0].seen]
     if params.selection == Selection.UNIFORM:
         return int(uniform(counters) * mu.size), 1.0
     if params.selection == Selection.RANDOM:
         return _random_nonzero(mu, counters), 1.0
     if params.selection == Selection.BOLTZMANN:
-        return _boltzmann(
-            mu, counters, params.tau * counters.sample_weight, params.psi, state.scratch.spare
-        )
+        tau = params.tau * counters.sample_weight
+        return _boltzmann(mu, counters, tau, params.psi, state.scratch.spare)
     j, factor = _epsilon_greedy(mu, counters, params.epsilon)
     return j, 1.0 if params.selection == Selection.GREEDY else factor
 

@@ -19,18 +19,6 @@ def padded(seen: int) -> int:
 
 
 @primitive
-def head(vector: Vector, length: Any) -> Vector:
-    """The first `length` entries of a list."""
-    return Vector(vector.slots[:length], vector.values[:length], False)
-
-
-@primitive
-def spread(vector: Vector, length: int) -> Vector:
-    """The first `length` values, as a dense vector."""
-    return Vector(vector.slots[:0], vector.values[:length], True)
-
-
-@primitive
 def slot_at(vector: Vector, at: int) -> Any:
     """The slot of the value at some place."""
     return np.uint32(at) if vector.dense else vector.slots[at]
@@ -70,13 +58,6 @@ def add_dense(dense: Array, other: Array, scale: float, length: int) -> None:
     """dense += scale · other, over the first `length` entries."""
     for i in range(length):
         dense[i] += other[i] * scale
-
-
-@primitive
-def clear(dense: Array, vector: Vector) -> None:
-    """Zero `dense` wherever a list has an entry."""
-    for i in range(vector.slots.size):
-        dense[vector.slots[i]] = 0.0
 
 
 @reduction

@@ -1,18 +1,23 @@
 """Which trace belongs to which (writer, lane), and room for the traces."""
 
-import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from ilstd_core import checks
 from ilstd_core.data.features import Indices, offsets_of
-from ilstd_core.kernels.arrays import lengthened, resized, zeros
-from ilstd_core.kernels.state import LANE, Array, Traces
-from ilstd_core.kernels.tallies import COHORT, WAITING
+from ilstd_core.kernels.arrays import resize, zeros
+from ilstd_core.kernels.records import Spec
+from ilstd_core.kernels.state import Array, Traces
 
-_BY_LANE = "lanes", "cohorts", "returns", "waiting"
-_ENTRIES = "slots", "values", "cutoffs"
+
+class Owners(NamedTuple):
+    """Each lane's writer, as a place in a list of names, and that writer's own label for it."""
+
+    writers: Annotated[Array, Spec("lanes", "u4", "lane_writers")]
+    labels: Annotated[Array, Spec("lanes", "u4", "lane_labels")]
 
 
 class Lanes:
@@ -25,16 +30,19 @@ class Lanes:
         """How many lanes each writer has."""
 
     @classmethod
-    def from_lists(cls, writers: list[str], owners: Array, labels: Indices) -> "Lanes":
-        """Reverse `to_lists`."""
-        return cls(zip(map(writers.__getitem__, owners), labels.tolist(), strict=True))
+    def restored(cls, writers: list[str], owners: Owners) -> "Lanes":
+        """Reverse `saved`. Raises ValueError or IndexError if it cannot be right."""
+        names = [checks.identifier("writer", writer) for writer in writers]
+        lanes = cls(zip([names[at] for at in owners.writers], owners.labels.tolist(), strict=True))
+        if lanes.count != owners.labels.size:
+            raise ValueError("a lane is listed twice")
+        return lanes
 
-    def to_lists(self) -> tuple[list[str], Indices, Indices]:
-        """The writers and, by number, each lane's writer among them and its own label."""
+    def saved(self) -> tuple[list[str], Owners]:
+        """The writers' names, and whose each lane is."""
         places = {writer: place for place, writer in enumerate(self.writers)}
         pairs = np.array([(places[writer], label) for writer, label in self._numbers], np.uint32)
-        owners, labels = pairs.reshape(-1, 2).T.copy()
-        return list(places), owners, labels
+        return list(places), Owners(*pairs.reshape(-1, 2).T)
 
     @property
     def count(self) -> int:
@@ -52,49 +60,22 @@ class Lanes:
     def unknown(self, writer: str, labels: Indices) -> Indices:
         """Those of a batch's lanes that have no number yet. No labels stand for lane 0."""
         distinct = set(labels.tolist() or [0])
-        return np.array(
-            [each for each in distinct if (writer, each) not in self._numbers], np.uint32
-        )
+        return np.array([n for n in distinct if (writer, n) not in self._numbers], np.uint32)
+
+    def add(self, writer: str, label: int) -> int:
+        """The number of one of a writer's lanes, which is given one if it is new."""
+        self.writers[writer] += (writer, label) not in self._numbers
+        return self._numbers.setdefault((writer, label), self.count)
 
     def numbers(self, writer: str, labels: Indices) -> Indices:
-        """The number of each row's lane, or just that of lane 0 if `labels` is empty."""
+        """`add` each row's lane, or just lane 0 if `labels` is empty."""
         distinct, places = np.unique(labels, return_inverse=True) if labels.size else ([0], [0])
-        known, before = self._numbers, self.count
-        numbers = [known.setdefault((writer, int(label)), len(known)) for label in distinct]
-        self.writers[writer] += self.count - before
-        return np.array(numbers, np.uint32)[places]
+        return np.array([self.add(writer, int(label)) for label in distinct], np.uint32)[places]
 
     def without(self, writer: str) -> tuple["Lanes", Array]:
         """These lanes less one writer's, and a mask of the numbers that are kept."""
         kept = np.array([owner != writer for owner, _ in self._numbers], np.bool_)
         return Lanes(lane for lane in self._numbers if lane[0] != writer), kept
-
-
-def no_traces(signals: int) -> Traces:
-    """The traces of a learner without lanes."""
-    entries = zeros((0,), np.uint32), zeros((0,)), zeros((0,))
-    returns = zeros((0, signals, 2), COHORT), zeros((0, signals)), zeros((0, signals), WAITING)
-    return Traces(zeros((0,), LANE), *entries, zeros((1,), np.int64), *returns)
-
-
-def with_lanes(traces: Traces, count: int) -> Traces:
-    """`traces` with `count` lanes."""
-    return _by_lane(traces, lambda array: lengthened(array, count))
-
-
-def lane_bytes(traces: Traces) -> int:
-    """What a lane takes beside its trace's entries."""
-    arrays = [getattr(traces, name) for name in _BY_LANE]
-    return sum(array.itemsize * math.prod(array.shape[1:]) for array in arrays)
-
-
-def only(traces: Traces, kept: Array) -> Traces:
-    """The traces of the lanes that are `kept`."""
-    return repacked(_by_lane(traces, lambda array: array[: kept.size][kept]))
-
-
-def _by_lane(traces: Traces, change: Callable[[Array], Array]) -> Traces:
-    return traces._replace(**{name: change(getattr(traces, name)) for name in _BY_LANE})
 
 
 def with_free(traces: Traces, entries: int) -> Traces:
@@ -105,8 +86,7 @@ def with_free(traces: Traces, entries: int) -> Traces:
     if 4 * rooms < 3 * used:  # Much of it is stretches that traces have moved out of.
         traces, used = repacked(traces, traces.lanes["room"]), rooms
     size = 3 * (used + entries) // 2
-    grown = {name: resized(getattr(traces, name)[:used], size) for name in _ENTRIES}
-    return traces._replace(free=np.array([size - used]), **grown)
+    return resize(traces, {"traced": size})._replace(free=np.array([size - used]))
 
 
 def repacked(traces: Traces, rooms: Array | None = None) -> Traces:
@@ -118,11 +98,8 @@ def repacked(traces: Traces, rooms: Array | None = None) -> Traces:
     within = np.arange(lengths.sum()) - np.repeat(offsets_of(lengths)[:-1], lengths)
     source = np.repeat(traces.lanes["start"], lengths) + within
     target = np.repeat(lanes["start"], lengths) + within
-
-    def moved(old: Array) -> Array:
-        new = zeros((int(starts[-1]),), old.dtype)
-        new[target] = old[source]
-        return new
-
-    entries = {name: moved(getattr(traces, name)) for name in _ENTRIES}
-    return traces._replace(lanes=lanes, free=zeros((1,), np.int64), **entries)
+    moved = {"lanes": lanes, "free": np.zeros(1, np.int64)}
+    for name in ("slots", "values", "cutoffs"):
+        moved[name] = zeros((int(starts[-1]),), getattr(traces, name).dtype)
+        moved[name][target] = getattr(traces, name)[source]
+    return traces._replace(**moved)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ilstd_core import stats
 from ilstd_core.data.batch import TERMINATED, Batch, Prediction
-from ilstd_core.data.features import NO_FLOATS, NO_INDICES, Floats, Indices
+from ilstd_core.data.features import NO_FLOATS, Floats, Indices
 from ilstd_core.encoders.base import Piece
 from ilstd_core.encoders.pairs import PairCoder
 from ilstd_core.errors import InvalidInput
@@ -24,14 +24,13 @@ from ilstd_core.kernels.forecasting import fill_reaches
 from ilstd_core.kernels.index import evaluate
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import Array
-from ilstd_core.learning import allocation, growing, lanes, reporting, solutions
+from ilstd_core.learning import allocation, lanes, reporting, solutions
 from ilstd_core.learning.frames import Frame
 from ilstd_core.learning.model import NO_PREDICTIONS, Model, of_rows
 from ilstd_core.learning.refitting import Refitter
 from ilstd_core.learning.row_buffer import RowBuffer
 from ilstd_core.pausing import pause
 from ilstd_core.settings import Settings
-from ilstd_core.solving.solve import SMALL
 from ilstd_core.solving.stacking import Stack
 
 # From this many rows, encoding them together is quicker than one at a time.
@@ -53,7 +52,7 @@ class Learner(Model):
         self._warned: tuple[int, tuple[Caveat, ...]] = -1, ()
         self._buffer: RowBuffer | None = None
         self._is_plain = not (settings.encoder or actions)
-        self._is_small = self._is_plain and settings.features * settings.signals <= SMALL
+        self._is_small = allocation.is_small(settings)
 
     def reset(self) -> None:
         """Forget everything but the settings."""
@@ -91,8 +90,9 @@ class Learner(Model):
         level, batch = batch.level, self.coder.take(batch)
         self._intervals, self._buffer = None, self._buffer if self.settings.width else None
         values = self._blank(len(batch), prediction, level) if prediction else NO_FLOATS
-        numbers = self._lane_numbers(batch.lanes, writer) if len(batch) else NO_INDICES
         if len(batch):
+            numbers = self.lanes.numbers(writer, batch.lanes)
+            self._fit_lanes()
             self._learn_batch(batch, numbers, prediction, values)
         if prediction:
             self.check()
@@ -150,7 +150,8 @@ class Learner(Model):
                 if not self._is_small:
                     break
                 self.coder.take(frame.batch)
-                lane = int(self._lane_numbers(np.array([label], np.uint32), writer)[0])
+                lane = self.lanes.add(writer, label)
+                self._fit_lanes()
             before = values[t - first :] if wanted else NO_PREDICTIONS
             given = self.params, self.state, self.candidates
             t, stop, cells = run(*given, rows, lane, t, end, before, True)
@@ -204,10 +205,6 @@ class Learner(Model):
         """Do what the `row_buffer` has left undone, if anything."""
         if self._buffer:
             self._buffer.finish()
-
-    def unseen(self, batch: Batch) -> Indices:
-        """The features of an encoded batch that are new. Safe while another thread learns."""
-        return growing.unseen(self.state, batch.phi.indices, batch.next_phi.indices)
 
     def drop_writer(self, writer: str) -> None:
         """Free a writer's traces."""
@@ -297,7 +294,7 @@ class Learner(Model):
     def stats(self) -> stats.Stats:
         """The counters and quality figures."""
         figures = reporting.stats_of(self.state, self.settings, self.memory, self.off_policy)
-        return replace(figures, missing=self.coder.missing) if self.coder.missing else figures
+        return replace(figures, lanes=self.lanes.count, missing=self.coder.missing)
 
     def _blank(self, rows: int, prediction: Prediction, level: float) -> Floats:
         """Where the step is to report its rows, as `kernels.forecasting.report` takes them."""
@@ -315,11 +312,9 @@ class Learner(Model):
         if len(terminated):
             values[terminated, : (PARTS - 1) * self.settings.signals] = 0.0
 
-    def _lane_numbers(self, labels: Indices, writer: str) -> Indices:
-        numbers = self.lanes.numbers(writer, labels)
+    def _fit_lanes(self) -> None:
         if self.lanes.count > self.state.traces.lanes.size:
             self.add_lanes(self.lanes.count)
-        return numbers
 
     def _learn_batch(
         self, batch: Batch, numbers: Indices, prediction: Prediction, values: Floats

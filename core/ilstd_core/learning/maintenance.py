@@ -4,9 +4,8 @@ import numpy as np
 
 from ilstd_core.inference import tallying
 from ilstd_core.kernels.guard import MIN_INTERVAL
-from ilstd_core.kernels.ranking import reset_bounds
-from ilstd_core.kernels.state import State
-from ilstd_core.learning.allocation import NEVER, update_inverse_mass
+from ilstd_core.kernels.state import NEVER, State
+from ilstd_core.learning.allocation import update_inverse_mass
 from ilstd_core.pausing import borrowing
 from ilstd_core.settings import Settings
 from ilstd_core.solving import guard, refinement, storage
@@ -26,15 +25,10 @@ _RESCALING_BYTES = 64  # For each entry of A, while it lasts.
 def schedule(state: State, settings: Settings) -> None:
     """Plan the first maintenance of a new or merged learner."""
     counters = state.counters[0]
-    refines = settings.method.refines
-    counters["refine_at"] = counters["steps"] + MIN_INTERVAL if refines else NEVER
-    counters["rescale_at"] = (
-        counters["steps"] + int(settings.half_life) if settings.half_life else NEVER
-    )
-    counters["due_at"], counters["solved_at"] = (
-        min(counters["refine_at"], counters["rescale_at"]),
-        counters["steps"],
-    )
+    steps = counters["solved_at"] = counters["steps"]
+    counters["refine_at"] = steps + MIN_INTERVAL if settings.method.refines else NEVER
+    counters["rescale_at"] = steps + int(settings.half_life) if settings.half_life else NEVER
+    counters["due_at"] = min(counters["refine_at"], counters["rescale_at"])
 
 
 def run_due_maintenance(
@@ -52,10 +46,9 @@ def run_due_maintenance(
             state = _rescaled(state, settings)
         counters["rescale_at"] = counters["steps"] + int(settings.half_life)
         if not refines:
-            refinement.adopt(System(state), state.weights.theta)
+            System(state).adopt(state.weights.theta)
         elif counters["steps"] - counters["solved_at"] >= refinement.least_interval(state, stack):
             counters["refine_at"] = counters["steps"]
-        reset_bounds(state)
     if refines:
         recoveries = counters["recoveries"]
         with np.errstate(over="ignore", invalid="ignore"):  # Diverged weights are replaced here.
@@ -66,14 +59,11 @@ def run_due_maintenance(
     return state
 
 
-def _drop_forgotten_outliers(state: State) -> None:
+def _drop_forgotten_outliers(system: System) -> None:
     """Restart the mean and mean square of features whose huge values C has forgotten."""
-    moments = state.seen.moments[: state.counters["seen"][0]]
+    moments, unit = system.moments, system.unit
     count, mass = moments["count"], moments["mass"]
-    recent, unit = (
-        count - moments["marked"],
-        moments["square"] / np.maximum(count - moments["dropped"], 1),
-    )
+    recent = count - moments["marked"]
     stale = (recent >= _RECENT_VISITS) & (mass > 0) & (_STALE_SCALE * mass < unit * recent)
     moments["dropped"][stale], moments["total"][stale] = count[stale] - 1, 0.0
     moments["square"][stale] = mass[stale] / recent[stale]
@@ -82,8 +72,8 @@ def _drop_forgotten_outliers(state: State) -> None:
 
 def _rescaled(state: State, settings: Settings) -> State:
     """Bring the newest sample's weight back to 1, and drop what has faded away. θ stays."""
-    _drop_forgotten_outliers(state)
     counters, system = state.counters[0], System(state)
+    _drop_forgotten_outliers(system)
     fade, counters["sample_weight"] = 1 / counters["sample_weight"], 1.0
     mass = system.moments["mass"]
     mass *= fade
@@ -101,7 +91,5 @@ def _rescaled(state: State, settings: Settings) -> State:
     row_size = mass / np.maximum(size, 1e-300)  # So a faint equation stays whole until it goes.
     least = _NEGLIGIBLE * row_size[rows] * size[whole.column_numbers()]
     kept = (np.abs(values) > least) & (mass[rows] > 0)
-    columns = storage.CompressedColumns(
-        np.append(0, kept.cumsum())[offsets], rows[kept], values[kept]
-    )
-    return state._replace(matrix=storage.from_columns(columns, state.seen.features.size))
+    offsets = np.append(0, kept.cumsum())[offsets]
+    return storage.with_columns(state, storage.CompressedColumns(offsets, rows[kept], values[kept]))

@@ -10,11 +10,11 @@ from ilstd_core.data.batch import Batch
 from ilstd_core.data.features import Rows
 from ilstd_core.encoders.base import Extent
 from ilstd_core.errors import LimitExceeded
-from ilstd_core.kernels.arrays import total_bytes
-from ilstd_core.kernels.candidates import MOST, TRACE_LENGTH
+from ilstd_core.kernels.arrays import bytes_at, total_bytes
+from ilstd_core.kernels.candidates import Candidates
 from ilstd_core.kernels.loading import DENSE_SHARE, LEAST_DENSE, MOST_DENSE
-from ilstd_core.learning.allocation import capacity_for, held_bytes
-from ilstd_core.learning.lanes import lane_bytes
+from ilstd_core.kernels.state import Matrix, State
+from ilstd_core.learning.allocation import capacity_for, count_unseen, held_bytes, sizes_for
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits, exceeded, size_text
 from ilstd_core.methods import ILSTD
@@ -24,9 +24,7 @@ from ilstd_core.solving.stacking import MOST_FEATURES
 
 # Upper bounds, spare capacity included. Too low would let a batch pass the memory limit, and too
 # high would refuse one that fits.
-_BYTES_PER_ENTRY = 40
-_BYTES_PER_SLOT, _BYTES_PER_WEIGHT, _BYTES_PER_TRACE_ENTRY = 340, 176, 48
-_BYTES_PER_START = 280
+_BYTES_PER_ENTRY, _BYTES_PER_TRACE_ENTRY, _BYTES_PER_START = 40, 48, 280
 # A trial checks its size after about this many updates to A: overshoot against Python's overhead.
 _TRIAL_UPDATES = 2**22
 
@@ -62,7 +60,8 @@ def bound(learner: Learner, batch: Batch, writer: str) -> Demand:
 
 def _demand(learner: Learner, batch: Batch, writer: str, extent: Extent) -> Demand:
     settings, active = learner.settings, extent.longest
-    features = learner.unseen(batch).size if extent.unseen is None else extent.unseen
+    if (features := extent.unseen) is None:
+        features = count_unseen(learner.state, batch.phi.indices, batch.next_phi.indices)
     lanes = learner.lanes.unknown(writer, batch.lanes).size
     trace, traced = active, 0
     if settings.lam:
@@ -100,8 +99,8 @@ def measure(
     check(learner, demand._replace(entries=0), limits)
     if not learner.settings.method.keeps_matrix:
         return demand
-    relative_cutoff = learner.settings.method.parameters().get("relative_cutoff")
-    method = ILSTD(updates=0, step="auto" if relative_cutoff else "steepest", refine=False)
+    step = "auto" if learner.params.relative_cutoff else "steepest"
+    method = ILSTD(updates=0, step=step, refine=False)
     plain = replace(learner.settings, method=method, signals=1, half_life=None, encoder=None)
     trial = Learner(replace(plain, features=plain.weight_count, actions=None))
     rows = replace(batch, rewards=np.zeros((len(batch), 1)))
@@ -115,12 +114,9 @@ def measure(
             part = part.part(0, len(part) // 2)  # The bound is tighter for fewer rows.
         trial.learn(part, writer)
         done += len(part)
-    carried = min(
-        learner.state.traces.lanes["length"].sum(), trial.lanes.count * _longest_trace(learner)
-    )
-    storage.settle(matrix := trial.state.matrix, trial.seen)
-    entries = int(np.count_nonzero(matrix.block)) or storage.stored_entries(matrix, trial.seen)
-    entries += int(carried) * trial.seen
+    traced = int(learner.state.traces.lanes["length"].sum())
+    carried = min(traced, trial.lanes.count * _longest_trace(learner))
+    entries = storage.filled_entries(trial.state.matrix, trial.seen) + carried * trial.seen
     return demand._replace(entries=min(demand.entries, entries))
 
 
@@ -130,24 +126,18 @@ def growth(learner: Learner, demand: Demand) -> int:
     old = capacity = state.seen.features.size
     if learner.seen + demand.features > old:
         capacity = capacity_for(learner.seen + demand.features, settings.weight_count)
-    size = demand.encoder_bytes + (capacity - old) * (
-        _BYTES_PER_SLOT + _BYTES_PER_WEIGHT * settings.signals
-    )
-    size += demand.lanes * (lane_bytes(state.traces) + 8 * settings.signals * TRACE_LENGTH)
-    size += (
-        min(demand.traced, (learner.lanes.count + demand.lanes) * capacity) * _BYTES_PER_TRACE_ENTRY
-    )
-    if settings.method.keeps_inverse:
-        size += 8 * (capacity**2 - old**2)
+    lanes, stacks = learner.lanes.count + demand.lanes, learner.stack is not None
+    may_stack = stacks or (settings.method.stacks and capacity <= MOST_FEATURES * 2)
+    size = _bytes(settings, capacity, lanes, stacks=may_stack) + demand.encoder_bytes
+    size -= _bytes(settings, old, learner.lanes.count, stacks=stacks)
+    size += min(demand.traced, lanes * capacity) * _BYTES_PER_TRACE_ENTRY
     if not settings.method.keeps_matrix:
         return size
-    if learner.stack or (settings.method.stacks and capacity <= MOST_FEATURES * 2):
-        size += 8 * settings.signals * MOST * (capacity - (old if learner.stack else 0))
     if demand.dense:  # It needs a block, rows to hold, and traces with an entry for every slot.
-        wide, lanes = min(capacity, capacity_for(MOST_DENSE, capacity)), learner.lanes.count
-        entries = (lanes + demand.lanes) * wide * _BYTES_PER_TRACE_ENTRY * (settings.lam > 0)
+        wide = min(capacity, capacity_for(MOST_DENSE, capacity))
+        entries = lanes * wide * _BYTES_PER_TRACE_ENTRY * (settings.lam > 0)
         size += max(0, entries - total_bytes(state.traces[1:4]))
-        block = 8 * (wide**2 + math.prod(storage.held_shape(wide)))
+        block = bytes_at(Matrix, width=wide, **storage.held_sizes(wide))
         size += max(0, block - held_bytes(state.matrix))
         if wide == capacity:
             return size
@@ -159,6 +149,12 @@ def growth(learner: Learner, demand: Demand) -> int:
     return size + _BYTES_PER_ENTRY * added
 
 
+def _bytes(settings: Settings, slots: int, lanes: int, *, stacks: bool) -> int:
+    """Those of a learner's arrays, but for the entries of A and of the traces."""
+    sizes = sizes_for(settings, slots) | {"lanes": lanes, "columns": slots}
+    return bytes_at(State, **sizes) + stacks * bytes_at(Candidates, **sizes)
+
+
 def check(learner: Learner, demand: Demand, limits: Limits) -> int:
     """Refuse a demand that would pass a limit. Returns its `growth`."""
     if demand.lanes:
@@ -168,9 +164,8 @@ def check(learner: Learner, demand: Demand, limits: Limits) -> int:
     size = growth(learner, demand)
     if size and (total := learner.memory + size) > limits.session_memory:
         cause = f"the session could grow to {size_text(total)}"
-        raise exceeded(
-            "session_memory", f"{cause}, over the limit of {size_text(limits.session_memory)}"
-        )
+        limit = size_text(limits.session_memory)
+        raise exceeded("session_memory", f"{cause}, over the limit of {limit}")
     return size
 
 

@@ -11,7 +11,7 @@ from ilstd_core.kernels.state import MOMENTS, Array, State
 from ilstd_core.learning import allocation, maintenance, solutions
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
-from ilstd_core.solving import refinement, storage
+from ilstd_core.solving import storage
 from ilstd_core.solving.stacking import Stack
 from ilstd_core.solving.system import System
 
@@ -35,7 +35,7 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
         limits.check("lstd_features", features.size, "features seen by LSTD")
     merged = Learner(settings)
     merged.coder.merge([source.coder for source in sources])
-    state = allocation.with_features(merged.state, settings, features)
+    state = allocation.with_features(merged.state, settings, features, {"lanes": 0})
     total: Any = scipy.sparse.csc_array((features.size, features.size))
     steps = sum(int(source.state.counters["steps"][0]) for source in sources)
     for source in sources:
@@ -52,7 +52,7 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
     columns = storage.CompressedColumns(
         total.indptr.astype(np.int64), total.indices.astype(np.uint32), total.data
     )
-    merged.state = state._replace(matrix=storage.from_columns(columns, state.seen.features.size))
+    merged.state = storage.with_columns(state, columns)
     maintenance.schedule(merged.state, settings)
     if settings.method.keeps_inverse:
         solutions.invert(merged.state, settings, System(merged.state))
@@ -61,7 +61,7 @@ def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
         merged.stack = Stack(settings, layout)
         for stack in stacks:
             merged.stack.add(stack)
-        refinement.adopt_stacked(System(merged.state), merged.stack)
+        merged.stack.refresh(System(merged.state))
     if not (stacks and layout):
         merged.adopt(merged.solution(None))
     merged.solve_influence()

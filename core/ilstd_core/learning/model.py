@@ -10,10 +10,11 @@ from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import NO_INDICES, Floats, Indices
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.inference.off_policy import OffPolicy
+from ilstd_core.kernels.arrays import only_lanes, resize
 from ilstd_core.kernels.candidates import Candidates
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import Stop, Transitions
-from ilstd_core.learning import allocation, growing, lanes, maintenance
+from ilstd_core.learning import allocation, lanes, maintenance
 from ilstd_core.learning.frames import transitions_of
 from ilstd_core.learning.parameters import params_of
 from ilstd_core.pausing import pause
@@ -56,7 +57,7 @@ class Model:
 
     def add_lanes(self, total: int) -> None:
         """Have `total` lanes."""
-        self.state = self.state._replace(traces=lanes.with_lanes(self.state.traces, total))
+        self.state = self.state._replace(traces=resize(self.state.traces, {"lanes": total}))
         self.coder.add_lanes(total)
         if self.stack:
             self.stack.fit(self.state)
@@ -65,7 +66,7 @@ class Model:
 
     def keep_lanes(self, kept: NDArray[np.bool_]) -> None:
         """Forget the lanes that are not `kept`. The others are numbered again, in order."""
-        self.state = self.state._replace(traces=lanes.only(self.state.traces, kept))
+        self.state = self.state._replace(traces=lanes.repacked(only_lanes(self.state.traces, kept)))
         for part in (self.coder, self.stack, self.off_policy):
             if part:
                 part.keep_lanes(kept)
@@ -108,7 +109,9 @@ class Model:
         """Do what the step stopped for, before row `t`."""
         if stop == Stop.NEEDS_ROOM:
             lane += int(rows.lanes[t]) if rows.lanes.size else 0
-            self.state = growing.grown(self.state, self.settings, self.params, rows, t, lane, cells)
+            self.state = allocation.grown(
+                self.state, self.settings, self.params, rows, t, lane, cells
+            )
             if self.stack:
                 self.stack.fit(self.state)
         elif stop != Stop.DONE:

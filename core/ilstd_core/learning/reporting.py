@@ -41,7 +41,6 @@ def stats_of(
         seen_features=seen,
         entries=storage.stored_entries(state.matrix, seen),
         memory=memory,
-        lanes=state.traces.lanes.size,
         residual=_residual(state, settings),
         refinements=int(counters["refinements"]),
         recoveries=int(counters["recoveries"]),

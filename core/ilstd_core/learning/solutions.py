@@ -9,7 +9,7 @@ from ilstd_core.kernels.state import Array, State
 from ilstd_core.limits import MAX_MAGNITUDE
 from ilstd_core.pausing import borrowing
 from ilstd_core.settings import Settings
-from ilstd_core.solving import guard, refinement
+from ilstd_core.solving import guard
 from ilstd_core.solving.solve import solve
 from ilstd_core.solving.system import System, zero_if_diverged
 
@@ -43,7 +43,7 @@ def adopt(state: State, settings: Settings, theta: Array) -> None:
     system, counters = System(state), state.counters[0]
     if settings.half_life:  # A forgotten feature has no equation, and keeps its weight.
         theta = np.where(system.live, theta, state.weights.theta[:, : system.size])
-    refinement.adopt(system, theta)
+    system.adopt(theta)
     if counters["diverged"]:
         tallying.forget_errors(state.folds)
         if settings.method.keeps_inverse:

@@ -9,9 +9,8 @@ import numpy as np
 
 from ilstd_core.kernels import refining
 from ilstd_core.kernels.guard import MIN_INTERVAL
-from ilstd_core.kernels.ranking import reset_bounds
-from ilstd_core.kernels.refining import DIAGONAL, PLANES, PRIOR_RHS, RESIDUAL, RIDGE, THETA
 from ilstd_core.kernels.state import Array, State
+from ilstd_core.methods import ILSTD
 from ilstd_core.settings import Settings
 from ilstd_core.solving import guard
 from ilstd_core.solving.solve import SMALL, solve
@@ -30,7 +29,7 @@ _TIE = 2.0
 # The default method skips a step that would move its weight by under a fifth of the weight's
 # standard error. That is about this share of the TD errors' variance, in terms of μⱼ²/Cⱼ. Wider
 # saves more searching, and lags further behind the data.
-_DEAD_BAND = 0.05
+_DEFAULT, _DEAD_BAND = ILSTD(), 0.05
 # Bounds on GMRES iterations. Fewer make no headway on a long horizon; more hold up learning.
 _MIN_ITERATIONS, _MAX_ITERATIONS = 20, 200
 # GMRES stops once the residual has shrunk by this factor. Tighter only fits sampling noise.
@@ -55,7 +54,7 @@ def refine(state: State, settings: Settings, stack: Stack | None) -> float:
     if not (steps >= counters["refine_at"] or troubled or doubtful):
         return residual
     variance = verdicts["noise"] ** 2
-    if settings.method.has_dead_band:
+    if settings.method == _DEFAULT:  # Any other follows the papers step for step.
         signals["dead_band"] = _DEAD_BAND * variance
     span = min(steps, (settings.half_life or math.inf) / _GROWTH)
     if stack:
@@ -63,9 +62,7 @@ def refine(state: State, settings: Settings, stack: Stack | None) -> float:
         if span < steps:
             interval = max(interval, least_interval(state, stack))
     else:
-        interval = max(
-            MIN_INTERVAL, int(span * _GROWTH), int(min(system.size, SMALL) * _PER_FEATURE)
-        )
+        interval = int(max(MIN_INTERVAL, span * _GROWTH, min(system.size, SMALL) * _PER_FEATURE))
         troubled |= _correct(system, settings, verdicts, doubtful=doubtful)
     counters["recoveries" if troubled else "refinements"] += 1
     guard.move(counters, guard.Event.RECOVERY if troubled else guard.Event.REFINEMENT, interval)
@@ -81,46 +78,18 @@ def least_interval(state: State, stack: Stack | None) -> int:
     return max(MIN_INTERVAL, int(state.counters[0]["seen"]) // MIN_INTERVAL if stack else 0)
 
 
-def adopt(system: System, theta: Array) -> None:
-    """Take `theta` as the weights, under the prior that there is."""
-    weights, signals, proposal = system.state.weights, system.state.signals, _new_proposal(system)
-    for plane, rows in ((THETA, theta), (RIDGE, weights.ridge), (PRIOR_RHS, weights.prior_rhs)):
-        proposal[plane, :, : system.size] = rows[:, : system.size]
-    proposal[refining.NEW_FEATURES, :, :2].T[:] = signals["ridge_strength"], signals["prior_value"]
-    _adopt(system.state, proposal)
-
-
-def adopt_stacked(system: System, stack: Stack) -> None:
-    """Take the stack's mixture as the weights, with the prior under which it is the solution."""
-    solution, proposal = stack.solution(system.state), _new_proposal(system)
-    stack.adopt(system.state, solution)
-    planes = proposal[:, :, : system.size]
-    planes[THETA], planes[RIDGE] = solution.theta, solution.ridge
-    planes[PRIOR_RHS] = -system.residual(solution.theta, solution.ridge)
-    _adopt(system.state, proposal)
-
-
-def _new_proposal(system: System) -> Array:
-    return np.zeros((PLANES, system.state.signals.size, max(system.size, 2)))
-
-
-def _adopt(state: State, proposal: Array) -> None:
-    refining.adopt(state, proposal)
-    reset_bounds(state)
-
-
 def _restack(system: System, settings: Settings, stack: Stack, span: float, variance: Array) -> int:
     """Solve for the stack's candidates. Returns the steps until the next solve."""
     counters, theta = system.state.counters[0], system.state.weights.theta[:, : system.size]
     before = theta.copy()
-    adopt_stacked(system, stack)
+    stack.refresh(system)
     # The share of the TD errors' squares since the last solve that the change of θ explains.
     change, squares = theta - before, variance * max(1, counters["steps"] - counters["solved_at"])
     energy = np.abs((change * system.product(change)).sum(axis=1))
     energy *= (1 - settings.gamma * settings.lam) / counters["sample_weight"]
     staleness = float((energy / np.where(squares > 0, squares, np.inf)).max())
-    span = min(span, max(counters["steps"] - stack.candidates.began, MIN_INTERVAL))
-    return stack.interval(span, system.size, staleness)
+    span = min(span, max(counters["steps"] - stack.candidates.began[0], MIN_INTERVAL))
+    return stack.interval(system, span, staleness)
 
 
 def _correct(system: System, settings: Settings, verdicts: Array, *, doubtful: bool) -> bool:
@@ -130,34 +99,36 @@ def _correct(system: System, settings: Settings, verdicts: Array, *, doubtful: b
     where no correction reaches. But on a long horizon noise alone does that, and a fresh start
     would lose what many solves have built. So both are tried, and a tie goes to the fresh start.
     """
-    chosen, restarted = _corrected(system, settings, verdicts, cold=False), False
-    if doubtful:
-        cold = _corrected(system, settings, verdicts, cold=True)
-        warm_left, cold_left = (
-            system.relative(system.residual(*each[: PRIOR_RHS + 1, :, : system.size]))
-            for each in (chosen, cold)
-        )
-        restarts = verdicts["doubtful"] & ~(cold_left > _TIE * warm_left + _TOLERANCE)
-        chosen[:, restarts], restarted = cold[:, restarts], bool(restarts.any())
-        for name in ("dead_band", "baseline"):
-            system.state.signals[name][restarts] = 0.0
-    _adopt(system.state, chosen)
-    return restarted
-
-
-def _corrected(system: System, settings: Settings, verdicts: Array, *, cold: bool) -> Array:
-    """A proposal of better weights, with the prior under which they were found."""
     state, n, damping, iterations = system.state, system.size, _DAMPING, _MAX_ITERATIONS
     if not settings.half_life:
         damping /= max(1.0, int(state.counters[0]["steps"]) / (_WELL_SEEN * n + 1)) ** 2
     if n > SMALL:
         iterations = min(max(_REACH * n // (system.extent[0] + 1), _MIN_ITERATIONS), iterations)
-    proposal, chooses = _new_proposal(system), settings.method.chooses_ridge
-    refining.propose(state, verdicts, cold, chooses, damping, proposal)
-    planes = proposal[:, :, :n]
-    if settings.actions and (levels := proposal[refining.NEW_FEATURES, :, 1:2]).any():
-        # An action that was never tried in a state has no equation, yet the policy may take it.
-        planes[THETA][:, system.moments["count"] == 0] = levels / system.usual_size
-        planes[RESIDUAL] = system.residual(*planes[: PRIOR_RHS + 1])
-    planes[THETA] += solve(system, planes[DIAGONAL], planes[RESIDUAL], iterations, _TOLERANCE)
-    return proposal
+    proposal = np.empty((3, len(verdicts), n))
+
+    def propose() -> None:
+        refining.propose(state, verdicts, settings.method.chooses_ridge, damping, proposal)
+
+    def left(theta: Array) -> Array:
+        prior = state.weights.ridge[:, :n], state.weights.prior_rhs[:, :n]
+        return system.residual(theta, *prior)
+
+    def corrected() -> Array:
+        propose()
+        theta, diagonal, residual = proposal
+        if settings.actions and (levels := state.signals["prior_value"][:, None]).any():
+            # An action that was never tried in a state has no equation, yet the policy may take it.
+            theta[:, system.moments["count"] == 0] = levels / system.usual_size
+            residual = left(theta)
+        return np.asarray(theta + solve(system, diagonal, residual, iterations, _TOLERANCE))
+
+    theta, restarts = corrected(), verdicts["cold"]
+    if doubtful:
+        warm_left, restarts[:] = system.relative(left(theta)), verdicts["doubtful"]
+        cold = corrected()
+        restarts &= ~(system.relative(left(cold)) > _TIE * warm_left + _TOLERANCE)
+        theta[restarts] = cold[restarts]
+        state.signals["dead_band"][restarts] = state.signals["baseline"][restarts] = 0.0
+        propose()  # For the prior of the starts that were chosen.
+    system.adopt(theta)
+    return doubtful and bool(restarts.any())

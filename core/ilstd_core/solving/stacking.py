@@ -6,22 +6,21 @@ follow (see `kernels.candidates`), and θ is the mixture that has done best.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.encoders.base import Layout
 from ilstd_core.kernels import candidates as scoring
-from ilstd_core.kernels.arrays import checked_copy, lengthened, resized, total_bytes, zeros
+from ilstd_core.kernels.arrays import allocate, only_lanes, resize, total_bytes
 from ilstd_core.kernels.batch_means import RAMP_HALF_LIVES
-from ilstd_core.kernels.candidates import MOST, SUM_ROWS, TRACE_LENGTH, Candidates
+from ilstd_core.kernels.candidates import MOST, Candidates
 from ilstd_core.kernels.guard import LEAST_STACKED
-from ilstd_core.kernels.methods import MAX_WEIGHT
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
 from ilstd_core.solving.candidates import Equations, menu
+from ilstd_core.solving.system import System
 
 # Added to the diagonal of the errors' products, as a share of the best candidate's squared error.
 # More spreads the mixture over candidates that are about as good; less follows the scores' noise.
@@ -41,12 +40,10 @@ _MANY_EPISODES, _STEADY_PACE = 4, (0.25, 0.04)
 _USUAL_STALENESS, _NOISE_PER_FEATURE, _MOST_HASTE = 0.03, 0.5, 0.2
 _TIE = 1e-6  # Scores this close differ by rounding, which depends on the units.
 _MEMORYLESS = MOST - 1  # The column of θ that holds the mixture for queries without history.
-_LARGEST_SUM = 1e290
-_COUNTS = {"number", "began"}
 # Plain features are stacked if this share of them is active at once, and up to this many. Sparser
 # rows leave the solves too large a part of the time, and more features make them take seconds.
 _LEAST_SHARE, MOST_FEATURES = 0.1, 2048
-NO_CANDIDATES = Candidates(0, 0, *(zeros((0,) * axes) for axes in (3, 2, 3, 3)))
+NO_CANDIDATES = allocate(Candidates, {})
 
 
 class Solution(NamedTuple):
@@ -63,37 +60,27 @@ class Stack:
 
     def __init__(self, settings: Settings, layout: Layout | None, began: int = 0) -> None:
         self._settings, self.layout, self._menu = settings, layout, menu(settings, layout)
-        signals = settings.signals
-        self.candidates = Candidates(
-            len(self._menu),
-            began,
-            theta=zeros((signals, 0, MOST)),
-            unusual=zeros((signals, MOST)),
-            sums=zeros((signals, SUM_ROWS, MOST)),
-            traces=zeros((0, signals, TRACE_LENGTH)),
-        )
-        # Sums are dropped a generation at a time, so that huge early errors do leave.
-        self._earlier, self._generation_began = zeros((signals, SUM_ROWS, MOST)), began
-        self._is_steady = False
+        empty = allocate(Candidates, {"signals": settings.signals})
+        empty.began[:] = began
+        self.candidates = empty._replace(number=len(self._menu))
 
     @property
     def memory(self) -> int:
         """The bytes of state."""
-        return total_bytes((self.candidates, self._earlier))
+        return total_bytes(self.candidates)
+
+    @property
+    def _sums(self) -> Array:
+        return np.asarray(self.candidates.sums + self.candidates.earlier)
 
     def fit(self, state: State) -> None:
         """Grow to the slots and lanes of `state`."""
-        now, capacity, lanes = self.candidates, state.seen.features.size, state.traces.lanes.size
-        if now.theta.shape[1] != capacity:
-            now = now._replace(theta=resized(now.theta, len(now.theta), capacity, MOST))
-        if len(now.traces) != lanes:
-            now = now._replace(traces=lengthened(now.traces, lanes))
-        self.candidates = now
+        sizes = {"slots": state.seen.features.size, "lanes": state.traces.lanes.size}
+        self.candidates = resize(self.candidates, sizes)
 
     def keep_lanes(self, kept: NDArray[np.bool_]) -> None:
         """Forget the lanes that are not `kept`."""
-        traces = self.candidates.traces
-        self.candidates = self.candidates._replace(traces=traces[kept[: len(traces)]])
+        self.candidates = only_lanes(self.candidates, kept)
 
     def memoryless(self) -> Array | None:
         """The θ for a state that comes without its history, if features depend on that."""
@@ -104,7 +91,7 @@ class Stack:
     def cost_of_no_history(self) -> Array:
         """By signal, the best RMSE of the candidates that use no history, over the best of all."""
         each = np.arange(len(self._menu))
-        errors = scoring.error_products(self.candidates.sums + self._earlier, each)[:, each, each]
+        errors = scoring.error_products(self._sums, each)[:, each, each]
         without = errors[:, [not candidate.historical for candidate in self._menu]].min(axis=1)
         least = np.maximum(errors.min(axis=1), 1e-12 * np.abs(without) + 1e-300)
         return np.asarray(np.sqrt(np.maximum(without / least, 1.0)))
@@ -130,28 +117,33 @@ class Stack:
         theta = (thetas[:, :, :count] * shares[:, None]).sum(axis=2)
         return Solution(theta, ridge + equations.least_ridge, thetas)
 
-    def adopt(self, state: State, solution: Solution) -> None:
-        """Score these candidates from now on."""
+    def refresh(self, system: System) -> None:
+        """Solve, take the mixture as θ, and score the new candidates from now on."""
+        state, n = system.state, system.size
+        theta, ridge, candidates = self.solution(state)
+        state.weights.ridge[:, :n] = ridge  # With this prior, the mixture is the solution.
+        state.weights.prior_rhs[:, :n] = -system.residual(theta, ridge)
+        state.signals["ridge_strength"] = state.signals["prior_value"] = 0.0
+        system.adopt(theta)
         self.fit(state)
         now, steps = self.candidates, int(state.counters["steps"][0])
-        if self.layout and not (self._settings.half_life or self._settings.actions):
-            is_episodic = state.counters["episodes"][0] >= _MANY_EPISODES
-            self._is_steady = bool(is_episodic and not self.layout.follows.any())
-        now.theta[:, : solution.theta.shape[1]] = solution.candidates
+        now.theta[:, :n] = candidates
         if not now.number:
             return
-        now.unusual[:, : now.number] = scoring.inverse_spreads(now.sums + self._earlier, now.number)
-        reach = RAMP_HALF_LIVES * (self._settings.half_life or math.inf)
-        if steps - self._generation_began >= min(self._generation_began - now.began, reach):
-            self._earlier[:], self._generation_began = now.sums, steps
+        now.unusual[:, : now.number] = scoring.inverse_spreads(self._sums, now.number)
+        (first, latest), reach = now.began, RAMP_HALF_LIVES * (self._settings.half_life or math.inf)
+        if steps - latest >= min(latest - first, reach):
+            now.earlier[:], now.began[1] = now.sums, steps
             now.sums[:] = now.traces[:] = 0.0
 
-    def interval(self, span: float, features: int, staleness: float) -> int:
+    def interval(self, system: System, span: float, staleness: float) -> int:
         """The steps until the next solve, when the estimate rests on about `span` of them."""
-        growth, cost = _RAW_PACE if self.layout else _PLAIN_PACE
+        settings, layout, features = self._settings, self.layout, system.size
+        growth, cost = _RAW_PACE if layout else _PLAIN_PACE
+        may_move = not layout or settings.half_life or settings.actions or layout.follows.any()
         if not self.candidates.number:
             (growth, cost), staleness = _RELEARNING_PACE, 0.0
-        elif self._is_steady:
+        elif not may_move and system.state.counters["episodes"][0] >= _MANY_EPISODES:
             (growth, cost), staleness = _STEADY_PACE, 0.0
         usual = max(growth * span, cost * features * math.sqrt(span))
         expected = _USUAL_STALENESS + _NOISE_PER_FEATURE * features / span
@@ -167,33 +159,10 @@ class Stack:
     def resume(self, predecessor: "Stack") -> None:
         """Go on scoring where `predecessor` stopped."""
         self.candidates = predecessor.candidates._replace(theta=self.candidates.theta)
-        self._earlier, self._generation_began = predecessor._earlier, predecessor._generation_began
 
     def add(self, other: "Stack") -> None:
         """Count the scores of `other` too."""
-        self._earlier += other._earlier + other.candidates.sums
-
-    def capture(self, state: State) -> dict[str, Any]:
-        """A copy for a checkpoint."""
-        self.fit(state)
-        now, seen = self.candidates, int(state.counters["seen"][0])
-        parts = now._asdict() | {"theta": now.theta[:, :seen], "earlier": self._earlier}
-        arrays = {name: part.copy() for name, part in parts.items() if name not in _COUNTS}
-        return arrays | {"began": np.array([now.began, self._generation_began])}
-
-    def restore(self, stored: Mapping[str, Any], state: State) -> None:
-        """Reverse `capture` on a new stack. Raises ValueError or KeyError if it cannot be right."""
-        self.fit(state)
-        now, counters = self.candidates, state.counters[0]
-        parts = now._asdict() | {
-            "theta": now.theta[:, : counters["seen"]],
-            "earlier": self._earlier,
-        }
-        for name in parts.keys() - _COUNTS:
-            most = MAX_WEIGHT if name == "theta" else _LARGEST_SUM
-            parts[name][:] = checked_copy(name, stored[name], parts[name].shape, -most, most)
-        began = checked_copy("began", stored["began"], (2,), 0, counters["steps"], np.int64)
-        self.candidates, self._generation_began = now._replace(began=int(began[0])), int(began[1])
+        self.candidates.earlier[:] += other._sums
 
     def _possible(self, state: State, thetas: Array) -> NDArray[np.bool_]:
         """By signal, the candidates whose mean value the rewards could add up to.
@@ -215,7 +184,7 @@ class Stack:
         the better baseline and, before that, towards the best simple linear candidate if the signal
         follows a reading. Other values, such as a table's, have no reason to be nearly linear.
         """
-        sums, shares = self.candidates.sums + self._earlier, np.zeros(allowed.shape)
+        sums, shares = self._sums, np.zeros(allowed.shape)
         counts = scoring.independent_returns(sums)
         for k, chosen in enumerate(map(np.flatnonzero, allowed)):
             products = scoring.error_products(sums[k : k + 1], chosen)[0]

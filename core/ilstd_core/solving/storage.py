@@ -3,22 +3,15 @@
 Both layouts give the same bits, so the choice is free to depend on history.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from ilstd_core.kernels.arrays import read_only, resized, zeros
-from ilstd_core.kernels.matrix import (
-    FILLED,
-    HANDED_OUT,
-    HELD,
-    USAGE_LENGTH,
-    export_columns,
-    flush,
-    import_columns,
-)
-from ilstd_core.kernels.ranking import MAX_SCAN
-from ilstd_core.kernels.state import CELL, COLUMN, Array, Matrix
+from ilstd_core.kernels.arrays import allocate, read_only, resize, zeros
+from ilstd_core.kernels.matrix import export_columns, flush, import_columns
+from ilstd_core.kernels.ranking import refresh_bounds
+from ilstd_core.kernels.records import Spec
+from ilstd_core.kernels.state import CELL, Array, Matrix, State
 
 # Up to this many slots the block takes 8 MiB at most, and beats hashing however empty it is.
 ALWAYS_DENSE = 1024
@@ -37,40 +30,35 @@ EXPORTED_BYTES = 12
 class CompressedColumns(NamedTuple):
     """A square matrix in compressed sparse column form, with rows in any order."""
 
-    offsets: Array
-    rows: Array
-    values: Array
+    offsets: Annotated[Array, Spec("slots+1", "i8", "a_offsets")]
+    rows: Annotated[Array, Spec("entries", "u4", "a_rows")]
+    values: Annotated[Array, Spec("entries", "f8", "a_values", exact=True)]
 
     def column_numbers(self) -> Array:
         """The column of each entry."""
         return np.repeat(np.arange(self.offsets.size - 1, dtype=np.uint32), np.diff(self.offsets))
 
 
-def no_matrix() -> Matrix:
-    """The matrix of a learner that has seen nothing, or keeps no A."""
-    return _dense(zeros((0, 0)))
-
-
 def settle(matrix: Matrix, seen: int) -> None:
     """Add any held rows to A, which changes no result."""
-    if matrix.usage[HELD]:
+    if matrix.held.size:
         flush(matrix, seen)
-
-
-def held_shape(capacity: int) -> tuple[int, int, int]:
-    """That of `Matrix.held`. Rows a power of two apart would compete for the same cache sets."""
-    return 2, _FEW_HELD if capacity <= _LARGE else _MANY_HELD, capacity + 8
-
-
-def holding(matrix: Matrix, seen: int, capacity: int) -> Matrix:
-    """A as a block of `capacity` slots that can hold dense rows. Held rows must be settled."""
-    matrix, shape = as_block(matrix, seen, capacity), held_shape(capacity)
-    return matrix if matrix.held.shape == shape else matrix._replace(held=zeros(shape))
 
 
 def stored_entries(matrix: Matrix, seen: int) -> int:
     """How many cells of A are held."""
-    return min(seen, len(matrix.block)) ** 2 if matrix.is_dense else int(matrix.usage[FILLED])
+    return min(seen, len(matrix.block)) ** 2 if matrix.is_dense else int(matrix.usage["filled"][0])
+
+
+def filled_entries(matrix: Matrix, seen: int) -> int:
+    """How many cells of A would be held if it were hashed."""
+    settle(matrix, seen)
+    return int(np.count_nonzero(matrix.block) + matrix.usage["filled"][0])
+
+
+def suits_dense(capacity: int, entries: float) -> bool:
+    """Whether A should be a dense block."""
+    return capacity <= ALWAYS_DENSE or entries * DENSE_FILL >= capacity**2
 
 
 def to_columns(matrix: Matrix, seen: int) -> CompressedColumns:
@@ -84,70 +72,58 @@ def to_columns(matrix: Matrix, seen: int) -> CompressedColumns:
     return CompressedColumns(offsets, rows[: offsets[-1]], values[: offsets[-1]])
 
 
-def from_columns(columns: CompressedColumns, capacity: int, spare_cells: int = 0) -> Matrix:
-    """Store `columns` in whichever layout suits them, with room for `capacity` slots."""
-    if suits_dense(capacity, columns.rows.size):
-        matrix = _dense(zeros((capacity, capacity)))
-    else:
-        counts = np.diff(columns.offsets)  # Their room, as in `room_for`:
-        used = int((2 ** np.ceil(np.log2(np.maximum(counts[counts > 0], 3) / 0.75))).sum())
-        cells = _cells(used, spare_cells)
-        matrix = no_matrix()._replace(
-            is_dense=False, columns=zeros((capacity,), COLUMN), cells=cells
-        )
-    import_columns(matrix, *map(read_only, columns))
-    return matrix
+def with_columns(state: State, columns: CompressedColumns) -> State:
+    """`state` with these columns as its A, in whichever layout suits them."""
+    capacity = state.seen.features.size
+    store = _block if suits_dense(capacity, columns.rows.size) else _hashed
+    refresh_bounds(state := state._replace(matrix=store(columns, capacity)))
+    return state
 
 
-def suits_dense(capacity: int, entries: float) -> bool:
-    """Whether A should be a dense block."""
-    return capacity <= ALWAYS_DENSE or (
-        capacity <= MAX_SCAN and entries * DENSE_FILL >= capacity**2
-    )
-
-
-def with_room(matrix: Matrix, seen: int, capacity: int, cells: int, coming: int) -> Matrix:
+def with_room(matrix: Matrix, seen: int, capacity: int, cells: int = 0, coming: int = 0) -> Matrix:
     """A with room for `capacity` slots and, if hashed, for `cells` more cells.
 
     `coming` is the number of entries that the next step touches.
     """
-    if matrix.is_dense:
-        if capacity == len(matrix.block):
-            return matrix
-        small = capacity <= ALWAYS_DENSE
-        if small or suits_dense(capacity, 2 * max(int(np.count_nonzero(matrix.block)), coming)):
-            return as_block(matrix, seen, capacity)
-        return from_columns(to_columns(matrix, min(seen, len(matrix.block))), capacity, cells)
-    filled = int(matrix.usage[FILLED])
-    if suits_dense(capacity, max(filled, coming)):
+    if suits_dense(capacity, max(filled_entries(matrix, seen), coming) * (1 + matrix.is_dense)):
         return as_block(matrix, seen, capacity)
-    used = int(matrix.usage[HANDED_OUT])
+    if matrix.is_dense:
+        return _hashed(to_columns(matrix, seen), capacity, cells)
+    used = int(matrix.usage["handed_out"][0])
     if used + cells > matrix.cells.size:
-        larger = _cells(used, cells)
+        larger = zeros((_RESERVE * used + cells,), CELL)
         larger.view(np.uint8)[: used * CELL.itemsize] = matrix.cells[:used].view(np.uint8)
         matrix = matrix._replace(cells=larger)
-    return matrix._replace(columns=resized(matrix.columns, capacity))
+    return resize(matrix, {"columns": capacity})
 
 
 def as_block(matrix: Matrix, seen: int, capacity: int) -> Matrix:
     """A as a dense block of `capacity` slots."""
+    settle(matrix, seen)
     if matrix.is_dense:
-        fits = len(matrix.block) == capacity
-        return matrix if fits else _dense(resized(matrix.block, capacity, capacity))
-    block = _dense(zeros((capacity, capacity)))
-    import_columns(block, *map(read_only, to_columns(matrix, min(seen, matrix.columns.size))))
-    return block
+        return resize(matrix, {"width": capacity})
+    return _block(to_columns(matrix, seen), capacity)
 
 
-def unused_bytes(matrix: Matrix) -> int:
-    """The bytes of cells that are reserved but untouched, and so take no memory yet."""
-    return int(matrix.cells.size - matrix.usage[HANDED_OUT]) * CELL.itemsize
+def held_sizes(capacity: int) -> dict[str, int]:
+    """Those of `Matrix.held`. Rows a power of two apart would compete for the same cache sets."""
+    return {"held": _FEW_HELD if capacity <= _LARGE else _MANY_HELD, "pitch": capacity + 8}
 
 
-def _dense(block: Array) -> Matrix:
-    unused = np.zeros(0, COLUMN), np.zeros(0, CELL), np.zeros((2, 0, 0))
-    return Matrix(True, block, *unused, np.zeros(USAGE_LENGTH, np.int64))
+def holding(matrix: Matrix, seen: int, capacity: int) -> Matrix:
+    """A as a block of `capacity` slots that can hold dense rows."""
+    return resize(as_block(matrix, seen, capacity), held_sizes(capacity))
 
 
-def _cells(used: int, spare: int) -> Array:
-    return zeros((_RESERVE * used + spare,), CELL)
+def _block(columns: CompressedColumns, capacity: int) -> Matrix:
+    import_columns(matrix := allocate(Matrix, {"width": capacity}), *map(read_only, columns))
+    return matrix
+
+
+def _hashed(columns: CompressedColumns, capacity: int, spare_cells: int = 0) -> Matrix:
+    counts = np.diff(columns.offsets)  # Their room, as in `kernels.matrix.room_for`:
+    used = int((2 ** np.ceil(np.log2(np.maximum(counts[counts > 0], 3) / 0.75))).sum())
+    sizes = {"columns": capacity, "cells": _RESERVE * used + spare_cells}
+    matrix = allocate(Matrix, sizes)._replace(is_dense=False)
+    import_columns(matrix, *map(read_only, columns))
+    return matrix

@@ -10,8 +10,7 @@ import numpy as np
 from ilstd_core import blas
 from ilstd_core.kernels import prior, refining
 from ilstd_core.kernels.guard import relative_residuals
-from ilstd_core.kernels.methods import MAX_WEIGHT
-from ilstd_core.kernels.state import Array, State
+from ilstd_core.kernels.state import MAX_WEIGHT, Array, State
 from ilstd_core.kernels.vectors import padded
 from ilstd_core.pausing import borrowing
 from ilstd_core.solving import storage
@@ -89,6 +88,10 @@ class System:
     def residual(self, theta: Array, ridge: Any = 0.0, prior_rhs: Any = 0.0) -> Array:
         """b + prior_rhs − (A + diag(ridge))θ, for each signal."""
         return np.asarray(self.b + prior_rhs - ridge * theta - self.product(theta))
+
+    def adopt(self, theta: Array) -> None:
+        """Take `theta` as the weights, under the prior that there is."""
+        refining.adopt(self.state, np.array(theta, order="C"))
 
     def diagonal(self) -> Array:
         """A's diagonal."""

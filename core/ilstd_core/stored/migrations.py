@@ -36,10 +36,14 @@ def _from_1(_header: Header, arrays: Arrays) -> None:
         dtype = arrays[name].dtype
         fields = [(renames.get(field, field), dtype[field]) for field in dtype.names or ()]
         arrays[name] = arrays[name].view(np.dtype(fields))
+    lanes = arrays["lanes"]
+    arrays["lanes"] = np.zeros(lanes.shape, [*lanes.dtype.descr, ("next_norm", "f8")])
+    arrays["lanes"][list(lanes.dtype.names or ())] = lanes
+    arrays["lanes"]["next_norm"] = 1e200  # So any state counts as following a φ′ that is not known.
 
 
 def _from_2(_header: Header, arrays: Arrays) -> None:
-    """What format 3 adds has defaults, but for what is made here."""
+    """What format 3 adds starts at zero, but for what is made here."""
     _rename_blend(arrays)
     if (centre := arrays.get("encoder.action_centre")) is not None:
         _add_to_actions(arrays, centre.size)
