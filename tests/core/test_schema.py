@@ -14,7 +14,8 @@ from tests.support.streams import random_stream
 TESTS = Path(__file__).parents[1]
 RELEASED = [*TESTS.glob("core/release_1/*.npz"), *TESTS.glob("release/1.1.0/*.npz")]
 # What a release stored and is no longer wanted.
-DROPPED = set()
+DROPPED = {"counters work", "lanes expected"}
+DROPPED |= {"fold_signals return_squares_2", "fold_signals returns_2"}
 
 
 @pytest.fixture
