@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ilstd.client import Client, connect
-from ilstd.estimating import compare
+from ilstd.interface.queries import compare
 from ilstd.session import Session
 from ilstd.writer import Writer
 from ilstd_core.data.actions import Continuous

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from ilstd import transfer
-from ilstd.connection import Connection
-from ilstd.routes import Tls, TokenSource
+from ilstd.network import transfer
+from ilstd.network.connection import Connection
+from ilstd.network.routes import Tls, TokenSource
 from ilstd.session import Session, new_request_id
 from ilstd.stream import lifetime
 from ilstd_core import checks
@@ -61,7 +61,7 @@ class Client:
     def __exit__(self, kind: type[BaseException] | None, *_details: object) -> None:
         self._close(after_error=kind is not None)  # A second error must not hide the first.
 
-    def create_session(self, name: str, *, exist_ok: bool = False, **settings: Any) -> Session:
+    def create_session(self, /, name: str, *, exist_ok: bool = False, **settings: Any) -> Session:
         """Create a session or, if `exist_ok`, find one that has the same settings."""
         request = pb.CreateSessionRequest(
             name=_checked(name),
@@ -69,12 +69,12 @@ class Client:
             exist_ok=bool(exist_ok),
             request_id=new_request_id(),
         )
-        return self._session(self._connection.call("CreateSession", request, name))
+        return self._session(self._connection.call(request, name))
 
     def session(self, name: str) -> Session:
         """An existing session."""
         request = pb.GetSessionRequest(name=_checked(name))
-        return self._session(self._connection.call("GetSession", request, name))
+        return self._session(self._connection.call(request, name))
 
     def sessions(self) -> list[Session]:
         """The sessions of every shard, in order of name."""
@@ -90,7 +90,7 @@ class Client:
     def delete_session(self, name: str) -> None:
         """Remove a session and its data. Its writers fail with `NotFound`."""
         request = pb.DeleteSessionRequest(name=_checked(name), request_id=new_request_id())
-        self._connection.call("DeleteSession", request, name, slow=True)
+        self._connection.call(request, name, slow=True)
 
     def restore_session(self, name: str, path: str | os.PathLike[str]) -> Session:
         """Create a session from a checkpoint file on this machine."""
@@ -119,8 +119,7 @@ class Client:
         with contextlib.ExitStack() as opened:
             files = [opened.enter_context(tempfile.TemporaryFile()) for _ in sessions]
             for session, file in zip(sessions, files, strict=True):
-                request = pb.ExportSessionRequest(name=session.name, uid=session.info.uid)
-                transfer.download(self._connection, request, file)
+                session._download(file)
             return self._session(transfer.upload(self._connection, first, files))
 
     def wait_until_ready(self, seconds: float) -> None:
@@ -153,7 +152,7 @@ def list_shard(connection: Connection, routed_as: str) -> tuple[pb.Shard, list[A
     """Which shard answers to a header, and the messages of all the sessions that it holds."""
     request, found = pb.ListSessionsRequest(), []
     while True:
-        page = connection.call("ListSessions", request, routed_as)
+        page = connection.call(request, routed_as)
         found += page.sessions
         if not page.next_page_token:
             return page.shard, found

@@ -1,6 +1,5 @@
 """A learner in the caller's process, kept whole through interrupts, threads and forks."""
 
-import os
 import threading
 import time
 import warnings
@@ -12,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ilstd import threads
-from ilstd.pending import FULL, Pending, size_of
-from ilstd.single_rows import Row
+from ilstd.interface.pending import FULL, Pending, size_of
+from ilstd.interface.single_rows import Row
 from ilstd_core.data.batch import Batch, Prediction, concatenate
 from ilstd_core.data.features import NO_FLOATS, Floats, Sparse
 from ilstd_core.errors import Diverged, Error
@@ -183,10 +182,8 @@ class EmbeddedLearner:
         return np.concatenate(values)
 
     def _note_length(self, error: BaseException) -> None:
-        counted = threads.Latch()
-        job = threads.Job(partial(self._work, lambda learner: learner.stats().steps), counted.set)
-        threads.start(job)
-        if counted.wait(_STOP_WITHIN):
+        job = threads.Job(partial(self._work, lambda learner: learner.stats().steps))
+        if job.start().wait(_STOP_WITHIN):
             error.add_note(f"The Evaluator holds the first {job.result():,} transitions added.")
         else:
             job.abandoned = True
@@ -209,5 +206,4 @@ def _after_fork() -> None:
 
 
 _instances: weakref.WeakSet[EmbeddedLearner] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+threads.register_at_fork(after_in_child=_after_fork)

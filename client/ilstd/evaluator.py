@@ -2,17 +2,17 @@
 
 import io
 import os
+from dataclasses import replace
 from typing import IO, Any, Self
 
 from ilstd.embedded import WRITER, EmbeddedLearner
-from ilstd.estimating import EstimateMixin
 from ilstd.interface import AddingMixin, QueryMixin
-from ilstd.single_rows import Row
+from ilstd.interface.single_rows import Row, gather
 from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows, Sparse, views
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.base import Encoder
-from ilstd_core.estimates import Caveat, Estimate, Over
+from ilstd_core.estimates import Estimate, Over
 from ilstd_core.forecasts import Forecast
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import Limits
@@ -21,7 +21,7 @@ from ilstd_core.stats import Stats
 from ilstd_core.stored import checkpoint, snapshot
 
 
-class Evaluator(AddingMixin, QueryMixin, EstimateMixin):
+class Evaluator(AddingMixin, QueryMixin):
     """A session with no server. It gives the same bits as a served one, and is thread-safe.
 
     Takes the settings of `Client.create_session`. The server's default limits on input apply;
@@ -49,11 +49,6 @@ class Evaluator(AddingMixin, QueryMixin, EstimateMixin):
         with checkpoint.open_file(path) as file:
             evaluator._start(_restored(file, str(path)), limits)
         return evaluator
-
-    @property
-    def settings(self) -> Settings:
-        """What the evaluator was created with."""
-        return self._embedded.learner.settings
 
     @property
     def encoder(self) -> Encoder:
@@ -86,12 +81,9 @@ class Evaluator(AddingMixin, QueryMixin, EstimateMixin):
     def _schema(self) -> Schema:
         return self._embedded.learner.coder.schema  # No row that is held back adds to it.
 
-    def _extend_schema(self, batch: Batch) -> None:
-        """The learner does so itself, once it takes the batch."""
-
     def _start(self, learner: Learner, limits: Limits | None) -> None:
         settings, self._given_limits = learner.settings, limits
-        self._limits = limits or Limits(lanes=2**63 - 1, session_memory=2**63 - 1)
+        super().__init__(settings, limits or Limits(lanes=2**63 - 1, session_memory=2**63 - 1))
         settings.check_within(self._limits)
         may_outgrow = limits is not None or (
             settings.method.keeps_inverse and settings.weight_count > self._limits.lstd_features
@@ -116,22 +108,30 @@ class Evaluator(AddingMixin, QueryMixin, EstimateMixin):
             pending.fields += row
             pending.size += row[-1]
         else:
-            super()._hold(row)
+            self._learn(gather(list(row), self._settings))
+
+    def _learn(self, batch: Batch) -> None:
+        self._embedded.learn(batch, Prediction.NONE)
 
     def _step(self, row: Row, level: float) -> Any:
         if (found := self._embedded.step(row, level)) is None:
-            return super()._step(row, level)
-        return self._answer(found, level, single=True) if level else found
+            batch = replace(gather(list(row), self._settings), level=level)
+            return self._predict(batch, Prediction.NEXT, single=True)
+        return self._with_warnings(found, level, single=True) if level else found
 
-    def _warnings(self) -> tuple[Caveat, ...]:
-        return self._embedded.read(Learner.recent_warnings)
+    def _predict(self, batch: Batch, prediction: Prediction, *, single: bool) -> Any:
+        found = self._embedded.learn(batch, prediction)
+        if batch.level:
+            return self._with_warnings(found, batch.level, single=single)
+        return self._shaped(found, single=single)
+
+    def _with_warnings(self, found: Floats, level: float, *, single: bool) -> Forecast:
+        warnings = self._embedded.read(Learner.recent_warnings)
+        return self._forecast(found, level, warnings, single=single)
 
     def _quick_value(self, phi: Features) -> Any:
         state = self._quick_state(phi) if self._vector_bounds[0] else None
         return self._embedded.value(state) if type(state) is Sparse else None
-
-    def _learn(self, batch: Batch, prediction: Prediction) -> Floats:
-        return self._embedded.learn(batch, prediction)
 
     def _values(self, rows: Rows) -> Floats:
         return self._embedded.read(lambda learner: learner.value_function().values(rows))

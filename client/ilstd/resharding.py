@@ -11,9 +11,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ilstd import transfer
 from ilstd.client import Client, list_shard
-from ilstd.connection import Connection
+from ilstd.network import transfer
+from ilstd.network.connection import Connection
 from ilstd_core.errors import Error, InvalidInput, Unavailable
 from ilstd_core.sharding import name_on, shard_of
 from ilstd_core.stats import RECOVERING
@@ -82,7 +82,7 @@ def carry_out(shards: Shards, moves: Iterable[Move]) -> None:
             f"{'; '.join(failures[:3])}. Put that right, or give one up with --discard NAME"
         )
     for _, connection in sorted(shards.items()):  # Retired shards last: they know the old count.
-        connection.call("FinishMove", pb.FinishMoveRequest(), name_on(0, 1))
+        connection.call(pb.FinishMoveRequest(), name_on(0, 1))
 
 
 def _plan(connections: list[Connection], count: int | None) -> tuple[Shards, list[Move]]:
@@ -144,4 +144,4 @@ def _remove(session: Any, source: Connection) -> None:
     removal = pb.DeleteSessionRequest(
         name=session.name, uid=session.uid, request_id=request_id, moving=True
     )
-    source.call("DeleteSession", removal, session.name, slow=True)
+    source.call(removal, session.name, slow=True)

@@ -1,20 +1,17 @@
 """A handle on one served session."""
 
-import functools
-import inspect
 import os
 import uuid
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import IO, Any
 
 import numpy as np
 
-from ilstd import transfer
-from ilstd.connection import Connection
-from ilstd.estimating import EstimateMixin
 from ilstd.interface import QueryMixin
-from ilstd.stream import lifetime
-from ilstd.stream.sender import Sender
+from ilstd.network import transfer
+from ilstd.network.connection import Connection
+from ilstd.stream.outbox import Request
+from ilstd.stream.sender import Sender, attached, live
 from ilstd.writer import Writer
 from ilstd_core import checks
 from ilstd_core.data.actions import policy_width
@@ -22,10 +19,10 @@ from ilstd_core.data.features import Floats, Indices, Offsets, Rows
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.encoders.base import Encoder
-from ilstd_core.errors import Damaged, InvalidInput
+from ilstd_core.errors import Damaged
 from ilstd_core.estimates import Estimate, Over
 from ilstd_core.forecasts import Forecast
-from ilstd_core.limits import MAX_MAGNITUDE, Limits
+from ilstd_core.limits import MAX_MAGNITUDE
 from ilstd_core.settings import Settings
 from ilstd_core.stats import RECOVERING, Stats
 from ilstd_core.stored import checkpoint
@@ -36,48 +33,24 @@ from ilstd_proto.sessions import SessionInfo, decode_session
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.vectors import pack_vectors
 
-_Kind = TypeVar("_Kind")
-
 
 def new_request_id() -> str:
     """An id that lets the server tell a retry from a new call."""
     return uuid.uuid4().hex
 
 
-def _up_to_date(query: Callable[..., Any]) -> Callable[..., Any]:
-    """A query that sees attached steps, and reads its input again if the columns have changed."""
-
-    @functools.wraps(query)
-    def ask(self: "Session", *arguments: Any, **keywords: Any) -> Any:
-        self._catch_up()
-        known = self._schema
-        try:
-            return query(self, *arguments, **keywords)
-        except InvalidInput:
-            if not known.started or self._current_schema() is known:
-                raise
-        return query(self, *arguments, **keywords)
-
-    return ask
-
-
-def _with_queries_up_to_date(kind: type[_Kind]) -> type[_Kind]:
-    for base in kind.__bases__:
-        for name, member in vars(base).items():
-            if inspect.isfunction(member) and not name.startswith("_"):
-                setattr(kind, name, _up_to_date(member))
-    return kind
-
-
-@_with_queries_up_to_date
-class Session(QueryMixin, EstimateMixin):
+class Session(QueryMixin):
     """From a `Client`. After a deletion it raises `NotFound`, even if the name is reused."""
 
     def __init__(self, connection: Connection, info: SessionInfo) -> None:
         self._connection, self._limits = connection, info.limits
         self.name = info.name
+        self._known_schema: Schema | None = None
         self.info = info
         """What the server last said of the session. `stats` brings it up to date."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Session, (self._connection, self.info)
 
     def __repr__(self) -> str:
         return f"<ilstd.Session {self.name!r} at {self._connection.address}>"
@@ -97,7 +70,7 @@ class Session(QueryMixin, EstimateMixin):
         encoder = self.settings.encoding
         if not isinstance(encoder, Auto) or encoder.fitted:
             return encoder
-        return decode_auto(self._get_encoder(fitted=True).auto)
+        return decode_auto(self._call(pb.GetEncoderRequest(fitted=True)).auto)
 
     def writer(self, *, resume: str | None = None) -> Writer:
         """Open a writer. Close it, or use it in a `with` block.
@@ -106,129 +79,123 @@ class Session(QueryMixin, EstimateMixin):
             resume: A name under which the server remembers the writer until `close` is called or
                 its block ends without an error. A later run under that name must add the same
                 rows, in calls of any size. Those that were learnt are skipped, and their values
-                are NaN.
+                are NaN. If it adds fewer than those, `close` raises `WriterLost`.
         """
-        return Writer(*self._writer_arguments(resume))
+        writer = self._writer(Writer, resume)
+        writer._open()
+        return writer
 
     def stats(self) -> Stats:
         """The counters, and how good the estimate is."""
-        self._refresh("GetSession", pb.GetSessionRequest())
+        self.info = decode_session(self._call(pb.GetSessionRequest()))
         return self.info.stats
 
     def solve(self, ridge: float | None = None) -> None:
         """Set θ once to the solution of (A + ridge·I)θ = b. Learning goes on from there."""
         if ridge is not None:
             ridge = checks.number("ridge", ridge, 0, MAX_MAGNITUDE)
-        request = pb.SolveSessionRequest(ridge=ridge, request_id=new_request_id())
-        self._refresh("SolveSession", request, slow=True)
+        self._change(pb.SolveSessionRequest(ridge=ridge, request_id=new_request_id()))
 
     def reset(self) -> None:
         """Forget everything but the settings. Open writers go on, with any columns."""
-        lifetime.catch_up(writers := self._writers())
-        request = pb.ResetSessionRequest(request_id=new_request_id())
-        self._refresh("ResetSession", request, slow=True)
+        writers = self._catch_up(live)
+        self._change(pb.ResetSessionRequest(request_id=new_request_id()))
         for writer in writers:
             writer.forget_columns()
 
     def checkpoint(self) -> None:
         """Have the server write a checkpoint now. That speeds a restart; it is durable already."""
-        self._refresh("CheckpointSession", pb.CheckpointSessionRequest(), slow=True)
+        self._change(pb.CheckpointSessionRequest())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint on this machine, for `restore_session` or `Evaluator.load`."""
-        self._catch_up()
-        request = pb.ExportSessionRequest(name=self.name, uid=self.info.uid)
         with checkpoint.replacing(path) as file:
-            transfer.download(self._connection, request, file)
+            self._download(file)
 
-    def _writer_arguments(
-        self, resume: str | None
-    ) -> tuple[Connection, str, str, Settings, Limits, str | None]:
+    def _writer(self, kind: type[Writer], resume: str | None) -> Writer:
+        """A writer that is yet to be opened."""
         resume = resume if resume is None else checks.identifier("resume", resume)
-        return self._connection, self.name, self.info.uid, self.settings, self._limits, resume
-
-    def _writers(self) -> list[Sender]:
-        """This process's, through any handle."""
-        return [sender for sender in Sender.live.copy() if sender.uid == self.info.uid]
-
-    def _catch_up(self) -> None:
-        """Have the server learn the steps of the environments that are attached to the session."""
-        if Sender.attached:
-            lifetime.catch_up(
-                [each for each in Sender.attached.copy() if each.uid == self.info.uid]
-            )
+        sender = Sender(self._connection, self.info, self.settings, resume)
+        return kind(sender, self.settings, self._limits)
 
     def _attached_writer(self) -> Writer:
         """A writer whose rows every query of the session in this process reflects."""
-        writer = self.writer()
-        Sender.attached.add(writer._sender)
+        attached.add((writer := self.writer())._sender)
         return writer
 
-    def _get_encoder(self, *, fitted: bool) -> Any:
-        self._catch_up()
-        request = pb.GetEncoderRequest(name=self.name, uid=self.info.uid, fitted=fitted)
-        return self._connection.call("GetEncoder", request, self.name)
+    def _catch_up(self, senders: set[Sender]) -> list[Sender]:
+        """Wait until those that write to this session have delivered what they hold, or failed."""
+        own = [sender for sender in senders.copy() if sender.uid == self.info.uid]
+        for request in [sender.submit(Request(flush=True)) for sender in own]:
+            request.wait()
+        return own
+
+    def _prepared(self, request: Any) -> Any:
+        """A request for this session, once it has the steps of the environments attached to it."""
+        self._catch_up(attached)
+        request.name, request.uid = self.name, self.info.uid
+        return request
+
+    def _call(self, request: Any, *, slow: bool = False) -> Any:
+        return self._connection.call(self._prepared(request), self.name, slow=slow)
+
+    def _change(self, request: Any) -> None:
+        self.info = decode_session(self._call(request, slow=True))
+
+    def _download(self, file: IO[bytes]) -> None:
+        transfer.download(self._connection, self._prepared(pb.ExportSessionRequest()), file)
+
+    @property
+    def _schema(self) -> Schema:
+        self._known_schema = self._known_schema or self.settings.encoding.schema
+        return self._known_schema
 
     def _current_schema(self) -> Schema:
-        schema = decode_schema(self._get_encoder(fitted=False).schema, self._first_schema)
-        if schema != self._schema:
+        said = self._call(pb.GetEncoderRequest()).schema
+        if (schema := decode_schema(said, self.settings.encoding.schema)) != self._schema:
             self._known_schema = schema
         return self._schema
 
-    def _refresh(self, method: str, request: Any, *, slow: bool = False) -> None:
-        self._catch_up()
-        request.name, request.uid = self.name, self.info.uid
-        self.info = decode_session(self._connection.call(method, request, self.name, slow=slow))
-
-    def _ask(
-        self, method: str, kind: Any, rows: Rows, answers: int = 1, *, slow: bool = False
-    ) -> Iterator[Any]:
-        parts = [rows]
+    def _in_parts(self, request: Any, rows: Rows, answers: int = 1) -> list[Any]:
+        """The responses to a query of any size. One with several `answers` a row is a slow one."""
+        parts: Iterable[Rows] = [rows]
         if rows.size > 1:
             most = max_rows(self.settings, self._limits, answers)
             row_bytes = 4 + 8 * policy_width(self.settings.actions)
-            parts = [rows.part(*span) for span in spans(most, row_bytes, rows)]
+            parts = (rows.part(*span) for span in spans(most, row_bytes, rows))
+        responses = []
         for part in parts:
-            request = kind(name=self.name, uid=self.info.uid)
+            request.ClearField("packed")
             pack_vectors(part, request.packed)
             if self._schema.started and not self.settings.width:
                 request.packed.schema_digest = schema_digest(self._schema)
-            yield self._connection.call(method, request, self.name, slow=slow)
+            responses.append(self._call(request, slow=answers > 1))
+        return responses
 
     def _values(self, rows: Rows) -> Floats:
-        responses = self._ask("BatchGetValues", pb.BatchGetValuesRequest, rows)
+        responses = self._in_parts(pb.BatchGetValuesRequest(), rows)
         data = bytearray().join([response.packed_values for response in responses])
         return np.frombuffer(data).reshape(rows.size, self.settings.signals)
 
     def _estimates(self, rows: Rows, level: float) -> Estimate:
-        kind = functools.partial(pb.BatchGetEstimatesRequest, level=level)
-        responses = self._ask("BatchGetEstimates", kind, rows, len(NUMBERS), slow=True)
-        return decode_estimate(list(responses), (rows.size, self.settings.signals))
+        responses = self._in_parts(pb.BatchGetEstimatesRequest(level=level), rows, len(NUMBERS))
+        return decode_estimate(responses, (rows.size, self.settings.signals))
 
     def _forecasts(self, rows: Rows, level: float) -> Forecast:
-        kind = functools.partial(pb.BatchGetForecastsRequest, level=level)
-        responses = self._ask("BatchGetForecasts", kind, rows, len(ENDS), slow=True)
-        return decode_forecast(list(responses), (rows.size, self.settings.signals))
+        responses = self._in_parts(pb.BatchGetForecastsRequest(level=level), rows, len(ENDS))
+        return decode_forecast(responses, (rows.size, self.settings.signals))
 
     def _policy_value(self, level: float, over: Over | None) -> Estimate:
-        request = pb.GetPolicyValueRequest(
-            name=self.name, uid=self.info.uid, level=level, over=over
-        )
-        response = self._connection.call("GetPolicyValue", request, self.name, slow=True)
+        response = self._call(pb.GetPolicyValueRequest(level=level, over=over), slow=True)
         return decode_estimate([response], (self.settings.signals,))
 
     def _coverage(self, rows: Rows) -> Offsets:
-        responses = self._ask("BatchGetCoverage", pb.BatchGetCoverageRequest, rows)
+        responses = self._in_parts(pb.BatchGetCoverageRequest(), rows)
         return np.array([count for response in responses for count in response.counts], np.int64)
 
     def _weights(self) -> tuple[Indices, Floats]:
-        request = pb.GetWeightsRequest(name=self.name, uid=self.info.uid)
-        connection = self._connection
-        chunks = connection.stream(
-            lambda: list(
-                connection.stub.GetWeights(request, metadata=connection.headers(self.name))
-            )
-        )
+        request = self._prepared(pb.GetWeightsRequest())
+        chunks = self._connection.stream("GetWeights", self.name, lambda call: list(call(request)))
         features = np.array([feature for chunk in chunks for feature in chunk.features], np.uint32)
         weights = np.array([weight for chunk in chunks for weight in chunk.weights])
         return features, weights.reshape(features.size, self.settings.signals)

@@ -1,17 +1,20 @@
 """Helper threads, for work that must be out of reach of the caller's interrupts or event loop.
 
 Python runs signal handlers only on the main thread. Work on a helper thread therefore runs to its
-end, whatever exception a handler raises in the thread that waits for it.
+end, whatever exception a handler raises in the thread that waits for it. The standard library's
+events and pools will not do, since such an exception can leave their locks held.
 """
 
 import _thread
 import contextlib
+import math
 import os
 import queue
 import sys
 import threading
+import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 Result = TypeVar("Result")
 
@@ -20,91 +23,91 @@ _IDLE_SECONDS = 10.0
 # On Windows no signal ends a wait for a lock, so waits are cut into pieces of this many seconds.
 _WAIT_SLICE = 0.25
 
-_idle: list[queue.SimpleQueue[Callable[[], object]]] = []
+register_at_fork = getattr(os, "register_at_fork", lambda **_hooks: None)  # Windows never forks.
+_idle: list[queue.SimpleQueue["Job[Any]"]] = []
 _current = threading.local()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+register_at_fork(after_in_child=_idle.clear)
 
 
 class Latch:
-    """An event for one waiter. Unlike `threading.Event`, no interrupt can leave it locked."""
-
-    __slots__ = ("_lock", "is_set")
+    """An event that is set once, and that no interrupt can leave locked."""
 
     def __init__(self) -> None:
-        self.is_set, self._lock = False, _thread.allocate_lock()
-        self._lock.acquire()
+        self.is_set = False
+        self._callbacks: list[Callable[[], object]] = []
 
     def set(self) -> None:
-        """Release the waiter."""
-        if not self.is_set:
-            self.is_set = True
-            self._lock.release()
+        """Release whoever waits."""
+        self.is_set = True
+        while self._callbacks:
+            with contextlib.suppress(IndexError):  # Another thread has taken the last.
+                self._callbacks.pop()()
 
-    def wait(self, seconds: float | None = None) -> bool:
+    def then(self, callback: Callable[[], object]) -> None:
+        """Call `callback` once, as soon as the latch is set, on whichever thread notices."""
+        self._callbacks.append(callback)
+        if self.is_set:
+            self.set()
+
+    def wait(self, seconds: float = math.inf) -> bool:
         """Wait until it is set or the time is up, and say whether it is set."""
-        if seconds is not None:
-            return self.is_set or self._lock.acquire(timeout=seconds)
-        while not self.is_set:
-            self._lock.acquire(timeout=_WAIT_SLICE)
-        return True
+        lock, deadline = _thread.allocate_lock(), time.monotonic() + seconds
+        lock.acquire()
+        self.then(lock.release)
+        while not self.is_set and (left := deadline - time.monotonic()) > 0:
+            lock.acquire(timeout=min(left, _WAIT_SLICE))
+        return self.is_set
 
 
-class Job(Generic[Result]):
-    """A function to run on a helper thread, and its outcome."""
+class Job(Latch, Generic[Result]):
+    """A function to run on a helper thread. It is set once that has returned or raised."""
 
-    __slots__ = ("_error", "_notify", "_result", "_work", "abandoned")
-
-    def __init__(self, work: Callable[[], Result], notify: Callable[[], object]) -> None:
-        self._work, self._notify = work, notify
-        self._error: BaseException | None = None
+    def __init__(self, work: Callable[[], Result]) -> None:
+        super().__init__()
+        self._work, self._errors = work, list[BaseException]()
         self.abandoned = False
         """Set when the caller no longer waits. Long work calls `stop_if_abandoned`."""
 
-    def __call__(self) -> Callable[[], object]:
-        """Do the work, and return the function that wakes the caller."""
+    def start(self) -> Self:
+        """Hand it to an idle helper, or else to a new one."""
+        try:
+            _idle.pop().put(self)
+        except IndexError:
+            (inbox := queue.SimpleQueue[Job[Any]]()).put(self)
+            try:
+                _thread.start_new_thread(_serve, (inbox,))
+            except RuntimeError:  # Python 3.12 starts no thread for an exit handler.
+                self._run()
+                self.set()
+        return self
+
+    def result(self) -> Result:
+        """What the function returned. If it raised, this raises the same."""
+        if self._errors:
+            raise self._errors.pop()  # If it stayed, its traceback would keep this job alive.
+        return self._result
+
+    def _run(self) -> None:
         _current.job = self
         try:
             self._result = self._work()
         except BaseException as error:
-            self._error = error
+            self._errors.append(error)
         _current.job = None
-        return self._notify
-
-    def result(self) -> Result:
-        """What the function returned. If it raised, this raises the same."""
-        if self._error:
-            try:
-                raise self._error
-            finally:
-                self._error = None  # Or the traceback and this job would keep each other alive.
-        return self._result
 
 
-def start(work: Callable[[], object]) -> None:
-    """Call `work` on a helper thread, and then whatever it returns, if that is not None."""
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = queue.SimpleQueue()
-        try:
-            _thread.start_new_thread(_serve, (inbox,))
-        except RuntimeError:  # Python 3.12 starts no thread for an exit handler.
-            if callable(then := work()):
-                then()
-            return
-    inbox.put(work)
+def on_main_thread() -> bool:
+    """Whether this is the thread that runs signal handlers."""
+    return _thread.get_ident() == threading.main_thread().ident
 
 
 def shielded(work: Callable[[], Result]) -> Result:
     """Call `work` where no signal handler can interrupt it, and wait for its outcome."""
-    if _thread.get_ident() != threading.main_thread().ident or sys.is_finalizing():
+    if not on_main_thread() or sys.is_finalizing():
         return work()
-    done = Latch()
-    job = Job(work, done.set)
+    job = Job(work)
     try:
-        start(job)
-        done.wait()
+        job.start().wait()
     except BaseException:
         job.abandoned = True
         raise
@@ -118,16 +121,16 @@ def stop_if_abandoned() -> None:
         raise InterruptedError
 
 
-def _serve(inbox: queue.SimpleQueue[Callable[[], object]]) -> None:
+def _serve(inbox: queue.SimpleQueue[Job[Any]]) -> None:
     while True:
         try:
-            then = inbox.get(timeout=_IDLE_SECONDS)()
+            job = inbox.get(timeout=_IDLE_SECONDS)
         except queue.Empty:
             with contextlib.suppress(ValueError):  # A caller has just claimed this thread.
                 _idle.remove(inbox)
                 return
             continue
+        job._run()
         _idle.append(inbox)  # First, so that a caller in a loop finds this thread again.
-        if callable(then):
-            then()
-        del then
+        job.set()
+        del job

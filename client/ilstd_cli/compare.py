@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 import ilstd
-from ilstd.estimating import EstimateMixin
+from ilstd.interface import QueryMixin
 from ilstd_cli import remote, showing
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, ESTIMATORS_DISAGREE
@@ -71,7 +71,7 @@ def command(
 
 
 def _policy_values(
-    a: EstimateMixin, b: EstimateMixin, level: float
+    a: QueryMixin, b: QueryMixin, level: float
 ) -> tuple[ilstd.Estimate, ilstd.Estimate]:
     return a.policy_value(level), b.policy_value(level)
 

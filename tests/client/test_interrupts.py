@@ -3,6 +3,7 @@
 import copy
 import itertools
 import signal
+import sys
 import threading
 
 import numpy as np
@@ -160,3 +161,24 @@ def test_what_a_writer_accepted_outlasts_an_interrupted_wait(server, client, nam
         if not error:
             break
     assert session.stats().steps == 3 * (line + 1)
+
+
+def test_an_interrupt_that_leaves_grpcs_lock_held_blocks_nobody(server, client, name):
+    client.create_session(name, **SETTINGS)
+    session = (own := ilstd.connect(server.address)).session(name)
+
+    def before_the_release(frame, _event, _argument):
+        if frame.f_code is threading.Condition.__exit__.__code__:
+            raise KeyboardInterrupt
+
+    earlier = sys.gettrace()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            sys.settrace(before_the_release)
+            session.stats()
+    finally:
+        sys.settrace(earlier)
+    other = threading.Thread(target=lambda: (session.stats(), own.close()), daemon=True)
+    other.start()
+    other.join(60)
+    assert not other.is_alive()

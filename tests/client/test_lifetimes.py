@@ -28,8 +28,8 @@ START = """
 import atexit, multiprocessing, os, signal, sys, threading
 late = []
 atexit.register(lambda: [call() for call in late])  # So it runs after any handler of ours.
-import ilstd, ilstd.stream.lifetime, ilstd.stream.sender
-ilstd.stream.sender._LINGER = ilstd.stream.sender._LONGEST_LINGER = 1000
+import ilstd, ilstd.stream.lifetime, ilstd.stream.loop as loop
+loop._LINGER = loop._LONGEST_LINGER = loop.loop._linger = 1000
 client = ilstd.connect(sys.argv[1])
 session = client.session(sys.argv[2])
 
@@ -173,6 +173,50 @@ def test_a_named_writer_skips_what_an_earlier_run_delivered(client, name):
     with session.writer(resume="log") as writer:  # The name was freed.
         writer.add(*ROW)
     assert session.stats().steps == 61
+
+
+def crash_after(session, rows):
+    with pytest.raises(KeyboardInterrupt), session.writer(resume="log") as writer:
+        add_rows(writer, rows)
+        raise KeyboardInterrupt
+
+
+def add_rows(writer, rows):
+    for _ in range(rows):
+        writer.add(*ROW)
+
+
+def test_a_resumed_run_that_is_too_short_raises_and_the_count_is_kept(client, name):
+    session = client.create_session(name, **SETTINGS)
+    crash_after(session, 10)
+    crash_after(session, 3)  # A second crash has nothing to complain of.
+    short = pytest.raises(ilstd.WriterLost, match="delivered 10 transitions")
+    with short as caught, session.writer(resume="log") as writer:
+        add_rows(writer, 4)
+    assert (caught.value.durable, session.stats().steps) == (0, 10)
+    with session.writer(resume="log") as writer:
+        add_rows(writer, 12)
+    assert session.stats().steps == 12
+
+
+def test_closing_a_writer_that_added_nothing_frees_its_name(client, name):
+    crash_after(session := client.create_session(name, **SETTINGS), 10)
+    session.writer(resume="log").close()
+    crash_after(session, 3)
+    assert session.stats().steps == 13
+
+
+def test_a_close_with_the_server_away_raises_only_if_a_name_stays_taken(server, client, name):
+    client.create_session(name, **SETTINGS)
+    with Proxy(server.address) as proxy, ilstd.connect(proxy.address, retry_for=0.2) as far:
+        plain, named = (far.session(name).writer(resume=each) for each in (None, "log"))
+        for writer in (plain, named):
+            writer.step(*ROW)
+        proxy.refusing = True
+        proxy.cut()
+        plain.close()
+        with pytest.raises(ilstd.Unavailable, match="first 1 transitions"):
+            named.close()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import ilstd
-from ilstd import causes
+from ilstd.network import causes
 from tests.support.certificates import make_certificate
 from tests.support.proxy import Proxy
 from tests.support.servers import WatchedServer, eventually

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import ilstd
-from ilstd import resharding, transfer
+from ilstd import resharding
+from ilstd.network import transfer
 from ilstd_cli import reshard
 from ilstd_core.sharding import shard_of
 from tests.deploy.cluster import SETTINGS, Agent, Cluster, session_on

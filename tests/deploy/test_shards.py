@@ -9,7 +9,10 @@ import numpy as np
 import pytest
 
 import ilstd
+from ilstd.stream.loop import loop
+from ilstd.stream.states import Event
 from ilstd_proto.v1 import evaluator_pb2 as pb
+from ilstd_proto.v1.evaluator_pb2_grpc import EvaluatorServiceStub
 from tests.deploy.cluster import SETTINGS, Agent, Cluster, session_on
 from tests.deploy.loopback import eventually
 from tests.support.streams import random_stream
@@ -50,7 +53,9 @@ def test_a_shard_refuses_anothers_session_and_names_its_owner(cluster, name):
 
 def test_a_call_without_the_header_is_told_to_send_it(client):
     with pytest.raises(grpc.RpcError) as refusal:
-        client._connection.stub.GetSession(pb.GetSessionRequest(name="any"), timeout=60)
+        EvaluatorServiceStub(client._connection.channel).GetSession(
+            pb.GetSessionRequest(name="any"), timeout=60
+        )
     assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
     assert "ilstd-session" in refusal.value.details()
 
@@ -109,9 +114,11 @@ def test_the_streams_of_a_client_that_has_gone_are_freed(cluster, name):
     client = cluster.connect()
     writer = client.create_session(session_on(name, of3=1), **SETTINGS).writer()
     assert streams() >= 1
-    client._connection.close()
-    eventually(lambda: streams() == 0)
-    writer.close()
+    cut = []
+    loop.post(lambda: cut.extend(writer._sender._line.close()))  # As if its process had died.
+    eventually(lambda: cut and streams() == 0)
+    loop.post(lambda: cut[0].handle(Event.STOPPED))
+    client.close()
 
 
 @pytest.mark.filterwarnings("ignore:a phi is not")

@@ -9,7 +9,7 @@ require("gymnasium")
 from gymnasium import Env  # noqa: E402
 from gymnasium.vector import VectorEnv  # noqa: E402
 
-from ilstd.gym.outlet import Target  # noqa: E402
+from ilstd.gym.recorder import Target  # noqa: E402
 from ilstd.gym.wrappers import Attached, AttachedVector  # noqa: E402
 from ilstd.interface import QueryMixin  # noqa: E402
 from ilstd.policies import Policy  # noqa: E402

@@ -4,14 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import Env, Wrapper, spaces
+from gymnasium import Env, Wrapper
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from ilstd.gym.acting import ActingRecorder, copied
 from ilstd.gym.observations import split
-from ilstd.gym.outlet import Target
-from ilstd.gym.recorder import Lane, Recorder
+from ilstd.gym.recorder import Lane, Recorder, Target
 from ilstd.policies import Policy
 from ilstd_core.data.arrays import numeric_array
 from ilstd_core.data.tables import flatten
@@ -23,7 +21,7 @@ class Attached(Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env[Any, Any], target: Target, policy: Policy | None = None) -> None:
         super().__init__(env)
-        self._recorder = _recorder(env.observation_space, env.action_space, 1, target, self, policy)
+        self._recorder = Recorder(self, target, policy)
         self._lane, self._acts = self._recorder.lanes[0], policy is not None
 
     @property
@@ -34,15 +32,15 @@ class Attached(Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Begin an episode, truncating the one that is running."""
         observation, info = self.env.reset(seed=seed, options=options)
-        self._lane.reset(*self._recorder.seen([observation]))
+        self._lane.reset(observation, *self._recorder.choices([observation]))
         return observation, info
 
     def step(self, action: Any) -> Any:
         """Take a step, and record it."""
-        taken = copied(action) if self._acts else None
+        taken = self._recorder.taken(action)[0] if self._acts else None
         result = self.env.step(action)
-        seen = self._recorder.seen([result[0]], taken)[0] if self._acts else result[0]
-        self._lane.step(seen, result[1], result[2], result[3])
+        choice = self._recorder.choices([result[0]])[0] if self._acts else None
+        self._lane.step(result[0], choice, taken, result[1], result[2], result[3])
         return result
 
     def flush(self) -> None:
@@ -69,9 +67,7 @@ class AttachedVector(VectorWrapper):
         self._mode = None if declared is None else AutoresetMode(declared)
         # With no mode declared, those that ended and gave no final observation await `reset`.
         self._unreset = np.zeros(env.num_envs, np.bool_)
-        both = env.single_observation_space, env.single_action_space
-        self._recorder = _recorder(*both, env.num_envs, target, self, policy)
-        self._acts = policy is not None
+        self._recorder = Recorder(self, target, policy)
         self._last: list[Any] = [None] * env.num_envs
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
@@ -81,14 +77,13 @@ class AttachedVector(VectorWrapper):
         before, now = self._last, self._split(observations)
         self._unreset &= np.logical_not(chosen)
 
-        def reset_lane(lane: Lane, is_chosen: bool, old: Any, new: Any, seen: Any) -> None:
+        def reset_lane(lane: Lane, is_chosen: bool, old: Any, new: Any, choice: Any) -> None:
             # Some vector environments ignore a mask, and reset everything.
             if is_chosen or repr(flatten("", old)) != repr(flatten("", new)):
-                lane.reset(seen)
+                lane.reset(new, choice)
 
-        self._recorder.each(
-            reset_lane, np.full(self.num_envs, chosen), before, now, self._recorder.seen(now)
-        )
+        mask = np.full(self.num_envs, chosen)
+        self._recorder.each(reset_lane, mask, before, now, self._recorder.choices(now))
         return observations, infos
 
     def step(self, actions: Any) -> Any:
@@ -99,30 +94,18 @@ class AttachedVector(VectorWrapper):
                 "so it is unknown which step begins the next episode: before attach, set its "
                 'metadata["autoreset_mode"] to a gymnasium.vector.AutoresetMode'
             )
-        taken = copied(actions) if self._acts else None
+        taken = self._recorder.taken(actions)
         result = self.env.step(actions)
         observations, rewards, terminated, truncated, infos = result
         earned = numeric_array("reward", rewards).reshape(self.num_envs, -1)
         ends = [numeric_array("a flag", f).ravel().tolist() for f in (terminated, truncated)]
-        states = self._recorder.seen(self._split(observations), taken)
-        columns = states, earned[:, 0].tolist() if earned.shape[1] == 1 else earned, *ends
-        finals: dict[int, Any] = {}
-        if self._mode in (AutoresetMode.SAME_STEP, None):
-            ended = np.flatnonzero(np.logical_or(*ends)).tolist()
-            last = [self._final_observation(infos, at) for at in ended]
-            if not any(each is None for each in last):
-                finals = dict(zip(ended, last and self._recorder.seen(last), strict=True))
-            elif self._mode is None:
-                self._unreset[ended] = True
-            else:
-                raise InvalidInput(
-                    "the environment resets in the step that ends an episode, but its info has no "
-                    '"final_obs": attach beneath the wrapper that removes it'
-                )
-        if finals:
+        states = self._split(observations)
+        outcomes = taken, earned[:, 0].tolist() if earned.shape[1] == 1 else earned, *ends
+        columns = states, self._recorder.choices(states), *outcomes
+        if finals := self._finals(infos, ends):
             self._recorder.each(_step_and_reset, map(finals.get, range(self.num_envs)), *columns)
         else:
-            self._recorder.each(type(self._recorder.lanes[0]).step, *columns)
+            self._recorder.each(Lane.step, *columns)
         return result
 
     def flush(self) -> None:
@@ -136,6 +119,23 @@ class AttachedVector(VectorWrapper):
                 self._recorder.close()
         finally:
             self.env.close(**kwargs)
+
+    def _finals(self, infos: Any, ends: list[Any]) -> dict[int, Any]:
+        """The last observation and choice of each environment that has already reset itself."""
+        if self._mode not in (AutoresetMode.SAME_STEP, None):
+            return {}
+        ended = np.flatnonzero(np.logical_or(*ends)).tolist()
+        last = [self._final_observation(infos, at) for at in ended]
+        if not any(each is None for each in last):
+            finals = zip(last, self._recorder.choices(last), strict=True)
+            return dict(zip(ended, finals, strict=True))
+        if self._mode is not None:
+            raise InvalidInput(
+                "the environment resets in the step that ends an episode, but its info has no "
+                '"final_obs": attach beneath the wrapper that removes it'
+            )
+        self._unreset[ended] = True
+        return {}
 
     def _final_observation(self, infos: Any, at: int) -> Any:
         """What an environment saw last before it reset itself, or None."""
@@ -155,25 +155,10 @@ class AttachedVector(VectorWrapper):
         return self._last
 
 
-def _recorder(
-    space: spaces.Space[Any],
-    action_space: spaces.Space[Any],
-    count: int,
-    target: Target,
-    owner: object,
-    policy: Policy | None,
-) -> Recorder:
-    if policy is not None:
-        return ActingRecorder(space, action_space, count, target, owner, policy)
-    if target.settings.actions:
-        raise InvalidInput("the target has actions, so give attach the policy to evaluate")
-    return Recorder(space, count, target, owner)
-
-
-def _step_and_reset(lane: Lane, final: Any, observation: Any, *outcome: Any) -> None:
+def _step_and_reset(lane: Lane, final: Any, observation: Any, choice: Any, *outcome: Any) -> None:
     """A step that ends an episode has a `final` observation, and has begun the next episode."""
     try:
-        lane.step(observation if final is None else final, *outcome)
+        lane.step(*final or (observation, choice), *outcome)
     finally:
-        if final is not None:
-            lane.reset(observation)
+        if final:
+            lane.reset(observation, choice)

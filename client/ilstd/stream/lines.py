@@ -6,18 +6,18 @@ gRPC's blocking interface needs a thread each for.
 
 import _thread
 import itertools
+import math
 import queue
 import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Protocol
 
-import grpc
-
-from ilstd.routes import Route
+from ilstd.network.connection import Connection
 from ilstd.stream.loop import loop
-from ilstd.threads import Latch
-from ilstd_core.sharding import SESSION_HEADER, shard_of
+from ilstd.threads import Job, Latch
+from ilstd_core.errors import Error, Unavailable
+from ilstd_core.sharding import shard_of
 from ilstd_proto.batches import TARGET_MESSAGE_BYTES
 from ilstd_proto.v1 import evaluator_pb2 as pb
 
@@ -27,49 +27,49 @@ _LEAVE = pb.IngestRequest(close={"keep": True}).SerializeToString()
 _IDLE_SECONDS = 2.0
 _CLOSED_WITHIN = 2.0
 
+lines: list["Line"] = []
+
 
 class Rider(Protocol):
     """A writer, as its line sees it."""
 
-    connection: Any
+    connection: Connection
 
     def on_response(self, response: pb.IngestResponse) -> None:
         """Take the next response."""
 
-    def move(self) -> None:
-        """Take another line."""
-
-    @staticmethod
-    def on_end(riders: list[Any], failure: grpc.RpcError | None) -> None:
-        """The line of these riders, which share a connection, has broken or ended."""
+    def on_failure(self, error: Error, patience: float) -> None:
+        """The line has broken. The arguments are from `Connection.diagnose`."""
 
 
 class Line:
     """One call of `IngestFrames`, on a channel of its own. A proxy routes it as session `name`."""
 
-    def __init__(self, route: Route, rights: tuple[tuple[str, str], ...], name: str) -> None:
-        self.route, self.rights, self._name = route, rights, name
+    def __init__(self, connection: Connection, name: str) -> None:
+        self._route, self._rights, self._name = connection.route, connection.token.headers, name
         self.riders: dict[int, Rider] = {}
         self.shard: pb.Shard | None = None
         self.window = 1
         self._handles, self._left_at = itertools.count(), 0.0
         self._outgoing: queue.SimpleQueue[tuple[int, bytes] | None] = queue.SimpleQueue()
-        self._channel, self._heard_all = route.open_channel(), Latch()
+        self._channel, self._heard_all = self._route.open_channel(), Latch()
         frames: Any = self._channel.stream_stream(_METHOD, None, pb.Acknowledgement.FromString)
-        call = frames(self._frames(), metadata=((SESSION_HEADER, name), *rights))
+        call = frames(self._frames(), metadata=connection.headers(name))
         _thread.start_new_thread(self._listen, (call,))
         lines.append(self)
 
-    def reaches(self, name: str, shards: int) -> bool:
-        """Whether it leads to a session's shard. Until it has been told, it assumes `shards`."""
+    def serves(self, connection: Connection, name: str) -> bool:
+        """Whether it leads to a session's shard, as far as is known, with a connection's rights."""
+        if (self._route, self._rights) != (connection.route, connection.token.headers):
+            return False
         if self.shard is None:
-            return shard_of(name, shards) == shard_of(self._name, shards)
+            return shard_of(name, connection.shards) == shard_of(self._name, connection.shards)
         return shard_of(name, self.shard.count) == self.shard.index
 
-    def join(self, rider: Rider, opening: bytes) -> int:
+    def join(self, rider: Rider, opening: pb.OpenWriter) -> int:
         """Open a writer, and return its handle."""
         self.riders[handle := next(self._handles) % 2**32] = rider
-        self.send(handle, opening)
+        self.send(handle, pb.IngestRequest(open=opening).SerializeToString())
         return handle
 
     def send(self, handle: int, request: bytes) -> None:
@@ -82,9 +82,9 @@ class Line:
             self.send(handle, _LEAVE)
             if not self.riders:
                 self._left_at = time.monotonic()
-                loop.call_at(self._left_at + _IDLE_SECONDS, self._close_if_idle)
+                loop.call_at(self._left_at + _IDLE_SECONDS, partial(close_idle, _IDLE_SECONDS))
 
-    def close(self) -> list[Rider]:
+    def close(self) -> list[Any]:
         """End the call, and return the riders that it had. No thread is in gRPC for it then."""
         riders, self.riders = list(self.riders.values()), {}
         if self in lines:
@@ -94,37 +94,30 @@ class Line:
             self._heard_all.wait(_CLOSED_WITHIN)
         return riders
 
-    def _close_if_idle(self) -> None:
-        if not self.riders and time.monotonic() >= self._left_at + _IDLE_SECONDS:
-            self.close()
-
     def _frames(self) -> Iterator[bytes]:
         """Each frame takes all that was put while the last was being sent, up to a size."""
-        outgoing = self._outgoing
-        entry = outgoing.get()
-        while entry:
-            entries, size, entry = [entry], len(entry[1]), None
-            while not (entry or outgoing.empty()):
-                if not (entry := outgoing.get()):
-                    return
-                if (size := size + len(entry[1]) + 16) < TARGET_MESSAGE_BYTES:
-                    entries.append(entry)
-                    entry = None
-            handles, requests = zip(*entries, strict=True)
-            yield pb.IngestFramesRequest(handles=handles, requests=requests).SerializeToString()
-            del entries, requests  # An idle line holds no batch.
-            entry = entry or outgoing.get()
+        handles, requests, size = list[int](), list[bytes](), 0
+        while entry := self._outgoing.get():
+            handle, request = entry
+            if handles and size + len(request) > TARGET_MESSAGE_BYTES:
+                yield _frame(handles, requests)
+                size = 0
+            handles.append(handle)
+            requests.append(request)
+            size += len(request) + 16
+            if self._outgoing.empty():
+                yield _frame(handles, requests)
+                size, entry, request = 0, None, b""  # An idle line holds no batch.
 
     def _listen(self, call: Any) -> None:
         failure = None
         try:
             for acknowledgement in call:
                 loop.post(partial(self._on_acknowledgement, acknowledgement))
-        except grpc.RpcError as error:
+        except Exception as error:
             failure = error.with_traceback(None)
-        finally:
-            self._heard_all.set()
-            loop.post(partial(self._on_end, failure))
+        self._heard_all.set()
+        loop.post(partial(self._on_end, failure))
 
     def _on_acknowledgement(self, heard: pb.Acknowledgement) -> None:
         self.window = heard.window
@@ -134,33 +127,42 @@ class Line:
             if rider := self.riders.get(handle):
                 rider.on_response(response)
 
-    def _on_end(self, failure: grpc.RpcError | None) -> None:
-        by_connection: dict[object, list[Rider]] = {}
+    def _on_end(self, failure: Exception | None) -> None:
+        by_connection: dict[Connection, list[Rider]] = {}
         for rider in self.close():
             by_connection.setdefault(rider.connection, []).append(rider)
         for riders in by_connection.values():
-            riders[0].on_end(riders, failure)
+            Job(partial(_explain, riders, failure)).start()
 
 
-lines: list[Line] = []
-
-
-def line_for(route: Route, rights: tuple[tuple[str, str], ...], name: str, shards: int) -> Line:
-    """A line to the shard of a session. `shards` is their number, as far as that is known."""
-    fit = (line for line in lines if (line.route, line.rights) == (route, rights))
-    return next((line for line in fit if line.reaches(name, shards)), None) or Line(
-        route, rights, name
+def line_for(connection: Connection, name: str) -> Line:
+    """A line to the shard of a session."""
+    return next((line for line in lines if line.serves(connection, name)), None) or Line(
+        connection, name
     )
 
 
-def release(connection: object) -> None:
-    """Cut off a closed connection's writers, and close the lines that are then idle."""
+def close_idle(seconds: float = 0.0) -> None:
+    """Close the lines that have had no writers for this long."""
     for line in lines.copy():
-        if own := {
-            at: rider for at, rider in line.riders.items() if rider.connection is connection
-        }:
-            for handle in own:
-                line.leave(handle)
-            own[handle].on_end(list(own.values()), None)
-        if not line.riders:
+        if not line.riders and time.monotonic() >= line._left_at + seconds:
             line.close()
+
+
+def _frame(handles: list[int], requests: list[bytes]) -> bytes:
+    """The frame of two lists, which are emptied."""
+    frame = pb.IngestFramesRequest(handles=handles, requests=requests)
+    del handles[:], requests[:]
+    return frame.SerializeToString()
+
+
+def _explain(riders: list[Rider], failure: Exception | None) -> None:
+    """Not for the loop, since it may read a file, or call the user's function for a token."""
+    connection = riders[0].connection
+    verdict: tuple[Error, float] = Unavailable(f"{connection.address} ended the stream"), math.inf
+    try:
+        verdict = connection.diagnose(failure) if failure else verdict
+    except Exception as fault:
+        verdict = Error(f"the writer could not connect again: {fault!r}"), 0.0
+    for rider in riders:
+        loop.post(partial(rider.on_failure, *verdict))

@@ -4,53 +4,47 @@ import functools
 import struct
 from typing import Any
 
-from ilstd.single_rows import FIELDS
-from ilstd_core.data.batch import TERMINATED, TRUNCATED, Prediction
+from ilstd.interface.single_rows import FIELDS
+from ilstd_core.data.batch import TERMINATED, TRUNCATED
 from ilstd_core.data.schema import Schema
 from ilstd_core.settings import Settings
 from ilstd_proto.observations import encode_columns
-from ilstd_proto.v1 import data_pb2, evaluator_pb2
+from ilstd_proto.v1 import data_pb2
 
 # With more rows, or more labels than are worth repeating in each message, a batch does better.
 FEW_ROWS, _FEW_LABELS = 32, 32
 _ONE = struct.pack("<d", 1.0)
 
 
-def encode_rows(
-    fields: list[Any], settings: Settings, sequence: int, prediction: Prediction
-) -> bytes | None:
-    """What `encode_batch` would make of these rows, or None to leave them to it."""
-    columns = [fields[at::FIELDS] for at in range(FIELDS - 1)]
-    now, now_more, then, then_more, terminated, truncated, rewards, lanes, discounts, ratios = (
-        columns
-    )
-    rows, request = len(now), evaluator_pb2.IngestRequest()
-    batch = request.batch
-    batch.sequence, packed = sequence, batch.packed
-    if prediction:
-        batch.prediction = int(prediction)  # type: ignore[assignment]
+def pack_rows(fields: list[Any], settings: Settings, into: data_pb2.PackedTransitions) -> bool:
+    """Fill a message as `encode_batch` would, or return False to leave the rows to that."""
+    now, now_more, then, then_more, terminated, truncated, rewards, lanes, discounts, ratios = [
+        fields[at::FIELDS] for at in range(FIELDS - 1)
+    ]
+    rows = len(now)
     if settings.width:
-        _pack_vectors(now, now_more, packed.phi)
-        _pack_vectors(then, then_more, packed.next_phi)
-    elif len((schema := now_more[0]).labels) <= _FEW_LABELS and now_more[-1] is schema:
-        _pack_cells(now, schema, packed.phi)
-        _pack_cells(then, schema, packed.next_phi)
+        _pack_vectors(now, now_more, into.phi)
+        _pack_vectors(then, then_more, into.next_phi)
+    elif len((schema := now_more[0]).labels) <= _FEW_LABELS and now_more.count(schema) == rows:
+        for cells, side in ((now, into.phi), (then, into.next_phi)):
+            side.rows, side.values = rows, b"".join(cells)
+            side.columns.MergeFromString(_columns(schema))
     else:
-        return None
+        return False
     if settings.signals > 1:
         rewards = [number for reward in rewards for number in reward]
-    packed.rewards = struct.pack(f"<{len(rewards)}d", *rewards)
+    into.rewards = struct.pack(f"<{len(rewards)}d", *rewards)
     if any(terminated) or any(truncated):
         pairs = zip(terminated, truncated, strict=True)
-        packed.flags = bytes([TERMINATED * bool(a) + TRUNCATED * bool(b) for a, b in pairs])
+        into.flags = bytes([TERMINATED * bool(a) + TRUNCATED * bool(b) for a, b in pairs])
     if any(lanes):
-        packed.lanes = struct.pack(f"<{rows}I", *lanes)
+        into.lanes = struct.pack(f"<{rows}I", *lanes)
     if discounts.count(None) < rows:
         given = [settings.gamma if each is None else each for each in discounts]
-        packed.discounts = struct.pack(f"<{rows}d", *given)
+        into.discounts = struct.pack(f"<{rows}d", *given)
     if ratios.count(1) < rows:
-        packed.ratios = struct.pack(f"<{rows}d", *ratios)
-    return request.SerializeToString()
+        into.ratios = struct.pack(f"<{rows}d", *ratios)
+    return True
 
 
 def _pack_vectors(indices: list[bytes], values: list[bytes], into: data_pb2.PackedVectors) -> None:
@@ -63,11 +57,6 @@ def _pack_vectors(indices: list[bytes], values: list[bytes], into: data_pb2.Pack
         into.values = b"".join([v or _ONE * n for v, n in zip(values, lengths, strict=True)])
     if lengths.count(lengths[0]) < rows:
         into.lengths = struct.pack(f"<{rows}I", *lengths)
-
-
-def _pack_cells(cells: list[bytes], schema: Schema, into: data_pb2.PackedVectors) -> None:
-    into.rows, into.values = len(cells), b"".join(cells)
-    into.columns.MergeFromString(_columns(schema))
 
 
 @functools.lru_cache(maxsize=1024)

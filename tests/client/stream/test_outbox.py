@@ -5,7 +5,7 @@ import pytest
 
 from ilstd import Limits, Settings, WriterLost, sparse
 from ilstd.stream import outbox as module
-from ilstd.stream.outbox import Outbox, Request, Until
+from ilstd.stream.outbox import Outbox, Request
 from ilstd_core.data.batch import Prediction
 from ilstd_core.data.conversion import make_batch
 from ilstd_proto.v1 import evaluator_pb2 as pb
@@ -15,20 +15,22 @@ SETTINGS = Settings.of({"features": 2, "gamma": 0.5})
 
 def rows(count, prediction=Prediction.NONE):
     phi = sparse(np.zeros((count, 1), int))
-    until = Until.ACKNOWLEDGED if prediction else Until.QUEUED
-    return Request(until, make_batch(SETTINGS, Limits(), phi, 1.0, phi), prediction)
+    return Request(
+        make_batch(SETTINGS, Limits(), phi, 1.0, phi), prediction, flush=bool(prediction)
+    )
 
 
 def holding(*requests, learnt=0):
     outbox = Outbox(pb.OpenWriter(), SETTINGS, Limits())
     outbox.opened(pb.IngestResponse(rows=learnt, sequence=7 * bool(learnt)))
-    outbox.accept(requests)
+    for request in requests:
+        outbox.accept(request)
     return outbox
 
 
 def sent(outbox):
-    while outbox.can_advance():
-        outbox.advance()
+    while outbox.backlog and outbox.advance():
+        pass
     messages = iter(lambda: outbox.next_to_send(4), None)
     return [pb.IngestRequest.FromString(data).batch.sequence for data in messages]
 
@@ -40,7 +42,7 @@ def test_a_new_stream_repeats_what_the_server_lacks_and_what_has_values_due():
     outbox.opened(pb.IngestResponse(sequence=2, rows=4))
     assert (sent(outbox), outbox.durable, step.served) == ([2, 3], 3, False)
     outbox.settle(pb.IngestResponse(sequence=2, values=[7.0]))
-    assert (outbox.durable, step.served, step.values) == (4, True, [7.0])
+    assert (outbox.durable, step.served, step.values(1)) == (4, True, [7.0])
 
 
 def test_only_one_replay_is_in_flight():
@@ -72,7 +74,7 @@ def test_a_later_run_skips_the_rows_that_were_learnt_however_its_calls_are_cut()
     assert (sent(outbox), outbox.durable) == ([8], 5)
     outbox.settle(pb.IngestResponse(sequence=8, values=[1, 2]))
     assert outbox.durable == 7
-    np.testing.assert_array_equal(replay.values, [np.nan, np.nan, 1, 2])
+    np.testing.assert_array_equal(replay.values(1), [np.nan, np.nan, 1, 2])
 
 
 def test_a_name_whose_rows_were_never_counted_cannot_be_resumed():

@@ -2,61 +2,27 @@
 
 import pytest
 
-from ilstd.stream.states import MOVES, Action, Event, State, move
+from ilstd.stream.states import MOVES, Event, State
 
-OPENING = "ATTEMPT_DUE:CONNECT"
-STREAMING = f"{OPENING} OPENED:RESUME"
-AWAY = f"{STREAMING} BROKE:BACK_OFF"
-REOPENING = f"{AWAY} ATTEMPT_DUE:CONNECT"
-LAST_ATTEMPT = f"{AWAY} DRAINED:CONNECT"
-CLOSING = f"{STREAMING} DRAINED:SEND_CLOSE"
-ENDS = "BROKE", "TURNED_AWAY", "REFUSED", "GAVE_UP"
-BEFORE_CLOSING = "", OPENING, STREAMING, AWAY, REOPENING
+OPENING = "ATTEMPT_DUE"
+STREAMING = f"{OPENING} OPENED"
+CLOSING = f"{STREAMING} DRAINED"
+ON_A_STREAM = OPENING, STREAMING, CLOSING
 
 STORIES = {
-    "an ordinary life": [
-        f"{STREAMING} ACKNOWLEDGED:SETTLE DRAINED:SEND_CLOSE ACKNOWLEDGED:FINISH CLOSED"
-    ],
-    "it changes streams without a pause": [
-        f"{OPENING} MOVED:CONNECT OPENING",
-        *(f"{start} MOVED:CONNECT REOPENING" for start in (STREAMING, REOPENING)),
-        *(f"{start} MOVED:CONNECT REOPENING_TO_CLOSE" for start in (LAST_ATTEMPT, CLOSING)),
-    ],
-    "a server that starts late is waited for": [f"{OPENING} BROKE:BACK_OFF {STREAMING} STREAMING"],
-    "an outage is ridden out": [f"{REOPENING} BROKE:BACK_OFF {STREAMING} STREAMING"],
-    "a full server fails a new writer, but not one that is coming back": [
-        f"{OPENING} TURNED_AWAY:FINISH FAILED",
-        f"{STREAMING} TURNED_AWAY:FINISH FAILED",
-        f"{REOPENING} TURNED_AWAY:BACK_OFF AWAY",
-    ],
-    "a refusal is final": [
-        f"{start} REFUSED:FINISH FAILED" for start in (OPENING, STREAMING, REOPENING)
-    ],
-    "giving up fails it": [f"{start} GAVE_UP:FINISH FAILED" for start in BEFORE_CLOSING],
-    "a restore from a backup fails it, even while it closes": [
-        f"{start} ROLLED_BACK:FINISH FAILED" for start in (OPENING, REOPENING, LAST_ATTEMPT)
-    ],
-    "a writer that the server never knew just ends": ["DRAINED:FINISH CLOSED"],
-    "closing while away takes one attempt": [
-        f"{start} OPENED:SEND_CLOSE CLOSING"
-        for start in (LAST_ATTEMPT, f"{REOPENING} DRAINED:NOTHING", f"{OPENING} DRAINED:NOTHING")
-    ],
-    "once all is durable, nothing else can fail it": [
-        f"{start} {end}:FINISH CLOSED" for start in (LAST_ATTEMPT, CLOSING) for end in ENDS
-    ],
-    "a writer that is to be resumed ends without telling the server": [
-        f"{start} DETACHED:FINISH CLOSED" for start in BEFORE_CLOSING
-    ],
+    "an ordinary life": [f"{CLOSING} STOPPED ENDED"],
+    "it changes streams without a pause": [f"{start} MOVED OPENING" for start in ON_A_STREAM],
+    "an outage is ridden out": [f"{start} BROKE {STREAMING} STREAMING" for start in ON_A_STREAM],
+    "it can end at any point": [f"{start} STOPPED ENDED" for start in ("", *ON_A_STREAM)],
 }
 
 
 def moves_of(story):
-    *steps, end = story.split()
-    state = State.NEW
-    for event, action in (step.split(":") for step in steps):
+    *events, end = story.split()
+    state = State.AWAY
+    for event in events:
         yield state, Event[event]
-        state, done = move(state, Event[event])
-        assert done is Action[action], (story, event)
+        state = MOVES[state][Event[event]]
     assert state is State[end], story
 
 
@@ -72,6 +38,5 @@ def test_the_stories_make_every_move():
 
 
 def test_late_events_change_nothing():
-    assert move(State.STREAMING, Event.ATTEMPT_DUE) == (State.STREAMING, Action.NOTHING)
-    for state in (State.CLOSED, State.FAILED):
-        assert {move(state, event) for event in Event} == {(state, Action.NOTHING)}
+    assert Event.ATTEMPT_DUE not in MOVES[State.STREAMING]
+    assert not MOVES[State.ENDED]

@@ -1,16 +1,16 @@
 """Checked transitions that wait to be gathered into batches."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
-from ilstd.single_rows import FIELDS, ROW_SIZE, gather
+from ilstd.interface.single_rows import FIELDS, ROW_SIZE, gather
 from ilstd_core.data.batch import Batch, concatenate
 from ilstd_core.settings import Settings
 
 # Pending transitions move on once they hold this many numbers: some 2,000 rows of ten features.
 # More would spread a batch's fixed costs further, and leave the learner idle for longer.
 FULL = 2**16
-_ENTRY = object()  # In place of a row's first field, it marks something other than a row.
 
 
 class Pending:
@@ -31,7 +31,7 @@ class Pending:
 
     def put(self, entry: object, size: int = 0) -> None:
         """Add a small batch that nothing will change, or anything else that must keep its place."""
-        self.fields += (_ENTRY, entry, *_PADDING)
+        self.fields += (entry,) * FIELDS  # It takes a row's place, and is told from one by type.
         self.size += size
 
     def take(self, *, loose: int = 0) -> list[Any]:
@@ -44,16 +44,9 @@ class Pending:
         fields = self.fields[:count]
         del self.fields[:count]
 
-        entries: list[Any] = []
-        start = 0
-        for at in [at for at, first in enumerate(fields[::FIELDS]) if first is _ENTRY]:
-            if start < at * FIELDS:
-                entries.append(fields[start : at * FIELDS])
-            entries.append(fields[at * FIELDS + 1])
-            start = (at + 1) * FIELDS
-        if start < count:
-            entries.append(fields[start:] if start else fields)
-        if count <= loose * FIELDS and Batch not in map(type, entries):
+        kinds = set(map(type, fields[::FIELDS]))
+        entries: list[Any] = [fields] if kinds == {bytes} else list(_entries(fields))
+        if count <= loose * FIELDS and Batch not in kinds:
             return entries
 
         joined: list[Any] = []
@@ -64,13 +57,20 @@ class Pending:
         return joined
 
 
+def _entries(fields: list[Any]) -> Iterator[Any]:
+    """Each run of rows as a list of fields, and all else as it is."""
+    start = 0
+    for kind, group in itertools.groupby(fields[::FIELDS], type):
+        firsts = list(group)
+        stop = start + FIELDS * len(firsts)
+        yield from [fields[start:stop]] if kind is bytes else firsts
+        start = stop
+
+
 def _columns_of(entry: object) -> tuple[Any, ...]:
     if type(entry) is not Batch:
         return ()
     return entry.names, getattr(entry.phi, "names", ()), getattr(entry.phi, "width", 0)
-
-
-_PADDING = (None,) * (FIELDS - 2)
 
 
 def size_of(batch: Batch) -> int:

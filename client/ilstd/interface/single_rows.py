@@ -119,7 +119,8 @@ def gather(fields: list[Any], settings: Settings) -> Batch:
         ):
             columns[name] = column.left_out(rows, settings)
         else:
-            values = [default if value is None else value for value in values]
+            if column.default:
+                values = [default if value is None else value for value in values]
             columns[name] = np.array(values, column.dtype).reshape(column.shape(rows, settings))
     states = from_bytes if settings.width else _observations
     return Batch(states(*lists[:2]), states(*lists[2:4]), **columns)

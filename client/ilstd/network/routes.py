@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias
 
 import grpc
 
+from ilstd.threads import register_at_fork
 from ilstd_core.errors import InvalidInput
 
 Tls: TypeAlias = bool | str | os.PathLike[str] | bytes | grpc.ChannelCredentials | None
@@ -48,12 +50,14 @@ class Route:
             options.append(("grpc.http_proxy", self.proxy))
         elif self.is_local:
             options.append(("grpc.enable_http_proxy", 0))
-        if self.trust is False:
-            return grpc.insecure_channel(self.address, options)
-        credentials = self.trust
-        if not isinstance(credentials, grpc.ChannelCredentials):
-            credentials = grpc.ssl_channel_credentials(None if credentials is True else credentials)
-        return grpc.secure_channel(self.address, credentials, options)
+        if not (trust := self.trust):
+            channel = grpc.insecure_channel(self.address, options)
+        else:
+            if not isinstance(trust, grpc.ChannelCredentials):
+                trust = grpc.ssl_channel_credentials(None if trust is True else trust)
+            channel = grpc.secure_channel(self.address, trust, options)
+        forks.channels.add(channel)
+        return channel
 
     @property
     def is_local(self) -> bool:
@@ -143,15 +147,18 @@ class _Forks:
     def __init__(self) -> None:
         self.generation = 0
         """How many forks lie between this process and the one that imported ilstd."""
-        self.busy: dict[int, object] = {}
+        self.busy: set[int] = set()
         """The threads that are in a call of gRPC."""
         self.spoilt = False
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._note)
+        self.channels: weakref.WeakSet[grpc.Channel] = weakref.WeakSet()
+        self.inherited: list[object] = []
+        """Kept for ever, since destroying these would touch connections that are the parent's."""
+        register_at_fork(after_in_child=self._note)
 
     def _note(self) -> None:
         self.generation += 1
         self.spoilt = self.spoilt or bool(self.busy)
+        self.inherited += self.channels
 
 
 forks = _Forks()

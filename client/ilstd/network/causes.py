@@ -9,7 +9,7 @@ import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from ilstd.routes import Route
+from ilstd.network.routes import Route
 
 # A name may be looked up while its record is being made, so it gets this many seconds to appear.
 _NAME_PATIENCE = 2.0

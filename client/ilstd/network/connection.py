@@ -7,7 +7,6 @@ import math
 import os
 import random
 import time
-import weakref
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,10 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import grpc
 
-from ilstd import causes, threads
-from ilstd.routes import Route, Tls, Token, TokenSource, find_route, forks
-from ilstd.stream import lines
-from ilstd.stream.loop import loop
+from ilstd import threads
+from ilstd.network import causes
+from ilstd.network.routes import Route, Tls, Token, TokenSource, find_route, forks
 from ilstd_core import checks
 from ilstd_core.errors import Error, InvalidInput, ServerTooOld, Unauthenticated, Unavailable
 from ilstd_core.sharding import SESSION_HEADER, shard_of
@@ -30,9 +28,10 @@ from ilstd_proto.v1.evaluator_pb2_grpc import EvaluatorServiceStub
 Result = TypeVar("Result")
 
 _log = logging.getLogger("ilstd")
-DEFAULT_RETRY_FOR = 120.0
+_RETRY_FOR = 120.0
 # Seconds between trial handshakes with a server that hangs up, each of which gRPC logs.
 _PROBE_EVERY = 5.0
+_JITTER = random.Random()  # Not the module's own generator, which the user may have seeded.
 
 
 class _Link(NamedTuple):
@@ -42,9 +41,6 @@ class _Link(NamedTuple):
     generation: int
     channel: grpc.Channel
     stub: Any
-
-
-_inherited: list[_Link] = []  # Closing a parent's channel in a child would be a use of it.
 
 
 class Connection:
@@ -57,7 +53,7 @@ class Connection:
         retry_for: float | None,
         token: TokenSource,
         tls: Tls,
-        proxy: str | None = None,
+        proxy: str | None,
     ) -> None:
         self.address, self.timeout = address, checks.number("timeout", timeout, 0, 1e8, above=True)
         self._retry_for = retry_for
@@ -69,9 +65,8 @@ class Connection:
         self.shards = 1
         """How many there are, as a server last said."""
         self._new_enough: set[int] = set()
-        self._links: list[_Link] = []
+        self._link: _Link | None = None
         self._probed_at = -math.inf
-        weakref.finalize(self, _release, self._links).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self._tls, grpc.ChannelCredentials):
@@ -83,18 +78,13 @@ class Connection:
     def retry_for(self) -> float:
         """How long to keep trying. An address that has never answered may just be mistyped."""
         if self._retry_for is None:
-            return DEFAULT_RETRY_FOR if self.reached else self.timeout
+            return _RETRY_FOR if self.reached else self.timeout
         return self._retry_for
 
     @property
     def channel(self) -> grpc.Channel:
         """The channel for all calls but the writers' streams."""
-        return self._link().channel
-
-    @property
-    def stub(self) -> Any:
-        """The service's methods on `channel`."""
-        return self._link().stub
+        return self._open_link().channel
 
     def headers(self, name: str) -> tuple[tuple[str, str], ...]:
         """The metadata of a call about one session."""
@@ -110,18 +100,19 @@ class Connection:
                 "in a call: start workers with multiprocessing's 'spawn' or 'forkserver' method"
             )
 
-    def call(self, method: str, request: Any, name: str, *, slow: bool = False) -> Any:
-        """Make a call with one response. A `slow` one has no deadline, as its size is unknown."""
-        timeout = None if slow else self.timeout
+    def call(self, request: Any, name: str, *, slow: bool = False) -> Any:
+        """Make the call that a request is named for, about session `name`.
+
+        A `slow` one has no deadline, as its size is unknown.
+        """
+        method, timeout = type(request).__name__.removesuffix("Request"), self.timeout
         if method != "GetServer" and shard_of(name, self.shards) not in self._new_enough:
             self._check_release(name)
-        return self.retry(
-            lambda: getattr(self.stub, method)(request, timeout, metadata=self.headers(name))
-        )
+        return self.retry(lambda: self._bound(method, name)(request, None if slow else timeout))
 
-    def stream(self, attempt: Callable[[], Result]) -> Result:
-        """Like `retry`, for a streaming call. An interrupt could leave gRPC's locks for it held."""
-        return threads.shielded(partial(self.retry, attempt))
+    def stream(self, method: str, name: str, use: Callable[[Any], Result]) -> Result:
+        """Have `use` make a streaming call, from its start after each break, on a helper thread."""
+        return threads.shielded(partial(self.retry, lambda: use(self._bound(method, name))))
 
     def retry(self, attempt: Callable[[], Result], seconds: float | None = None) -> Result:
         """Repeat `attempt` while the server is unavailable, for `seconds` or `retry_for`."""
@@ -130,18 +121,22 @@ class Connection:
             self.check()
             rights = self.token.headers
             try:
-                forks.busy[thread] = self
+                forks.busy.add(thread)
                 result = attempt()
             except grpc.RpcError as failure:
                 error, patience = self.diagnose(failure)
-            except ValueError:
-                self.check()  # gRPC's word for a channel that another thread has closed.
+            except BaseException as other:
+                # An interrupt can leave gRPC's lock on the channel held by this thread. Any other
+                # that used or closed it would then wait for ever, so it is left to be collected.
+                self._link = None
+                if isinstance(other, ValueError):  # gRPC's word for a channel that was closed.
+                    self.check()
                 raise
             else:
                 self.reached = True
                 return result
             finally:
-                forks.busy.pop(thread, None)
+                forks.busy.discard(thread)
             if isinstance(error, Unauthenticated) and self.token.headers != rights and not renewed:
                 renewed = True
                 continue
@@ -182,15 +177,25 @@ class Connection:
         return error, math.inf if self.reached or self.route != route else patience
 
     def close(self) -> None:
-        """Cancel what is under way, and close the channels."""
+        """Cancel the calls that are under way, and refuse others."""
         self.closed = True
-        if loop.running.locked():
-            loop.post(partial(lines.release, self))
-        threads.shielded(partial(_release, self._links, close=True))
+        if (link := self._link) and link.generation == forks.generation:
+            threads.shielded(link.channel.close)
+
+    def _open_link(self) -> _Link:
+        link = self._link
+        if not (link and link[:2] == (self.route, forks.generation)):
+            channel = self.route.open_channel()
+            stub = EvaluatorServiceStub(channel)  # type: ignore[no-untyped-call]
+            link = self._link = _Link(self.route, forks.generation, channel, stub)
+        return link
+
+    def _bound(self, method: str, name: str) -> Callable[..., Any]:
+        return partial(getattr(self._open_link().stub, method), metadata=self.headers(name))
 
     def _check_release(self, name: str) -> None:
         """Refuse an older server, which would ignore in silence what it does not know."""
-        server = self.call("GetServer", GetServerRequest(), name)
+        server = self.call(GetServerRequest(), name)
         if server.protocol < PROTOCOL:
             raise ServerTooOld(
                 f"the server at {self.address} is release {server.version}, which is too old for "
@@ -199,29 +204,12 @@ class Connection:
         self.shards = server.shard.count
         self._new_enough.add(shard_of(name, self.shards))
 
-    def _link(self) -> _Link:
-        links = self._links
-        if not (links and links[-1][:2] == (self.route, forks.generation)):
-            self.check()
-            channel = self.route.open_channel()
-            stub = EvaluatorServiceStub(channel)  # type: ignore[no-untyped-call]
-            links.append(_Link(self.route, forks.generation, channel, stub))
-        return links[-1]
-
     def _is_tls_server(self) -> bool:
         if time.monotonic() < self._probed_at + _PROBE_EVERY:
             return False
         found = causes.speaks_tls(self.route)
         self._probed_at = -math.inf if found else time.monotonic()
         return found
-
-
-def _release(links: list[_Link], *, close: bool = False) -> None:
-    for link in links:
-        if link.generation != forks.generation:
-            _inherited.append(link)
-        elif close:  # Otherwise gRPC closes it, once it is collected.
-            link.channel.close()
 
 
 class Outage:
@@ -249,6 +237,3 @@ class Outage:
                 _log.warning("ilstd keeps trying: %s", error)
         pause, self._pause = self._pause, min(2 * self._pause, self._LONGEST_PAUSE)
         return min(pause * _JITTER.uniform(0.5, 1), left)
-
-
-_JITTER = random.Random()  # Not the module's own generator, which the user may have seeded.

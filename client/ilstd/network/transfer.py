@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-from ilstd.connection import Connection
+from ilstd.network.connection import Connection
 from ilstd_core.errors import InvalidInput
 from ilstd_proto.batches import TARGET_MESSAGE_BYTES
 from ilstd_proto.v1 import evaluator_pb2 as pb
@@ -13,16 +13,14 @@ from ilstd_proto.v1 import evaluator_pb2 as pb
 def download(connection: Connection, request: pb.ExportSessionRequest, file: IO[bytes]) -> None:
     """Write a session's checkpoint to `file`."""
 
-    def attempt() -> None:
+    def receive(call: Any) -> None:
         file.seek(0)
         file.truncate()
-        for response in connection.stub.ExportSession(
-            request, metadata=connection.headers(request.name)
-        ):
+        for response in call(request):
             file.write(response.chunk)
         file.flush()
 
-    connection.stream(attempt)
+    connection.stream("ExportSession", request.name, receive)
 
 
 def upload(
@@ -51,11 +49,8 @@ def upload(
             yield pb.ImportSessionRequest(end_of_file=True)
         yield pb.ImportSessionRequest(finish=True)
 
-    def attempt() -> Any:
-        return connection.stub.ImportSession(requests(), metadata=connection.headers(first.name))
-
     try:
-        return connection.stream(attempt)
+        return connection.stream("ImportSession", first.name, lambda call: call(requests()))
     except InvalidInput:
         if unreadable:
             raise InvalidInput(unreadable[0]) from None

@@ -1,6 +1,6 @@
-"""The methods that an `Evaluator` shares with a `Writer` and with a `Session`."""
+"""The four ways to add transitions, which an `Evaluator` and a `Writer` share."""
 
-import functools
+import math
 from abc import abstractmethod
 from dataclasses import replace
 from typing import Any
@@ -8,28 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ilstd.converting import ConversionMixin
-from ilstd.single_rows import ROW_SIZE, Row, gather, plain_rewards
-from ilstd_core.data.actions import each_action
+from ilstd.interface.conversion import ConversionMixin
+from ilstd.interface.single_rows import ROW_SIZE, Row, plain_rewards
 from ilstd_core.data.arrays import numeric_array
 from ilstd_core.data.batch import COLUMNS, Batch, Prediction
 from ilstd_core.data.conversion import make_batch
-from ilstd_core.data.features import (
-    Features,
-    Floats,
-    Indices,
-    Offsets,
-    Rows,
-    Sparse,
-)
+from ilstd_core.data.features import EMPTY, Features, Floats, Sparse
 from ilstd_core.data.schema import Cells
 from ilstd_core.data.states import is_one_state
-from ilstd_core.errors import LimitExceeded
 from ilstd_core.estimates import Caveat
 from ilstd_core.forecasts import PARTS, Forecast, checked_forecast_level
-from ilstd_core.limits import MAX_INDEX, size_text
+from ilstd_core.limits import MAX_INDEX, Limits
+from ilstd_core.settings import Settings
 
-_MAX_DENSE_BYTES = 2**31
 _LANE, _RATIO = 0, 1.0  # The defaults of `add`, which it need not check.
 _WHOLE = frozenset({int, np.int64, np.int32})
 _REAL = _WHOLE | {float, np.float64, np.float32}
@@ -42,6 +33,16 @@ _ARGUMENTS = ["phi", "next_phi", "terminated", "truncated"] + [
 
 class AddingMixin(ConversionMixin):
     """Takes transitions. Bad input raises `InvalidInput` and changes nothing."""
+
+    def __init__(self, settings: Settings, limits: Limits) -> None:
+        self._settings, self._limits = settings, limits
+        most = -1 if settings.actions else limits.active_features  # A single row holds no action.
+        self._row_bounds = settings.width or -1, most, limits.magnitude, settings.signals
+
+    @property
+    def settings(self) -> Settings:
+        """What the session or the evaluator was created with."""
+        return self._settings
 
     def add(
         self,
@@ -79,7 +80,7 @@ class AddingMixin(ConversionMixin):
         if row and action is policy is next_policy is None:
             self._hold(row)
         else:
-            self._learn(self._batch(locals(), single=True), Prediction.NONE)
+            self._learn(self._batch(locals(), single=True))
 
     def add_batch(
         self,
@@ -97,7 +98,7 @@ class AddingMixin(ConversionMixin):
         next_policy: ArrayLike | None = None,
     ) -> None:
         """Like `add`, with one row per transition. A single value stands for every row."""
-        self._learn(self._batch(locals(), single=False), Prediction.NONE)
+        self._learn(self._batch(locals(), single=False))
 
     def step(
         self,
@@ -121,16 +122,10 @@ class AddingMixin(ConversionMixin):
         """
         level = 0.0 if level is None else checked_forecast_level(self.settings, level)
         single = type(phi) is Sparse or self._is_one_transition(phi, reward)
-        if (
-            single
-            and action is policy is next_policy is None
-            and (
-                row := self._quick_row(
-                    phi, reward, next_phi, terminated, truncated, lane, discount, ratio
-                )
-            )
-        ):
-            return self._step(row, level)
+        if single and action is policy is next_policy is None:
+            given = phi, reward, next_phi, terminated, truncated, lane, discount, ratio
+            if row := self._quick_row(*given):
+                return self._step(row, level)
         return self._predict(self._batch(locals(), single=single), Prediction.NEXT, single=single)
 
     def replay(
@@ -157,11 +152,6 @@ class AddingMixin(ConversionMixin):
         batch = self._batch(locals(), single=False)
         return self._predict(batch, Prediction.BEFORE_EACH, single=False)
 
-    @functools.cached_property
-    def _quick_bounds(self) -> tuple[int, int, float, int]:
-        most = -1 if self.settings.actions else self._limits.active_features  # A row holds none.
-        return self.settings.width or -1, most, self._limits.magnitude, self.settings.signals
-
     def _is_one_transition(self, phi: Features, reward: ArrayLike) -> bool:
         settings, schema = self.settings, self._schema
         if type(reward) in _REAL:
@@ -183,7 +173,7 @@ class AddingMixin(ConversionMixin):
         ratio: Any,
     ) -> Row | None:
         """A plainly good transition as a row, or None to leave it for the general check."""
-        width, most, peak, signals = self._quick_bounds
+        width, most, peak, signals = self._row_bounds
         now: Any = phi
         then: Any = next_phi
         if type(now) not in _CONVERTED:
@@ -217,20 +207,9 @@ class AddingMixin(ConversionMixin):
             return states + (terminated, truncated, reward, lane, discount, ratio, size)  # noqa: RUF005
         return None
 
-    def _checked_reward(self, given: object) -> Floats:
-        """A checked copy of one transition's reward."""
-        reward: Floats = COLUMNS["rewards"].convert(given, 1, self.settings)
-        COLUMNS["rewards"].check(reward, self._limits)
-        return reward if reward.size > 1 else reward[0, 0]
-
-    def _hold(self, row: Row) -> None:
-        """Take one checked row."""
-        self._learn(gather(list(row), self.settings), Prediction.NONE)
-
-    def _step(self, row: Row, level: float) -> Any:
-        """Take one checked row, and return the value or the forecast of its next state."""
-        batch = replace(gather(list(row), self.settings), level=level)
-        return self._predict(batch, Prediction.NEXT, single=True)
+    def _terminal_state(self) -> Sparse | Cells | None:
+        """What stands for a φ′ of None."""
+        return EMPTY if self._settings.width else self._quick_state([math.nan] * self._schema.width)
 
     def _batch(self, arguments: dict[str, Any], *, single: bool) -> Batch:
         """The checked batch for the `locals()` of one of the methods above."""
@@ -242,122 +221,31 @@ class AddingMixin(ConversionMixin):
         batch = extended.aligned(batch)
         return replace(batch, level=level) if (level := arguments.get("level")) else batch
 
-    def _extend_schema(self, batch: Batch) -> None:
-        """Remember what a batch adds, so that `add` refuses what the server would.
-
-        It takes no lock, which an interrupt could leave held. If another thread's addition is lost
-        in a race, that is only checked for a second time.
-        """
-        self._known_schema = self._schema.after(batch)
-
-    def _predict(self, batch: Batch, prediction: Prediction, *, single: bool) -> Any:
-        return self._answer(self._learn(batch, prediction), batch.level, single=single)
-
-    def _answer(self, rows: Floats, level: float, *, single: bool) -> Any:
-        """What the learner gave for some transitions, in the form that the caller asked for."""
-        if not level:
-            return self._shaped(rows, single=single)
+    def _forecast(
+        self, rows: Floats, level: float, warnings: tuple[Caveat, ...], *, single: bool
+    ) -> Forecast:
+        """What the learner gave for transitions with a level, in the form that was asked for."""
         if single and rows.size == PARTS:
-            return Forecast.of(rows.ravel().tolist(), level, self._warnings())
-        table = rows.reshape(-1, PARTS, self.settings.signals)
+            return Forecast.of(rows.ravel().tolist(), level, warnings)
+        table = rows.reshape(-1, PARTS, self._settings.signals)
         parts = [self._shaped(table[:, at], single=single) for at in range(PARTS)]
-        return Forecast.of(parts, level, self._warnings())
+        return Forecast.of(parts, level, warnings)
+
+    def _extend_schema(self, batch: Batch) -> None:
+        """Remember what a batch adds to the schema, unless the learner is at hand to do so."""
 
     @abstractmethod
-    def _warnings(self) -> tuple[Caveat, ...]:
-        """The session's, as of its latest forecast."""
+    def _hold(self, row: Row) -> None:
+        """Take one checked row."""
 
     @abstractmethod
-    def _learn(self, batch: Batch, prediction: Prediction) -> Floats: ...
-
-
-class QueryMixin(ConversionMixin):
-    """Answers queries. A method that has blown up raises `Diverged`."""
-
-    @property
-    def columns(self) -> tuple[str, ...] | None:
-        """The names of the input's columns, or None if it has none."""
-        return self._current_schema().names or None
-
-    def value(
-        self,
-        phi: Features,
-        *,
-        history: Features = None,
-        action: ArrayLike | None = None,
-        policy: ArrayLike | None = None,
-    ) -> Any:
-        """What a state is worth: a float, or an array of one for each signal.
-
-        Args:
-            phi: The state's features, or its observation if the session has an encoder.
-            history: With `Auto(history=True)`, the observations that came before, oldest first.
-            action: With the setting `actions`, the action to take before the evaluated policy
-                takes over.
-            policy: In place of `action`, what the evaluated policy does in this state.
-        """
-        if history is action is policy is None and (value := self._quick_value(phi)) is not None:
-            return value
-        row = self._asked(self._row(phi, history), action, policy)
-        return self._shaped(self._values(row), single=True)
-
-    def values(
-        self,
-        phis: Features,
-        *,
-        history: Features = None,
-        action: ArrayLike | None = None,
-        policy: ArrayLike | None = None,
-    ) -> Any:
-        """What each state of a batch is worth, as an array. The keywords are those of `value`.
-
-        Given a `history`, which may be empty, the states follow it and one another.
-        """
-        rows = self._rows_after(phis, history)
-        return self._shaped(self._values(self._asked(rows, action, policy)))
-
-    def action_values(self, phis: Features) -> Any:
-        """With `actions=n`, Q of each state of a batch, with one column per action.
-
-        Several signals add a last axis.
-        """
-        rows = self._rows(phis)
-        values = self._shaped(self._values(each_action(rows, self.settings.actions)))
-        return values.reshape(rows.size, self.settings.actions, *values.shape[1:])
-
-    def coverage(self, phis: Features) -> Offsets:
-        """For each state of a batch, in how many transitions its least seen feature was active."""
-        return self._coverage(self._rows(phis))
-
-    def weights(self, *, sparse: bool = False) -> Any:
-        """θ, of shape (features,) or (features, signals). `actions` add copies of the features.
-
-        With `sparse=True` it is a SciPy COO array of that shape, over the features seen.
-        """
-        features, weights = self._weights()
-        shape = (self.settings.weight_count, self.settings.signals)[: 1 + (weights.shape[1] > 1)]
-        if sparse:
-            import scipy.sparse  # noqa: PLC0415 - slow to load, and seldom needed.
-
-            rows, signals = np.indices(weights.shape).reshape(2, -1)
-            places: Any = (features[rows].astype(np.int64), signals)[: len(shape)]
-            return scipy.sparse.coo_array((weights.ravel(), places), shape=shape)
-        size = 8 * self.settings.weight_count * self.settings.signals
-        if size > _MAX_DENSE_BYTES:
-            raise LimitExceeded(f"dense weights would take {size_text(size)}: pass sparse=True")
-        dense = np.zeros(shape)
-        dense[features] = self._shaped(weights)
-        return dense
-
-    def _quick_value(self, phi: Features) -> float | None:
-        """V of a plainly good state, or None to leave it for the general way."""
-        return None
+    def _learn(self, batch: Batch) -> None:
+        """Take a checked batch, whose arrays may be the caller's."""
 
     @abstractmethod
-    def _values(self, rows: Rows) -> Floats: ...
+    def _step(self, row: Row, level: float) -> Any:
+        """Take one checked row, and return the value or the forecast of its next state."""
 
     @abstractmethod
-    def _coverage(self, rows: Rows) -> Offsets: ...
-
-    @abstractmethod
-    def _weights(self) -> tuple[Indices, Floats]: ...
+    def _predict(self, batch: Batch, prediction: Prediction, *, single: bool) -> Any:
+        """Take a checked batch, and return its values or forecasts."""
