@@ -1,5 +1,6 @@
 """`ilstd restore`."""
 
+import asyncio
 import functools
 import re
 from pathlib import Path
@@ -33,19 +34,24 @@ def command(
     listing: Annotated[bool, typer.Option("--list", help="Only list the backups.")] = False,
     if_needed: Annotated[
         bool,
-        typer.Option("--if-needed", help="Do nothing if the directory has data, or URL has none."),
+        typer.Option("--if-needed", help="Restore only what the directory has lost, if anything."),
     ] = False,
 ) -> None:
     """Rebuild a server's data directory from its backups."""
     require("fsspec")
-    from ilstd_server.backup.restore import is_vacant, restore  # noqa: PLC0415 - it loads numba.
+    from ilstd_server.backup.restore import is_vacant, refill, restore  # noqa: PLC0415 - numba.
 
     store, index = Store(url), None if shard is None else _index(shard)
     if listing:
         store.check()
         return _list(store, shards_in(store) if index is None else [index])
+    warn = functools.partial(typer.echo, err=True)
     if if_needed and not is_vacant(data_dir):
-        return typer.echo(f"{data_dir} has data, so nothing is restored.")
+        found = asyncio.run(refill(lambda: read_shard(store, index), data_dir, warn))
+        for name in (name for name in found if not found[name]):  # The others can be served.
+            warn(f"session {name} has lost its files, and has no sound copy")
+        done = f"only {count:,} sessions are" if (count := sum(found.values())) else "nothing is"
+        return typer.echo(f"{data_dir} has data, so {done} restored.")
     every, own = read_shard(store, index), Progress.load(data_dir)
     present = {series.name for series in every if series.backups or series.damaged}
     if if_needed and not backup and (own.number or own.replaces) and not present & own.lineage:
@@ -58,7 +64,7 @@ def command(
             return typer.echo(f"{store.name} has no backups, so nothing is restored.")
         raise NotFound(f"{store.name} has no backups" + (f" of shard {index}" if shard else ""))
     chosen = choose(every, backup, own.lineage)
-    lost = restore(every, chosen, data_dir, functools.partial(typer.echo, err=True))
+    lost = restore(every, chosen, data_dir, warn)
     if lost:
         raise Damaged(
             f"restored {chosen} to {data_dir}, without these sessions, which have no sound copy: "

@@ -8,7 +8,6 @@ import logging
 import os
 import signal
 import socket
-import sys
 import time
 
 import grpc
@@ -18,18 +17,14 @@ from grpc_reflection.v1alpha import reflection
 from ilstd_core.errors import Error
 from ilstd_core.warmup import warm_up
 from ilstd_proto.batches import MAX_MESSAGE_BYTES
-from ilstd_server import open_files
+from ilstd_server import process
 from ilstd_server.backup.schedule import Backups
 from ilstd_server.backup.source import Source
 from ilstd_server.config import Config, split_address
-from ilstd_server.engine import allocator
 from ilstd_server.engine.checkpointer import Checkpointer
 from ilstd_server.engine.registry import Registry
-from ilstd_server.engine.reporting import Watched, report
 from ilstd_server.engine.resources import Resources
 from ilstd_server.monitoring.endpoint import Monitoring
-from ilstd_server.monitoring.history import History
-from ilstd_server.monitoring.metrics import Metrics
 from ilstd_server.rpc import access
 from ilstd_server.rpc.service import SERVICE, Service
 
@@ -49,81 +44,51 @@ _OPTIONS = (
 _DRAIN_SECONDS, _CHECKPOINT_SECONDS = 3.0, 4.0
 # How long a job that was told to stop, and the answer to its caller, may take.
 _STOP_SECONDS = 0.75
-# How long a worker thread may keep the interpreter from a waiting query.
-_SWITCH_INTERVAL = 0.0002
-# New objects between collections. With fewer, a tick's requests would outlive some, and bring on
-# full ones, which walk every session. With more, arrays that are caught in cycles stay for longer.
-_COLLECT_AFTER = 20_000
 
 
 def serve(config: Config) -> None:
     """Run a server until SIGTERM or SIGINT."""
     access.check_exposure(config)
-    sys.setswitchinterval(_SWITCH_INTERVAL)
-    allocator.suit_limit(config.max_memory)
+    process.tune(config.max_memory)
     asyncio.run(_serve(config))
 
 
 async def _serve(config: Config) -> None:
     began, gate = time.monotonic(), access.Gate(config)
-    if gate.renews:  # Tools that renew certificates send this by habit.
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    connections = open_files.connection_limit(config.max_streams)
+    connections = process.connection_limit(config.max_streams)
     registry = Registry(Resources(config))
-    backups = Backups(config, Source(registry))
-    server, service, checker = (
-        grpc.aio.server(
-            options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", connections))
-        ),
-        Service(registry, gate),
-        health.aio.HealthServicer(),
-    )
+    backups = Backups(config.backup_to, config, Source(registry)) if config.backup_to else None
+    options = *_OPTIONS, ("grpc.max_allowed_incoming_connections", connections)
+    server, service = grpc.aio.server(options=options), Service(registry, gate)
     server.add_generic_rpc_handlers([service.handler()])
-    health_pb2_grpc.add_HealthServicer_to_server(checker, server)
-    reflection.enable_server_reflection(
-        [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-    )
-    instruments = registry.shared.instruments
-    metrics = Metrics(instruments, lambda: report(registry), config.max_metric_sessions)
-    history = History(instruments, Watched(registry))
+    health_pb2_grpc.add_HealthServicer_to_server(checker := health.aio.HealthServicer(), server)
+    services = SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME
+    reflection.enable_server_reflection(services, server)
     try:
-        monitoring = Monitoring(config, gate, history, metrics, gate, backups)
+        monitoring = Monitoring(registry, gate, backups)
     except OSError as error:
         raise Error(f"cannot serve metrics on {config.metrics}: {error.strerror}") from None
     port = _bind(server, config.listen, gate.credentials)
 
+    await registry.open()
     _log.info("loading the kernels")
     warm_up()
-    await registry.remove_leftovers()
     gc.freeze()  # Or each full collection would walk all of numba, holding up queries.
-    gc.set_threshold(_COLLECT_AFTER)
-    stop = asyncio.Event()
+    stop, checkpointer = asyncio.Event(), Checkpointer(registry)
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await checker.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
     await server.start()
     monitoring.begin(port)
-    checkpointer = Checkpointer(registry)
-    background = [
-        asyncio.create_task(work) for work in (registry.recover_all(), checkpointer.run())
-    ]
-    backups.start()
+    background = list(map(asyncio.create_task, [registry.recover_all(), checkpointer.run()]))
+    if backups:
+        backups.start()
+    hosts = [address.rpartition(":")[0] for address in (config.listen, config.metrics)]
     _log.info("to see inside this server, open %s", monitoring.url)
     _log.info(
         "serving on %s:%d, metrics on %s:%d; shard %d/%d, %d sessions from %s, ready in %.1f s",
-        *(
-            config.listen.rpartition(":")[0],
-            port,
-            config.metrics.rpartition(":")[0],
-            monitoring.port,
-        ),
-        *(
-            config.shard,
-            config.shards,
-            len(registry.sessions),
-            config.data_dir,
-            time.monotonic() - began,
-        ),
+        *(hosts[0], port, hosts[1], monitoring.port, config.shard, config.shards),
+        *(len(registry.sessions), config.data_dir, time.monotonic() - began),
     )
     await stop.wait()
 
@@ -135,7 +100,8 @@ async def _serve(config: Config) -> None:
     await checker.enter_graceful_shutdown()
     service.ingest.drain()
     await _drain(server, registry, checkpointer)
-    await backups.finish(deadline - time.monotonic())
+    if backups:
+        await backups.finish(deadline - time.monotonic())
     await registry.shared.journal.close()
     _log.info("stopped")
 
@@ -148,8 +114,8 @@ async def _drain(server: grpc.aio.Server, registry: Registry, checkpointer: Chec
         async with asyncio.timeout(_DRAIN_SECONDS):
             await asyncio.shield(calls)
             for session in list(registry.sessions.values()):  # Their writers may have gone.
-                await session.all_learnt.wait()
-    shared.memory.close()
+                await session.all_learnt()
+    shared.memory.closed = True
     registry.interrupt(spare_settled=True)
     await calls
     shared.start(checkpointer.save_all())

@@ -266,6 +266,56 @@ def test_a_directory_that_has_lost_all_but_its_small_files_is_restored(start_ser
     assert server.stop() == 0 and sorted(store.rglob("*")) == backed_up_before
 
 
+def test_a_journal_that_has_lost_its_checkpoints_gets_them_back(start_server, tmp_path):
+    server = start_server(f"--backup-to={(store := tmp_path / 'store')}", OFTEN)
+    stream, earlier = random_stream(7, 60, 30), tmp_path / "earlier"
+
+    def teach(name, start, *, checkpoint=True):
+        stream.feed(writers[name], start, start + 10)
+        writers[name].flush()
+        if checkpoint:
+            sessions[name].checkpoint()
+
+    with ilstd.connect(server.address) as client:
+        sessions = {name: client.create_session(name, **SETTINGS) for name in ("near", "far")}
+        writers = {name: session.writer() for name, session in sessions.items()}
+        for name in sessions:
+            sessions[name].checkpoint()
+            teach(name, 0)
+        backed_up(server)
+        assert server.stop() == 0
+        shutil.copytree(store, earlier)
+        server.options = ()
+        server.start()
+        teach("near", 10, checkpoint=False)  # The journal still leads on from its backup.
+        for start in (10, 20, 30):
+            teach("far", start)
+        newcomer = sessions["far"].writer()
+        stream.feed(newcomer, 0, 5)
+        newcomer.flush()
+        young = client.create_session("young", **SETTINGS)
+        before = served_bits(sessions["near"])
+        server.kill()
+        shutil.rmtree(server.data_dir / "sessions")
+
+        command = "restore", earlier, "--data-dir", server.data_dir, "--if-needed"
+        done = ilstd_command(*command)
+        assert "only 2 sessions" in done.stdout and "far is set back" in done.stderr
+        assert "nothing is restored" in ilstd_command(*command).stdout
+        server.start()
+        assert served_bits(sessions["near"]) == before and young.stats().state == "learning"
+        assert sessions["far"].stats().steps == 10
+        teach("near", 20)
+        for writer, durable in ((writers["far"], 10), (newcomer, 0)):
+            with pytest.raises(ilstd.WriterLost, match="backup") as caught, writer:
+                stream.feed(writer, 40, 50)
+            assert caught.value.durable == durable
+        with sessions["far"].writer() as writer:
+            stream.feed(writer, 10, 20)
+        server.restart()
+        assert sessions["far"].stats().steps == 20
+
+
 def test_keys_in_the_endpoints_url_are_not_shown(minio, url):
     mistyped = {"AWS_ENDPOINT_URL_S3": f"http://me:{SECRET}@127.0.0.1;{minio.port}"}
     said = ilstd_command("restore", url, "--list", status=1, env=os.environ | mistyped).stderr
@@ -320,6 +370,7 @@ def test_backups_that_would_be_lost_with_the_data_are_refused(tmp_path):
     where = "--listen=127.0.0.1:0", "--metrics=127.0.0.1:0", f"--data-dir={tmp_path}"
     done = ilstd_command("serve", *where, f"--backup-to={tmp_path}/backups", status=1)
     assert "inside --data-dir" in done.stderr
+    assert "memory" in ilstd_command("serve", *where, "--backup-to=memory://x", status=1).stderr
 
 
 def test_nothing_is_trimmed_or_backed_up_on_a_checkpoint_that_would_not_open(

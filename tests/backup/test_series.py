@@ -63,8 +63,8 @@ class Server:
         if held.revision <= stored:
             return None
         self.exported.append(held.name)
-        machine = Machine(Learner(Settings(features=2, gamma=0.9)), held.revision)
-        self.spoil(contents := machine.capture(held.name, held.uid))
+        machine = Machine(held.uid, Learner(Settings(features=2, gamma=0.9)), held.revision)
+        self.spoil(contents := machine.capture(held.name))
         checkpoint.write(contents, file := io.BytesIO())
         return verify(file, held.name)
 

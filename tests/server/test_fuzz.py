@@ -21,9 +21,10 @@ from ilstd_core.stored import checkpoint
 from ilstd_proto.batches import encode_batch
 from ilstd_proto.sessions import SessionInfo, encode_session
 from ilstd_proto.v1.evaluator_pb2 import IngestRequest
-from ilstd_server.engine.machine import Machine, Numbered
+from ilstd_server.engine.decoding import Decoder
+from ilstd_server.engine.machine import Machine, finish, first_record
 from ilstd_server.engine.writers import Request
-from ilstd_server.rpc.parsing import parse
+from ilstd_server.rpc.calls import parse
 from ilstd_server.storage.records import Kind, Record
 from tests.support.methods import METHODS
 from tests.support.servers import SOAK
@@ -64,23 +65,23 @@ def saved(contents):
 
 
 def file_of(machine):
-    return saved(machine.capture("fuzzed", "0" * 32))
+    return saved(machine.capture("fuzzed"))
 
 
 def state_of(machine):
-    contents = machine.capture("fuzzed", "0" * 32)
+    contents = machine.capture("fuzzed")
     return contents.header, [array.tobytes() for array in contents.arrays.values()]
 
 
 def opened(data):
-    return Machine.restored(checkpoint.read(io.BytesIO(data), "the file"), "the file", LIMITS)
+    return Machine.read(io.BytesIO(data), "the file", LIMITS)
 
 
 @functools.cache
 def sound_file(method):
     chosen = Settings.of({"features": FEATURES, "gamma": 0.9, "lam": 0.8, **METHODS[method]})
-    machine = Machine.created_by(Machine.first_record("uid", chosen))
-    machine.apply(Record("uid", 2, Kind.OPEN, "w"))
+    machine = Machine.created_by(first_record("uid", chosen))
+    machine.apply([Record("uid", 2, Kind.OPEN, "w")])
     ingest(machine, sound_request(0))
     return file_of(machine)
 
@@ -89,7 +90,9 @@ def ingest(machine, data):
     """Do as the server does. Once a batch is let in, nothing may go wrong."""
     before = state_of(machine)
     try:
-        numbered = Numbered.of(parse(IngestRequest, data).batch, machine.learner.settings, LIMITS)
+        numbered = Decoder(machine.learner.settings, LIMITS).decode(
+            parse(IngestRequest, data).batch
+        )
         memory_bound.check(
             machine.learner, memory_bound.bound(machine.learner, numbered.batch, "w"), LIMITS
         )
@@ -98,7 +101,7 @@ def ingest(machine, data):
         return
     record = Record("uid", machine.revision + 1, Kind.BATCH, "w", data)
     request = Request(None, Kind.BATCH, None, data, 0.0, numbered, records=[record])
-    assert np.isfinite(machine.serve(request).values).all()
+    assert np.isfinite(finish(machine.attempt(request)).values).all()
 
 
 def check_answers(machine):
@@ -172,7 +175,7 @@ def test_valid_batches_of_extreme_numbers(method, requests):
     check_reopens(machine)
     assert machine.revision == 3 + 8 * len(requests)
     if method != "td":
-        machine.apply(Record("uid", 99, Kind.SOLVE, payload=machine.solution(None)))
+        machine.apply([Record("uid", 99, Kind.SOLVE, payload=machine.solution(None))])
         check_reopens(machine)
 
 
@@ -210,7 +213,7 @@ def use_if_accepted(contents):
         machine.writers.setdefault("w", 0)
         ingest(machine, sound_request(2))
         check_answers(machine)
-        machine.apply(Record("uid", 99, Kind.CLOSE, "w"))
+        machine.apply([Record("uid", 99, Kind.CLOSE, "w")])
         assert "w" not in state_of(machine)[0]["writers"]
 
 

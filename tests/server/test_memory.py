@@ -1,6 +1,7 @@
 """The memory budget: who waits, who leaves, and that a session comes back as it was."""
 
 import asyncio
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,7 +28,7 @@ class Tenant:
         if not busy:
             self.free_to_go.set()
         memory.hold(self, size)
-        memory.touch(self)
+        self.last_used = time.monotonic()
 
     async def unload(self, needed):
         await self.free_to_go.wait()
@@ -40,7 +41,7 @@ class Tenant:
 async def test_the_least_recently_used_idle_session_leaves_and_no_more_than_need_be():
     memory = Memory(100, asyncio.create_task)
     busy, first, second, third = (Tenant(memory, 20, busy=not n) for n in range(4))
-    memory.touch(first)
+    first.last_used = time.monotonic()
     assert await memory.claim(None, lambda: 25) == 25
     assert [each.loaded for each in (busy, first, second, third)] == [True, True, False, True]
     assert memory.free == 15

@@ -13,9 +13,9 @@ import ilstd
 from ilstd_core.limits import Limits
 from ilstd_core.stats import Stats
 from ilstd_proto.sessions import SessionInfo
+from ilstd_server.instruments import Instruments
 from ilstd_server.monitoring import page as page_data
 from ilstd_server.monitoring.history import History, Track
-from ilstd_server.monitoring.instruments import Instruments
 from tests.deploy.loopback import get, serving
 from tests.support.programs import need
 from tests.support.servers import WatchedServer, eventually
@@ -195,14 +195,23 @@ def described(name, steps):
     return SessionInfo(name, name, None, Stats(steps=steps, policy_value=1.0), Limits(), "", steps)
 
 
-def test_a_page_looks_at_one_screen_of_a_crowd():
-    class Crowd:
-        def describe(self, name):
-            looked.append(name)
-            return described(name, 1)
+class StandIn:
+    fault, journalled = None, 1
 
-    history, looked = History(Instruments(), Crowd()), []
-    history.tracks = {name: Track(name, name) for name in map(str, range(10_000))}
+    def __init__(self, name, looked=None):
+        self.name, self.looked = name, looked
+
+    def info(self):
+        self.looked.append(self.name)
+        return described(self.name, 1)
+
+    def backlog(self):
+        return 0, 0.0
+
+
+def test_a_page_looks_at_one_screen_of_a_crowd():
+    history, looked = History(Instruments(), {}), []
+    history.tracks = {name: Track(StandIn(name, looked)) for name in map(str, range(10_000))}
     for asked in ({}, {"sort": "-value", "page": "9" * 5000}, {"sort": "?", "page": "-1"}):
         answer = page_data.data(history, asked, {})
         assert len(answer) < 5000 and json.loads(answer)["sessions"] == 10_000
@@ -210,7 +219,7 @@ def test_a_page_looks_at_one_screen_of_a_crowd():
 
 
 def test_a_curve_keeps_its_whole_span_in_few_points_until_a_reset(monkeypatch):
-    track = Track("a", "a")
+    track = Track(StandIn("a"))
     for second in range(1, 5001):
         monkeypatch.setattr(time, "time", lambda now=second: now)
         track.add(described("a", second))

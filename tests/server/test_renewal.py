@@ -134,7 +134,8 @@ def test_a_running_server_takes_good_renewals_and_keeps_the_old_after_bad_ones(
         assert "ilstd_serving 1" in get(server.metrics_address, "/metrics", tls=second)[1]
 
 
-def test_a_revoked_token_ends_its_open_streams_and_no_others(start_server, tmp_path):
+@pytest.mark.parametrize("revoke_all", [lambda file: file.write_text(""), os.unlink])
+def test_a_revoked_token_ends_its_open_streams_and_no_others(start_server, tmp_path, revoke_all):
     (tokens := tmp_path / "tokens").write_text("revoked\nkept")
     server = start_server(f"--token-file={tokens}")
     with (
@@ -152,7 +153,7 @@ def test_a_revoked_token_ends_its_open_streams_and_no_others(start_server, tmp_p
         kept.step([1, 0], 1.0, [1, 0])
         kept.close()
         assert session.stats().steps == 3 and server.log.count("refused") == 1
-        tokens.write_text("")
+        revoke_all(tokens)
         eventually(lambda: server.log.count("renewed the tokens") == 2)
         with pytest.raises(ilstd.AccessDenied):
             session.stats()

@@ -11,7 +11,6 @@ import pytest
 from ilstd_core import pausing
 from ilstd_core.errors import Unavailable
 from ilstd_server.engine.memory import Memory
-from ilstd_server.engine.resources import resolve
 from ilstd_server.engine.scheduler import Scheduler, Share
 from tests.support.loops import on_a_loop, until
 
@@ -25,9 +24,7 @@ class Jobs:
         self.scheduler, self.turns = Scheduler(self.memory, cores=1), Counter()
 
     def start(self, work, share=None, **options):
-        future = asyncio.Future()
-        self.scheduler.submit(share or Share(), work, functools.partial(resolve, future), **options)
-        return future
+        return asyncio.create_task(self.scheduler.run(share or Share(), work, **options))
 
     def endless(self, share, **options):
         def work():
@@ -41,7 +38,7 @@ class Jobs:
 
 async def stopped(shares, futures):
     for share in shares:
-        share.stop(STOP)
+        share.stopped = STOP
     for future in futures:
         with pytest.raises(Unavailable, match="enough"):
             await future
@@ -57,7 +54,7 @@ async def test_endless_jobs_all_get_on_hold_up_no_other_and_can_be_stopped():
     assert await jobs.start(lambda: "quick") == "quick"
     await stopped(shares, endless)
     assert Counter(slow) == Counter(shares)
-    assert await jobs.start(lambda: "later", shares[0]) == "later"
+    assert await jobs.start(lambda: "later") == "later"
 
 
 @on_a_loop
@@ -107,4 +104,4 @@ async def test_one_job_at_a_time_overdraws_and_one_that_waits_can_be_stopped():
     leave.set()
     await asyncio.gather(*large)
     assert inside == [0, "small", 2]
-    assert (jobs.memory.lent, jobs.memory.overdrawn, jobs.memory.waiting) == (0, 0, 0)
+    assert (jobs.memory.lent, jobs.memory.overdrafts, jobs.memory.waiting) == (0, [], 0)

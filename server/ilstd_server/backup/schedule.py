@@ -1,15 +1,10 @@
-"""When backups are taken, and what Prometheus is told of them."""
+"""When backups are taken."""
 
 import asyncio
 import contextlib
 import logging
 import threading
 import time
-from collections.abc import Iterator
-
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-from prometheus_client.metrics_core import Metric
-from prometheus_client.registry import Collector
 
 from ilstd_core.errors import Error, InvalidInput
 from ilstd_server.backup.copier import Copier
@@ -24,79 +19,58 @@ _RETRY_SECONDS = 30.0
 _ARRIVAL_SECONDS = 2.0
 
 
-class Backups(Collector):
-    """Only its own thread ever waits for the store. Without `--backup-to` it does nothing."""
+class Backups(threading.Thread):
+    """Only this thread ever waits for the store. Start it once `source` lists every session."""
 
-    def __init__(self, config: Config, source: Source) -> None:
-        self._copier: Copier | None = None
-        self._interval, self._failures = 0.0, 0
-        self._source, self._moving = source, bool(config.moving_from)
-        self._stopping, self._abandoned = threading.Event(), False
-        self._thread = threading.Thread(target=self._run, name="backup", daemon=True)
-        if config.backup_to:
-            store = Store(config.backup_to)
-            roots = config.data_dir.absolute(), config.data_dir.resolve()
-            if store.folder and any(map(store.folder.is_relative_to, roots)):
-                raise InvalidInput("--backup-to is inside --data-dir, and would be lost with it")
-            self._copier = Copier(source, store, config)
-            self._interval = config.backup_interval
+    def __init__(self, url: str, config: Config, source: Source) -> None:
+        super().__init__(name="backup", daemon=True)
+        store, roots = Store(url), (config.data_dir.absolute(), config.data_dir.resolve())
+        if store.folder and any(map(store.folder.is_relative_to, roots)):
+            raise InvalidInput("--backup-to is inside --data-dir, and would be lost with it")
+        if url.startswith("memory:"):
+            raise InvalidInput("--backup-to is in the server's memory, and would be lost with it")
+        self._copier, self._source = Copier(source, store, config), source
+        self.interval, self.failures = config.backup_interval, 0
+        self._moving, self._ending, self._abandoned = config.moving_from, threading.Event(), False
 
-    def start(self) -> None:
-        """Take the first backup now. Call it once `Source` lists every session."""
-        if self._copier:
-            self._thread.start()
+    @property
+    def age(self) -> float:
+        """The seconds since the last good backup was begun."""
+        return max(0.0, time.time() - self._copier.progress.complete_at)
 
     async def finish(self, seconds: float) -> None:
         """Take a last backup, unless that takes longer than this."""
-        self._stopping.set()
-        if self._thread.is_alive():
-            await asyncio.to_thread(self._thread.join, seconds)
-        if self._thread.is_alive():
+        self._ending.set()
+        await asyncio.to_thread(self.join, seconds)
+        if self.is_alive():
             self._abandoned = True
             _log.warning("the last backup did not finish in time; the next start takes one")
 
-    def collect(self) -> Iterator[Metric]:
-        """For Prometheus."""
-        age = max(0.0, time.time() - self._copier.progress.complete_at) if self._copier else 0.0
-        text = "Time since the last good backup was begun, or 0 without --backup-to."
-        yield GaugeMetricFamily("ilstd_backup_age_seconds", text, age)
-        text = "The option --backup-interval, or 0 without --backup-to."
-        yield GaugeMetricFamily("ilstd_backup_interval_seconds", text, self._interval)
-        text = "Backups that failed, in whole or in part."
-        yield CounterMetricFamily("ilstd_backup_failures_total", text, self._failures)
-
-    def _run(self) -> None:
-        copier = self._copier
-        assert copier
+    def run(self) -> None:
+        """Take a backup now, and then one each interval."""
         while not self._abandoned:
-            last, began = self._stopping.is_set(), time.monotonic()
-            known = self._uids()
-            complete = self._back_up(copier)
+            last, began, known = self._ending.is_set(), time.monotonic(), self._uids()
+            complete = self._back_up()
             if last:
                 return
-            if not complete:
-                self._wait(time.monotonic() + min(self._interval, _RETRY_SECONDS), known)
-                continue
-            with contextlib.suppress(Error):  # The next backup reports a store that fails.
-                copier.scrub()
-            self._wait(began + self._interval, known)
-
-    def _wait(self, until: float, known: set[str]) -> None:
-        """A session that has moved here is leaving its old shard's backups, so it cannot wait."""
-        look_every = _ARRIVAL_SECONDS if self._moving else self._interval
-        while (left := until - time.monotonic()) > 0:
-            if self._stopping.wait(min(left, look_every)) or self._uids() - known:
-                return
+            until = time.monotonic() + min(self.interval, _RETRY_SECONDS)
+            if complete:
+                until = began + self.interval
+                with contextlib.suppress(Error):  # The next backup reports a store that fails.
+                    self._copier.scrub()
+            # A session that has moved here is leaving its old shard's backups, so it cannot wait.
+            while (left := until - time.monotonic()) > 0:
+                if self._ending.wait(min(left, _ARRIVAL_SECONDS)) or self._uids() - known:
+                    break
 
     def _uids(self) -> set[str]:
         return {held.uid for held in self._source.sessions()} if self._moving else set()
 
-    def _back_up(self, copier: Copier) -> bool:
+    def _back_up(self) -> bool:
         try:
-            return copier.back_up()
+            return self._copier.back_up()
         except Exception as error:
-            self._failures += 1
+            self.failures += 1
             if not self._abandoned:
-                unexpected = not isinstance(error, Error)
-                _log.error("the backup failed: %s", error, exc_info=unexpected)
+                _log.error("the backup failed: %s", error, exc_info=not isinstance(error, Error))
             return False

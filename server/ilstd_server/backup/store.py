@@ -52,7 +52,7 @@ class Store:
             raise InvalidInput(f"{self.name} names no bucket: write it as in s3://bucket/path")
         # Links are not resolved, since a network mount that hangs must not hold up a start.
         folder = os.path.normpath(Path(path).expanduser().absolute())
-        self.folder = Path(folder) if protocol in (None, "file") else None
+        self.folder = Path(folder) if protocol in (None, "file", "local") else None
         """Where the store is, if it is on this machine."""
         try:
             fsspec.get_filesystem_class(protocol)

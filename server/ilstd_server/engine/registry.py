@@ -12,12 +12,12 @@ from ilstd_core import checks, pausing
 from ilstd_core.errors import AlreadyExists, Damaged, Error, InvalidInput, NotFound, Unavailable
 from ilstd_core.limits import exceeded
 from ilstd_core.settings import Settings
-from ilstd_server.engine.inbox import Inbox
-from ilstd_server.engine.machine import Machine
+from ilstd_server.engine.machine import Machine, first_record
 from ilstd_server.engine.placement import Placement
 from ilstd_server.engine.recovery import Recovered
 from ilstd_server.engine.resources import Resources
 from ilstd_server.engine.session import Session
+from ilstd_server.engine.ticks import Inbox, Ticks
 from ilstd_server.storage.records import Kind, Record
 
 _log = logging.getLogger(__name__)
@@ -30,29 +30,26 @@ class Registry:
     """Owned by the event loop. It lists every session from the start, and loads none."""
 
     def __init__(self, shared: Resources) -> None:
-        self.shared = shared
+        self.shared, self._ticks = shared, Ticks(shared.journal)
         self.sessions: dict[str, Session] = {}
         self.inboxes: dict[Session, Inbox] = {}
         self.placement = Placement(shared.config, shared.journal)
         self._changing: dict[str, asyncio.Event] = {}
         self.quick_ones_recovered = asyncio.Event()
         """Set once each session has been recovered, or has proved slow to be."""
-        self._leftovers: list[str] = []
-        for row, crc in shared.journal.sessions.items():
-            if row.crc() != crc:
-                session = Session(row.name, row.uid, shared)
-                session.set_aside(Damaged("its journal entry is damaged"))
-                self.sessions.setdefault(row.name, session)
-            elif row.live:
-                self._add(Session(row.name, row.uid, shared))
-            else:
-                self._leftovers.append(row.uid)
 
-    async def remove_leftovers(self) -> None:
-        """Finish the deletes, and undo the imports, that the last stop cut short."""
-        for uid in self._leftovers:
-            await self._purge(uid)
-        for uid in self.shared.directory.uids() - {row.uid for row in self.shared.journal.sessions}:
+    async def open(self) -> None:
+        """List the sessions. Finish the deletes, and undo the imports, that a stop cut short."""
+        listed = self.shared.journal.database.sessions
+        for row, crc in listed.items():
+            if row.crc() != crc:
+                if row.name not in self.sessions:
+                    self._add(row.name, row.uid).set_aside(Damaged("its journal entry is damaged"))
+            elif row.live:
+                self._add(row.name, row.uid)
+            else:
+                await self._purge(row.uid)
+        for uid in self.shared.directory.uids() - {row.uid for row in listed}:
             _log.warning("sessions/%s is not in the journal, and is left as it is", uid)
         if strays := sum(not self.placement.owns(name) for name in self.sessions):
             _log.warning("%d sessions here belong to other shards: run `ilstd reshard`", strays)
@@ -71,10 +68,10 @@ class Registry:
 
     def interrupt(self, *, spare_settled: bool) -> None:
         """Stop the sessions with the server, or only those with more to do than a checkpoint."""
-        fault = Unavailable("the server is shutting down")
-        self.shared.share.stop(fault)
+        self.shared.share.stopped = fault = Unavailable("the server is shutting down")
         for session in self.sessions.values():
-            if not (session.fault or (spare_settled and session.settled)):
+            settled = session.published and not session.in_flight
+            if not (session.fault or (spare_settled and settled)):
                 session.fail(fault)
 
     def entry(self, name: str, uid: str = "", *, moving: bool = False) -> Session:
@@ -112,20 +109,16 @@ class Registry:
                 return self.session(name), False
             self.check_free(name)
             settings.check_within(self.shared.config.limits)
-            first = Machine.first_record(uuid.uuid4().hex, settings)
-            machine = Machine.created_by(first)
+            machine = Machine.created_by(first := first_record(uuid.uuid4().hex, settings))
             async with self.room_for(machine.learner.memory):
-                await self.shared.journal.list_session(
-                    first.uid, name, live=True, request_id=request_id, first=first
-                )
+                await self.shared.journal.list_session(first.uid, name, first, request_id)
                 _log.info("session %s created", name)
-                session = self._add(Session(name, first.uid, self.shared))
-                session.install(Recovered(machine, 0, 0))
+                (session := self._add(name, first.uid)).install(Recovered(machine))
             return session, True
 
-    async def adopt(self, name: str, uid: str, machine: Machine, request_id: str) -> Session:
+    async def adopt(self, name: str, machine: Machine, request_id: str) -> Session:
         """Make an imported machine a session. Hold the name's `turn`, and `room_for` it."""
-        shared = self.shared
+        shared, uid = self.shared, machine.uid
         if any(uid == session.uid for session in self.sessions.values()):
             raise AlreadyExists(f"the session that is to become {name!r} is here already")
         shared.memory.check_possible(machine.learner.memory, "the session takes")
@@ -136,21 +129,18 @@ class Registry:
             for revision in (machine.revision, bridge.revision):
                 machine.revision = revision
                 with pausing.borrowing(machine.learner.memory):
-                    shared.directory.write(uid, revision, machine.capture(name, uid))
+                    shared.directory.write(machine.capture(name))
 
         await self.placement.forget(uid)
-        await shared.journal.list_session(uid, name, live=False)
+        await shared.journal.list_session(uid, name, None)
         try:
             await shared.work(write)
-            await shared.journal.list_session(
-                uid, name, live=True, request_id=request_id, first=bridge
-            )
+            await shared.journal.list_session(uid, name, bridge, request_id)
         except (OSError, Error):
             await self._purge(uid)
             raise
         _log.info("session %s imported", name)
-        session = self._add(Session(name, uid, shared))
-        session.install(Recovered(machine, machine.revision, 0))
+        (session := self._add(name, uid)).install(Recovered(machine, machine.revision))
         return session
 
     async def delete(self, name: str, uid: str, request_id: str, moving: bool) -> None:
@@ -162,9 +152,8 @@ class Registry:
             found = self.entry(name, uid, moving=moving)
             if moving:
                 await self.placement.note_departure(found.uid)
-            await journal.list_session(found.uid, name, live=False, request_id=request_id)
-            del self.sessions[name]
-            self.inboxes.pop(found, None)
+            await journal.list_session(found.uid, name, None, request_id)
+            del self.sessions[name], self.inboxes[found]
             await found.retire()
             await self._purge(found.uid)
             await self.placement.forget(found.uid)
@@ -205,8 +194,9 @@ class Registry:
         finally:
             self._changing.pop(name).set()
 
-    def _add(self, session: Session) -> Session:
-        self.sessions[session.name], self.inboxes[session] = session, Inbox(session)
+    def _add(self, name: str, uid: str) -> Session:
+        session = self.sessions[name] = Session(name, uid, self.shared)
+        self.inboxes[session] = Inbox(session, self._ticks)
         return session
 
     async def _purge(self, uid: str) -> None:

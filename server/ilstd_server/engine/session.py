@@ -2,134 +2,154 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from ilstd_core import pausing
-from ilstd_core.errors import Damaged, Error, NotFound, StorageFailed
+from ilstd_core.errors import Damaged, Error, NotFound, StorageFailed, Unavailable
 from ilstd_core.inference.intervals import Intervals
 from ilstd_core.settings import Settings
+from ilstd_core.stats import RECOVERING, UNOPENED, Stats
 from ilstd_core.stored.checkpoint import Checkpoint
-from ilstd_server.engine.allocator import return_freed_memory
-from ilstd_server.engine.machine import Machine
-from ilstd_server.engine.published import Busy, Published, Summary
+from ilstd_proto.sessions import SessionInfo
+from ilstd_server.engine.admission import Admission
+from ilstd_server.engine.decoding import Decoder
+from ilstd_server.engine.machine import Attempt, Machine
+from ilstd_server.engine.published import Published
 from ilstd_server.engine.recovery import Recovered, recover
-from ilstd_server.engine.resources import Resources, resolve
-from ilstd_server.engine.scheduler import Job, Share
-from ilstd_server.engine.writers import Outcome, Request, Writers
+from ilstd_server.engine.resources import Resources
+from ilstd_server.engine.scheduler import Share
+from ilstd_server.engine.writers import Request, Writers
+from ilstd_server.process import return_freed_memory
 from ilstd_server.storage.records import Kind, Record
 
 _log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 # A checkpoint holds an entry of A in 12 bytes, where a hashed column takes about twice that.
 MEMORY_PER_STORED_BYTE = 2
-# The stats of a smaller session take less time than handing them to a thread.
-_INLINE_STATS_BYTES = 2 * 2**20
 
 
 class Session:
-    """Owned by the event loop. One job at a time uses its machine."""
+    """Owned by the event loop, though any thread may call `info` and `backlog`."""
 
     def __init__(self, name: str, uid: str, shared: Resources) -> None:
-        self.name, self.uid, self.shared, self.share = name, uid, shared, Share()
+        self.name, self.uid, self.shared, self._share = name, uid, shared, Share()
         self.settings: Settings | None = None
-        """Known once the session has been recovered."""
-        self.machine: Machine | None = None
+        self.decoder: Decoder | None = None
+        """This and the settings are known once the session has been recovered."""
         self.published: Published | None = None
-        """This and the machine are None while the session is not loaded."""
-        self.last_summary: Summary | None = None
-        """As of when it was unloaded."""
-        self.writers = Writers(shared.config.limits.writers)
+        """None while the session is not loaded."""
+        self.admission: Admission | None = None
+        """None then too, and from a failure of the journal until the next `exclusive`."""
+        self.writers = Writers(uid, shared.config.limits.writers)
+        self.waiting, self.in_flight = deque[Request](), deque[Request]()
+        """Its requests, before and after they are admitted."""
         self.fault: Error | None = None
         """Set once the session is deleted, has failed, or has been stopped with the server."""
-        self.journalled = self.checkpointed = self.unsaved_bytes = 0
-        self.admitted = 0
-        """The revision of the last record that is journalled, or is about to be."""
-        self.unsure = False
-        """Whether the journal has failed since the last `exclusive`, which then recounts."""
-        self.epoch = 0
-        """Rises whenever the learner changes in a way that no credit allowed for."""
-        self.unsaved_since: float | None = None
-        self.wanted_since: float | None = None
-        """When it was first asked to load, until it has."""
-        self.last_used = 0.0
-        self.contenders = 0
-        """How many hold or await `exclusive`. Ingest admits by itself only while there are none."""
-        self.in_flight, self._size = 0, 0
-        self._gate, self._saving = asyncio.Lock(), asyncio.Lock()
-        self.all_learnt, self._loaded = asyncio.Event(), asyncio.Event()
-        self.all_learnt.set()
+        self.gate, self.saving = asyncio.Lock(), asyncio.Lock()
+        """Ticks admit nothing while the gate is held."""
+        self.journalled = self.checkpointed = self.unsaved_bytes = self._size = 0
+        self.last_used = self.unsaved_since = self._wanted_since = 0.0
+        self.learnt, self._loaded = asyncio.Event(), asyncio.Event()
+        problem = f"session {name!r} is recovering: the server is replaying its journal"
+        stats, limits = Stats(state=RECOVERING), shared.config.limits
+        self._last_info = SessionInfo(name, uid, None, stats, limits, problem, 0)
 
     @property
     def busy(self) -> bool:
         """Whether it has work under way."""
-        return bool(self.in_flight or self._gate.locked())
+        return bool(self.in_flight) or self.gate.locked()
 
-    @property
-    def settled(self) -> bool:
-        """Whether it is loaded, and has learnt all that it has admitted."""
-        return bool(self.machine and not self.in_flight)
+    def backlog(self) -> tuple[int, float]:
+        """The transitions not yet learnt, and how long the oldest, or a recovery, has waited."""
+        if not (self.waiting or self.in_flight or self._wanted_since):
+            return 0, 0.0
+        now, requests = time.monotonic(), {*self.waiting.copy(), *self.in_flight.copy()}
+        since = [each.arrived for each in requests if each.rows] + [self._wanted_since or now]
+        return sum(each.rows for each in requests), max(0.0, now - min(since))
+
+    def info(self) -> SessionInfo:
+        """Its description, as of its last acknowledged change or later. It may wait a moment."""
+        published = self.published
+        return self._completed(published.info() if published else self._last_info)
+
+    async def describe(self) -> SessionInfo:
+        """`info`, for the event loop. Neither loads the session."""
+        info = await self.published.describe() if self.published else self._last_info
+        if isinstance(self.fault, Unavailable):  # It is sound, and the server is stopping.
+            self.check()
+        return self._completed(info)
 
     def check(self) -> None:
         """Raise if the session can no longer be used."""
-        if self.fault:
-            raise type(self.fault)(str(self.fault))
+        self._share.check()
 
     def fail(self, fault: Error) -> None:
         """Refuse all further use, end the streams and stop the jobs."""
-        self.fault = fault
-        self.share.stop(fault)
+        self.fault = self._share.stopped = fault
         for link in list(self.writers.links.values()):
             link.end(fault)
         self._drop()
+        self._wanted_since = 0.0
         self._loaded.set()
-        self.shared.memory.review()
+
+    def set_aside(self, error: Exception) -> None:
+        """Give up on a session that cannot be read. Its files are left as they are."""
+        damage = error if isinstance(error, Damaged) else Damaged(repr(error))
+        cause = f"session {self.name!r} could not be opened, and its files are untouched: {damage}"
+        _log.error("%s", cause, exc_info=None if damage is error else error)
+        self.fail(type(damage)(cause))
 
     def install(self, start: Recovered) -> None:
         """Put a machine in memory."""
-        machine = self.machine = start.machine
-        self.published = Published(self.name, machine, self.shared.instruments)
-        self.settings = machine.learner.settings
-        self.writers.announce(machine.learner.coder.schema)
-        self.journalled, self.checkpointed = machine.revision, start.checkpointed
-        self._recount(machine)
-        self.unsaved_bytes, self.wanted_since = start.replayed_bytes, None
+        machine, self.checkpointed, self.unsaved_bytes = start
+        self.settings, self.journalled = machine.learner.settings, machine.revision
+        self.decoder = Decoder(self.settings, self.shared.config.limits)
+        self.published = Published(machine, self._last_info, self.shared.instruments)
         if self.journalled > self.checkpointed:
             self.unsaved_since = self.unsaved_since or time.monotonic()
-        self._account()
+        self._wanted_since = self._size = 0
+        self._recount(machine)
+        self._account(self.published)
         self._loaded.set()
 
-    async def readable(self) -> Published:
+    def loaded(self) -> Published:
+        """`published`, for those who hold `exclusive` or have a request in flight."""
+        self.check()
+        assert self.published
+        return self.published
+
+    async def readable(self, patience: float | None = None) -> Published:
         """What queries read, once the session is loaded. This never waits for a batch."""
         while not self.published:
             self.check()
-            if not self.wanted_since:
-                self.wanted_since = time.monotonic()
+            if not self._wanted_since:
+                self._wanted_since = time.monotonic()
                 self.shared.start(self._bring_back())
-            await self._loaded.wait()
-        self.shared.memory.touch(self)
+            try:
+                await asyncio.wait_for(self._loaded.wait(), patience)
+            except TimeoutError:
+                away = f"session {self.name!r} is being loaded back into memory (max-memory)"
+                raise Unavailable(away if self.settings else self._last_info.problem) from None
+        self.last_used = time.monotonic()
         return self.published
 
-    async def recovered(self) -> Settings:
+    async def recovered(self, patience: float | None = None) -> Settings:
         """Wait until the session has been loaded at least once, which tells its settings."""
-        if not self.settings:
-            await self.readable()
         self.check()
-        assert self.settings
-        return self.settings
+        return self.settings or (await self.readable(patience)).machine.learner.settings
 
-    async def summary(self) -> Summary | None:
-        """Its stats, without loading it. None if it has not been recovered."""
-        if not (published := self.published):
-            return self.last_summary
-        if published.memory < _INLINE_STATS_BYTES:
-            with contextlib.suppress(Busy):
-                return published.summary(block=False)
-        return await asyncio.to_thread(published.summary, block=True)
+    async def all_learnt(self) -> None:
+        """Wait until nothing is in flight."""
+        while self.in_flight:
+            self.learnt.clear()
+            await self.learnt.wait()
 
     @contextlib.asynccontextmanager
     async def exclusive(self, room: int = 0) -> AsyncIterator[Machine]:
@@ -140,139 +160,114 @@ class Session:
         memory = self.shared.memory
 
         def need() -> int:
-            return 0 if self.fault else room + (0 if self.machine else self._size_estimate())
+            if not self._size:
+                self._size = 1 + MEMORY_PER_STORED_BYTE * self.shared.directory.newest_size(
+                    self.uid
+                )
+            return 0 if self.fault else room + (0 if self.published else self._size)
 
-        self.contenders += 1
-        try:
-            while True:
-                claimed = await memory.claim(self, need)
-                try:
-                    async with self._alone():
-                        if claimed < need():
-                            continue  # It was unloaded meanwhile.
-                        machine = self.machine or await self._load()
-                        if self.unsure:
-                            self._recount(machine)
-                        memory.promise(room - claimed)
-                        claimed = room
-                        yield machine
-                        return
-                finally:
-                    memory.promise(-claimed)
-        finally:
-            self.contenders -= 1
+        while True:
+            claimed = await memory.claim(self, need)
+            try:
+                async with self.gate:
+                    await self.all_learnt()
+                    self.check()
+                    if claimed < need():
+                        continue  # It was unloaded meanwhile.
+                    if not self.published:
+                        await self._load()
+                    if not self.admission:
+                        self._recount(self.loaded().machine)
+                    memory.promise(room - claimed)
+                    claimed = room
+                    yield self.loaded().machine
+                    return
+            finally:
+                memory.promise(-claimed)
+
+    async def work(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Run a job on the session's share."""
+        return await self.shared.scheduler.run(self._share, partial(function, *arguments))
 
     async def inspect(self, look: Callable[[Machine], Result]) -> Result:
         """Run a job that reads the machine between two batches, and changes nothing."""
-        async with self.exclusive() as machine:
-            self.shared.memory.touch(self)
-            return await self.work(look, machine)
+
+        async def run() -> Result:
+            async with self.exclusive() as machine:
+                found = await self.work(look, machine)
+                self._account(self.loaded())
+                return found
+
+        return await self.shared.finish(run())  # No batch may begin while the job runs.
 
     async def intervals(self) -> Intervals:
         """Its values' uncertainty. The first call after a change solves for it between batches."""
-        if self.published and (known := self.published.intervals):
-            return known
-        async with self.exclusive():
-            assert self.published
-            intervals = await self.work(self.published.solve_intervals)
-            self.check()
-            self._account()
-            return intervals
-
-    def work(self, function: Callable[..., Result], *arguments: Any) -> "asyncio.Future[Result]":
-        """Run a job on the session's share."""
-        return self.shared.work(function, *arguments, share=self.share)
-
-    def count_in_flight(self, change: int) -> None:
-        """Count the requests that are admitted and not yet learnt."""
-        self.in_flight += change
-        if self.in_flight:
-            self.all_learnt.clear()
-        else:
-            self.all_learnt.set()
+        known = self.published and self.published.intervals
+        return known or await self.inspect(lambda _: self.loaded().solve_intervals())
 
     def note_journalled(self, records: Sequence[Record]) -> None:
         """Take note of the session's next records, which are durable now."""
-        self.journalled = records[-1].revision
         for record in records:
+            self.journalled = record.revision
             self.unsaved_bytes += len(record.payload)
-        self.unsaved_since = self.unsaved_since or time.monotonic()
+            self.unsaved_since = self.unsaved_since or time.monotonic()
 
-    def attempt(self, request: Request) -> Outcome | Callable[[], Outcome] | None:
+    def attempt(self, request: Request) -> Attempt | None:
         """`Published.attempt`. A failure is final."""
-        published = self.published
-        assert published
         try:
-            done = published.attempt(request)
+            done = (published := self.loaded()).attempt(request)
         except Exception as error:
-            return self.break_down(error)
-        if published.memory != self._size:
-            self._account()
-        self.shared.memory.touch(self)
+            return self._break_down(error)
+        self._account(published)
         return done
 
-    def change(self, work: Callable[[], Any], rows: float, done: Callable[[Job], None]) -> None:
+    async def change(self, work: Callable[[], Result], rows: float) -> Result:
         """Apply journalled records in a job, which stands for `rows` rows. A failure is final."""
-        published = self.published
-        assert published
+        published = self.loaded()
+        try:
+            job = partial(published.change, work, rows)
+            result = await self.shared.scheduler.run(self._share, job, on_slow=published.freeze)
+        except Exception as error:
+            self._break_down(error)
+        self._account(self.loaded())
+        return result
 
-        def finished(job: Job) -> None:
-            if job.error:
-                self.break_down(job.error)
-            elif not self.fault:
-                self._account()
-            done(job)
-
-        job = functools.partial(published.change, work, rows)
-        self.shared.scheduler.submit(self.share, job, finished, on_slow=published.freeze)
-
-    def break_down(self, error: Exception) -> Error:
-        """Give up after an error in applying a record, and return the session's fault."""
-        if not self.fault:
-            _log.error(
-                "session %s is set aside until the server restarts", self.name, exc_info=error
-            )
-            self.fail(Damaged(f"session {self.name!r} failed ({error!r}); a restart reopens it"))
-        assert self.fault
-        return self.fault
-
-    async def commit(self, machine: Machine, records: list[Record], request_id: str = "") -> None:
-        """Journal records and apply them. Hold `exclusive`."""
-        self.check()
-        await self.shared.journal.append(records, request_id)
+    async def commit(
+        self, kind: Kind, writers: Sequence[str] = ("",), payload: bytes = b"", request_id: str = ""
+    ) -> None:
+        """Journal a record for each of `writers`, and apply them. Hold `exclusive`."""
+        machine, numbered = self.loaded().machine, enumerate(writers, self.journalled + 1)
+        records = [Record(self.uid, at, kind, writer, payload) for at, writer in numbered]
+        await self.shared.journal.commit(records, request_id=request_id)
         self.note_journalled(records)
-        self.check()
-        applied: asyncio.Future[Any] = asyncio.Future()
-        done = functools.partial(resolve, applied)
-        self.change(lambda: list(map(machine.apply, records)), math.inf, done)
-        with contextlib.suppress(Exception):  # It is the session's fault by now.
-            await applied
-        self.check()
+        await self.change(partial(machine.apply, records), math.inf)
         self._recount(machine)
-        self.writers.announce(machine.learner.coder.schema, always=records[0].kind is Kind.RESET)
+        self.writers.announce(machine.learner.coder.schema, always=kind is Kind.RESET)
+        _log.info("session %s: %s", self.name, " ".join([kind, *writers]).strip())
 
-    async def reset(self, request_id: str) -> None:
-        """Forget what was learnt."""
-        await self._commit_one(Kind.RESET, lambda _machine: b"", request_id)
-
-    async def solve(self, ridge: float | None, request_id: str) -> None:
-        """Set the weights to the solution."""
-        await self._commit_one(Kind.SOLVE, lambda machine: machine.solution(ridge), request_id)
+    async def commit_once(
+        self, kind: Kind, payload: Callable[[Machine], bytes], request_id: str
+    ) -> None:
+        """Reset or solve, unless that request has been served."""
+        async with self.exclusive() as machine:
+            if not self.shared.journal.remembers(request_id):
+                data = await self.work(payload, machine)
+                await self.commit(kind, payload=data, request_id=request_id)
 
     async def copy_out(self, use: Callable[[Checkpoint], Result]) -> Result:
         """Pass a copy of the session to `use`, in a job. Ingest waits only while it is taken."""
-        copied: asyncio.Future[None] = asyncio.Future()
+        copied = asyncio.Event()
 
         def work(machine: Machine) -> Result:
             with pausing.borrowing(machine.learner.memory):
-                contents = machine.capture(self.name, self.uid)
-                self.shared.scheduler.tell_loop(copied.set_result, None)
+                contents = machine.capture(self.name)
+                self.shared.scheduler.tell_loop(copied.set)
                 return use(contents)
 
         async with self.exclusive() as machine:
-            job = self.work(work, machine)
-            either: list[asyncio.Future[Any]] = [copied, job]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            job = self.shared.start(self.work(work, machine))
+            job.add_done_callback(lambda _: copied.set())
+            await copied.wait()
         return await job
 
     async def checkpoint(self) -> None:
@@ -280,13 +275,12 @@ class Session:
         shared = self.shared
 
         def write(contents: Checkpoint) -> int:
-            revision = int(contents.header["session"]["revision"])
-            shared.directory.write(self.uid, revision, contents)
+            revision = shared.directory.write(contents)
             shared.directory.keep_only(self.uid, revision, self.checkpointed)
             return revision
 
         await self.recovered()
-        async with self._saving:
+        async with self.saving:
             if self.journalled == self.checkpointed:
                 return
             began, saved_bytes = time.monotonic(), self.unsaved_bytes
@@ -298,7 +292,7 @@ class Session:
                 raise StorageFailed(f"cannot write a checkpoint: {cause}") from None
             previous, self.checkpointed = self.checkpointed, revision
             self.unsaved_bytes -= saved_bytes
-            self.unsaved_since = began if self.journalled > revision else None
+            self.unsaved_since = began if self.journalled > revision else 0.0
             if previous:
                 await shared.journal.trim(self.uid, previous)
             shared.instruments.checkpoint.observe(time.monotonic() - began)
@@ -307,41 +301,31 @@ class Session:
         """Leave memory, unless that is no longer `needed` once the session is free to."""
         with contextlib.suppress(StorageFailed):  # The journal holds it all, if more slowly.
             await self.checkpoint()
-        self.contenders += 1
-        try:
-            async with self._saving, self._alone():
-                if self.published and needed():
-                    self.last_summary = await self.summary()
-                    self.shared.memory.unloads += 1
-                    self._drop()
-        finally:
-            self.contenders -= 1
+        async with self.saving, self.gate:
+            await self.all_learnt()
+            if self.published and needed():
+                self._last_info = await self.published.describe()
+                self.check()
+                self.shared.memory.unloads += 1
+                self._drop()
         await self.shared.work(return_freed_memory)
 
     async def retire(self) -> None:
         """End a deleted session, and wait until nothing uses its files."""
         self.fail(NotFound(f"session {self.name!r} was deleted"))
-        async with self._saving, self._gate:
-            await self.all_learnt.wait()
-
-    @contextlib.asynccontextmanager
-    async def _alone(self) -> AsyncIterator[None]:
-        async with self._gate:
-            await self.all_learnt.wait()
-            self.check()
-            yield
+        async with self.saving, self.gate:
+            await self.all_learnt()
 
     async def _bring_back(self) -> None:
         async with self.exclusive():
             pass
 
-    async def _load(self) -> Machine:
-        shared, first = self.shared, not self.settings
-        self.wanted_since = self.wanted_since or time.monotonic()
+    async def _load(self) -> None:
+        shared, self._wanted_since = self.shared, self._wanted_since or time.monotonic()
 
         def rebuild() -> Recovered:
-            start = recover(self.name, self.uid, shared.directory, shared.journal)
-            if first:
+            start = recover(self.name, self.uid, shared.directory, shared.journal.database)
+            if not self.settings:
                 shared.directory.tidy(self.uid)
             return start
 
@@ -352,43 +336,34 @@ class Session:
                 self.set_aside(error)
         self.check()
         self.install(start)
-        return start.machine
 
-    def set_aside(self, error: Exception) -> None:
-        """Give up on a session that cannot be read. Its files are left as they are."""
-        damage = error if isinstance(error, Damaged) else Damaged(repr(error))
-        cause = f"session {self.name!r} could not be opened, and its files are untouched: {damage}"
-        _log.error("%s", cause, exc_info=None if damage is error else error)
-        self.fail(type(damage)(cause))
+    def _break_down(self, error: Exception) -> Error | None:
+        """Give up after an error in applying a record, and return the session's fault."""
+        if not self.fault:
+            _log.error("session %s is set aside until a restart", self.name, exc_info=error)
+            self.fail(Damaged(f"session {self.name!r} failed ({error!r}); a restart reopens it"))
+        return self.fault
 
-    async def _commit_one(
-        self, kind: Kind, payload: Callable[[Machine], bytes], request_id: str
-    ) -> None:
-        async with self.exclusive() as machine:
-            if not self.shared.journal.remembers(request_id):
-                data = await self.work(payload, machine)
-                record = Record(self.uid, self.journalled + 1, kind, "", data)
-                await self.commit(machine, [record], request_id)
-                _log.info("session %s: %s", self.name, kind)
+    def _completed(self, info: SessionInfo) -> SessionInfo:
+        """A description with what the learner does not know."""
+        if self.fault and not isinstance(self.fault, Unavailable):
+            stats, problem = Stats(state=UNOPENED), str(self.fault)
+            return replace(info, settings=None, stats=stats, problem=problem, revision=0)
+        backlog, lag = self.backlog()
+        return replace(info, stats=replace(info.stats, backlog=backlog, lag=lag)) if lag else info
 
     def _recount(self, machine: Machine) -> None:
         """Make what admission counts on agree with the machine, while nothing is in flight."""
-        self.writers.recount(machine.writers)
-        self.admitted, self.epoch, self.unsure = self.journalled, self.epoch + 1, False
+        self.writers.recount(machine.writers, self.journalled)
+        self.admission = Admission(machine.learner, self.shared.config.limits, self.shared.memory)
 
-    def _size_estimate(self) -> int:
-        if not self._size:
-            stored = self.shared.directory.newest_size(self.uid)
-            self._size = MEMORY_PER_STORED_BYTE * stored + 1
-        return self._size
-
-    def _account(self) -> None:
-        assert self.published
-        self._size = self.published.memory
-        self.shared.memory.hold(self, self._size)
-        self.shared.memory.touch(self)
+    def _account(self, published: Published) -> None:
+        self.last_used = time.monotonic()
+        if published.memory != self._size:
+            self._size = published.memory
+            self.shared.memory.hold(self, self._size)
 
     def _drop(self) -> None:
-        self.machine = self.published = None
+        self.published = self.admission = None
         self._loaded.clear()
         self.shared.memory.hold(self, 0)

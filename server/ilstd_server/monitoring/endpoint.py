@@ -11,22 +11,21 @@ import socket
 import socketserver
 import ssl
 import threading
-from collections.abc import Iterator
-from dataclasses import replace
 from http import HTTPStatus
-from typing import Any, Protocol
+from importlib import resources
+from typing import Any
 from urllib.parse import parse_qsl
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.metrics_core import Metric
-from prometheus_client.registry import Collector
 
 from ilstd_core.errors import AccessDenied
-from ilstd_server.config import Config, split_address
+from ilstd_server.backup.schedule import Backups
+from ilstd_server.config import split_address
+from ilstd_server.engine.registry import Registry
 from ilstd_server.monitoring import page
 from ilstd_server.monitoring.history import History
 from ilstd_server.monitoring.metrics import Metrics
+from ilstd_server.rpc.access import Gate
 
 _LOOP_ANSWERS_WITHIN = 5.0
 _QUIET_SECONDS = 30.0  # Frees the thread of a peer that has gone quiet.
@@ -38,45 +37,34 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+# The page's files and their types. No other path is looked for on the disk.
+_FILES = {"/index.html": "text/html", "/page.css": "text/css", "/icon.svg": "image/svg+xml"}
+_FILES |= dict.fromkeys(["/page.js", "/chart.js"], "text/javascript")
 
 
-class Access(Protocol):
-    """The server's tokens and certificate."""
-
-    has_tokens: bool
-
-    @property
-    def https(self) -> ssl.SSLContext | None:
-        """What to serve TLS with, if anything."""
-
-    def admit(self, authorization: str, *, query: bool) -> None:
-        """Raise `AccessDenied` unless that header holds a token with the right."""
-
-
-class Monitoring(socketserver.ThreadingTCPServer, Collector):
+class Monitoring(socketserver.ThreadingTCPServer):
     """Serves on threads of its own, so metrics come while kernels load. Make it on the loop."""
 
     allow_reuse_address = daemon_threads = True
     request_queue_size = 128
 
-    def __init__(
-        self, config: Config, access: Access, history: History, metrics: Metrics, *more: Collector
-    ) -> None:
+    def __init__(self, registry: Registry, gate: Gate, backups: Backups | None) -> None:
+        config, self._loop = registry.shared.config, asyncio.get_running_loop()
         host, port = split_address("--metrics", config.metrics)
-        self.access, self.names = access, {host.lower(), socket.gethostname().lower()}
+        self.gate, self.names = gate, {host.lower(), socket.gethostname().lower()}
         if host == "::" and not socket.has_dualstack_ipv6():
             host = "0.0.0.0"  # As gRPC does, so that one setting suits every machine.
         self.address_family, *_, address = socket.getaddrinfo(host, port, 0, socket.SOCK_STREAM)[0]
-        shared = ProcessCollector(registry=None), self, *more
-        self.whole = _registry(metrics, *shared)
-        self.public = _registry(replace(metrics, most_sessions=0), *shared)
+        self.public, self.whole = CollectorRegistry(), CollectorRegistry()
+        for collectors, most in ((self.public, 0), (self.whole, config.max_metric_sessions)):
+            collectors.register(Metrics(registry, gate, backups, self.healthy, most))
+            ProcessCollector(registry=collectors)
         super().__init__(address, _Handler)  # type: ignore[arg-type]
-        self.is_local = _is_loopback(self.socket.getsockname()[0])
-        self.port: int = self.socket.getsockname()[1]
-        self.history, self.serving, self.grpc_address = history, False, config.listen
-        scheme = "https" if access.https and not self.is_local else "http"
+        host, self.port = self.socket.getsockname()[:2]
+        self.is_local, self.serving, self.grpc_address = _is_loopback(host), False, config.listen
+        self.history = History(registry.shared.instruments, registry.sessions)
+        scheme = "https" if gate.certificate and not self.is_local else "http"
         self.url = f"{scheme}://{_reachable(config.metrics, self.port)}/"
-        self._loop = asyncio.get_running_loop()
         threading.Thread(target=self.serve_forever, name="monitoring", daemon=True).start()
 
     def begin(self, grpc_port: int) -> None:
@@ -87,7 +75,7 @@ class Monitoring(socketserver.ThreadingTCPServer, Collector):
     def end(self) -> None:
         """Say that the server is stopping."""
         self.serving = False
-        self.history.stop()
+        self.history.stopping.set()
 
     def server_bind(self) -> None:
         """Take IPv4 on `[::]` too, whatever the system's default is."""
@@ -99,15 +87,13 @@ class Monitoring(socketserver.ThreadingTCPServer, Collector):
         """Serve a connection, with TLS if that is what it begins with."""
         request.settimeout(_QUIET_SECONDS)
         with contextlib.suppress(ConnectionError, TimeoutError, ssl.SSLError):  # Peers hang up.
-            if (https := self.access.https) and request.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE:
-                with https.wrap_socket(request, server_side=True) as secured:
+            if self.gate.certificate and request.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE:
+                with self.gate.certificate.value.https.wrap_socket(
+                    request, server_side=True
+                ) as secured:
                     super().finish_request(secured, client_address)
             else:
                 super().finish_request(request, client_address)
-
-    def collect(self) -> Iterator[Metric]:
-        """For Prometheus."""
-        yield GaugeMetricFamily("ilstd_serving", "1 while /healthz answers 200.", self.healthy())
 
     def healthy(self) -> bool:
         """Whether calls are being taken, by an event loop that is not stuck."""
@@ -122,21 +108,19 @@ class _Handler(MetricsHandler):
     server: Monitoring
 
     def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
+        (path, _, query), server = self.path.partition("?"), self.server
+        path = "/index.html" if path == "/" else path
         try:
             if path == "/metrics":
-                whole = self.may_see_sessions()
-                self.registry = self.server.whole if whole else self.server.public
+                self.registry = server.whole if self.may_see_sessions() else server.public
                 super().do_GET()
             elif path == "/healthz":
-                self._say(
-                    HTTPStatus.OK if self.server.healthy() else HTTPStatus.SERVICE_UNAVAILABLE
-                )
+                self._say(HTTPStatus.OK if server.healthy() else HTTPStatus.SERVICE_UNAVAILABLE)
             elif path == "/data":
                 self._send_data(dict(parse_qsl(query)))
-            elif path in page.FILES:
-                name, kind = page.FILES[path]
-                self._send(HTTPStatus.OK, kind, page.read_file(name))
+            elif path in _FILES:
+                file = resources.files(__package__) / f"static{path}"
+                self._send(HTTPStatus.OK, _FILES[path], file.read_bytes())
             else:
                 self._say(HTTPStatus.NOT_FOUND)
         except AccessDenied as refusal:
@@ -144,13 +128,14 @@ class _Handler(MetricsHandler):
 
     def may_see_sessions(self) -> bool:
         """Raises `AccessDenied` for a bad token, so that a scraper's fault does not go unseen."""
-        if not self.server.access.has_tokens:
+        if not self.server.gate.has_tokens:
             return not self._is_from_another_site()
         if not (authorization := self.headers["Authorization"]):
             return False
-        if self._should_use_tls():
+        private = isinstance(self.connection, ssl.SSLSocket) or _is_loopback(self.client_address[0])
+        if self.server.gate.certificate and not private:
             raise AccessDenied("this server takes a token only over HTTPS, on the same port")
-        self.server.access.admit(authorization, query=True)
+        self.server.gate.admit(authorization, query=True)
         return True
 
     def log_message(self, format: str, *args: Any) -> None:
@@ -167,7 +152,7 @@ class _Handler(MetricsHandler):
         if self.may_see_sessions():
             about = {"address": server.grpc_address, "serving": server.serving}
             self._send(HTTPStatus.OK, "application/json", page.data(server.history, asked, about))
-        elif server.access.has_tokens:
+        elif server.gate.has_tokens:
             raise AccessDenied("this server needs a bearer token")
         else:
             self._say(
@@ -176,10 +161,6 @@ class _Handler(MetricsHandler):
                 "could own. Open it by its IP address, or as localhost.",
             )
 
-    def _should_use_tls(self) -> bool:
-        private = isinstance(self.connection, ssl.SSLSocket) or _is_loopback(self.client_address[0])
-        return bool(self.server.access.https) and not private
-
     def _is_from_another_site(self) -> bool:
         """A site can point its own name at this server, and a browser then lets it read answers."""
         host = self.headers.get("Host", "").lower().partition(":")[0]
@@ -187,10 +168,8 @@ class _Handler(MetricsHandler):
         if not is_public_name or host in self.server.names or host.endswith(".localhost"):
             return False
         # Beyond loopback a scraper may use any name. No script can remove a browser's header.
-        is_browser = "Accept-Language" in self.headers
-        return not isinstance(self.connection, ssl.SSLSocket) and (
-            self.server.is_local or is_browser
-        )
+        may_be_browser = self.server.is_local or "Accept-Language" in self.headers
+        return may_be_browser and not isinstance(self.connection, ssl.SSLSocket)
 
     def _say(self, status: HTTPStatus, text: str = "") -> None:
         self._send(status, "text/plain", f"{text or status.phrase}\n".encode())
@@ -201,13 +180,6 @@ class _Handler(MetricsHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
-
-
-def _registry(*collectors: Collector) -> CollectorRegistry:
-    registry = CollectorRegistry(auto_describe=False)
-    for collector in collectors:
-        registry.register(collector)
-    return registry
 
 
 def _reachable(address: str, port: int) -> str:

@@ -9,14 +9,15 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from ilstd_core.estimates import MESSAGES
 from ilstd_core.stats import LEARNING, PAUSED, RECOVERING, pooled_error, pooled_value
 from ilstd_proto.sessions import SessionInfo
-from ilstd_server.monitoring.instruments import Instruments
+from ilstd_server.engine.session import Session
+from ilstd_server.instruments import Instruments
 
 _ROUND_SECONDS, _ROUNDS_KEPT = 1.0, 300
 # The share of a core that looking may take, while transitions arrive and while none do. More would
@@ -26,19 +27,6 @@ _BUSY_SHARE, _IDLE_SHARE = 0.01, 0.3
 _POINTS = 120
 # Step times are pooled over this many rounds. Fewer would be prompter, and rest on fewer samples.
 _POOLED_ROUNDS = 10
-
-
-class Sessions(Protocol):
-    """What the engine shows to any thread."""
-
-    def revisions(self) -> dict[str, tuple[str, int]]:
-        """The uid and revision that `describe` would soon give for each name. It is quick."""
-
-    def lags(self) -> dict[str, float]:
-        """How far behind each session is, if at all."""
-
-    def describe(self, name: str) -> SessionInfo | None:
-        """A session's description, unless it has gone."""
 
 
 class Moment(NamedTuple):
@@ -55,21 +43,26 @@ class Moment(NamedTuple):
 class Track:
     """A session as it was last seen, and its curves."""
 
-    def __init__(self, name: str, uid: str) -> None:
-        self.name, self.uid = name, uid
+    def __init__(self, session: Session) -> None:
+        self.session = session
         self.info: SessionInfo | None = None
         self.points = np.empty((0, 6))
         """Each has the time, the policy's value with its two ends, and the two errors."""
         self.figures: dict[str, float | None] = {}
         """What it is sorted by. This and `text` are kept ready, so that a page costs little."""
-        self.text = name.lower()
-        self.latest, self.due_at, self._gap = 0, 0.0, 0.0
+        self.text = session.name.lower()
+        self.due_at = self._gap = 0.0
+
+    @property
+    def lag(self) -> float:
+        """How far behind the session is now."""
+        return self.session.backlog()[1]
 
     @property
     def is_stale(self) -> bool:
         """Whether the session has changed since it was seen."""
-        info = self.info
-        return not info or info.revision != self.latest or info.stats.state == RECOVERING
+        info, latest = self.info, 0 if self.session.fault else self.session.journalled
+        return not info or info.revision != latest or info.stats.state == RECOVERING
 
     def add(self, info: SessionInfo) -> None:
         """Take in a new description."""
@@ -86,7 +79,7 @@ class Track:
             "ratio": error / constant if error is not None and constant else None,
             "trouble": len(codes) if stats.state in (LEARNING, PAUSED) else len(MESSAGES),
         }
-        self.info, self.text = info, " ".join([self.name.lower(), stats.state, *codes])
+        self.info, self.text = info, " ".join([info.name.lower(), stats.state, *codes])
         if stats.steps:
             points = self.points
             if len(points) > 1 and points[-1, 0] - points[-2, 0] < self._gap:
@@ -99,63 +92,60 @@ class Track:
 
 
 class History:
-    """Other threads may read `moments`, `tracks` and `lags`, which never change in size."""
+    """Other threads may read `moments` and `tracks`, which never change in size."""
 
-    def __init__(self, instruments: Instruments, sessions: Sessions) -> None:
+    def __init__(self, instruments: Instruments, sessions: dict[str, Session]) -> None:
         self._instruments, self._sessions = instruments, sessions
         self.moments: list[Moment] = []
         self.tracks: dict[str, Track] = {}
         """In order of name."""
-        self.lags: dict[str, float] = {}
         self._counted = time.monotonic(), 0
         self._step_counts = deque([np.array(instruments.step.counts)], _POOLED_ROUNDS)
-        self._looking, self._stopping = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="history", daemon=True)
+        self._looking, self.stopping = threading.Lock(), threading.Event()
 
     def start(self) -> None:
-        """Begin to record."""
+        """Record until `stopping` is set."""
         self._list_sessions()
-        self._thread.start()
+        threading.Thread(target=self._run, name="history", daemon=True).start()
 
-    def stop(self) -> None:
-        """Look at no further session."""
-        self._stopping.set()
+    def look(self, tracks: Iterable[Track], share: float | None, seconds: float) -> None:
+        """Bring those that are due up to date, for at most that long, on that share of a core.
 
-    def look(self, tracks: Iterable[Track], share: float, seconds: float) -> None:
-        """Bring those that are due up to date, on that share of a core, for at most that long."""
+        By default the share depends on whether transitions are arriving.
+        """
         deadline = time.monotonic() + seconds
         for track in tracks:
-            if (now := time.monotonic()) > deadline or self._stopping.is_set():
+            if (now := time.monotonic()) > deadline or self.stopping.is_set():
                 return
             if track.is_stale and track.due_at <= now:
                 began = time.thread_time()
                 with self._looking:
-                    if (info := self._sessions.describe(track.name)) and info.uid == track.uid:
-                        track.add(info)
+                    track.add(track.session.info())
                 cost = time.thread_time() - began
                 track.due_at = now + max(_ROUND_SECONDS / 2, cost / _BUSY_SHARE)
-                self._stopping.wait(min(cost / share - cost, deadline - now))
+                busy = self.moments and self.moments[-1].throughput
+                busy = busy or self._instruments.transitions != self._counted[1]
+                allowed = share or (_BUSY_SHARE if busy else _IDLE_SHARE)
+                self.stopping.wait(min(cost / allowed - cost, deadline - now))
 
     def _run(self) -> None:
-        while not self._stopping.is_set():
+        while not self.stopping.is_set():
             began, used = time.monotonic(), time.thread_time()
             self._list_sessions()
-            self.moments = [*self.moments[1 - _ROUNDS_KEPT :], moment := self._measure()]
+            self.moments = [*self.moments[1 - _ROUNDS_KEPT :], self._measure()]
             stale = [track for track in self.tracks.values() if track.is_stale]
             stale.sort(key=lambda track: track.due_at)
             seconds = max(_ROUND_SECONDS, (time.thread_time() - used) / _BUSY_SHARE)
-            self.look(stale, _BUSY_SHARE if moment.throughput else _IDLE_SHARE, seconds)
-            self._stopping.wait(began + seconds - time.monotonic())
+            self.look(stale, None, seconds)
+            self.stopping.wait(began + seconds - time.monotonic())
 
     def _list_sessions(self) -> None:
-        revisions, tracks = self._sessions.revisions(), self.tracks
-        if revisions.keys() != tracks.keys():
-            tracks = {name: tracks.get(name) or Track(name, "") for name in sorted(revisions)}
-        for name, (uid, revision) in revisions.items():
-            if tracks[name].uid != uid:
-                tracks[name] = Track(name, uid)
-            tracks[name].latest = revision
-        self.tracks, self.lags = tracks, self._sessions.lags()
+        sessions, known = (
+            self._sessions.copy(),
+            {each.session: each for each in self.tracks.values()},
+        )
+        if known.keys() != set(sessions.values()):
+            self.tracks = {name: known.get(s) or Track(s) for name, s in sorted(sessions.items())}
 
     def _measure(self) -> Moment:
         (then, before), step = self._counted, self._instruments.step
@@ -166,5 +156,5 @@ class History:
         median, slow = math.nan, math.nan
         if ranks[-1]:
             median, slow = np.interp([0.5 * ranks[-1], 0.99 * ranks[-1]], ranks, step.bounds)
-        lag = max(self.lags.values(), default=0.0)
+        lag = max((track.lag for track in self.tracks.values()), default=0.0)
         return Moment(time.time(), (learnt - before) / (now - then), lag, median, slow)

@@ -5,30 +5,15 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, fields
-from importlib import resources
 from typing import Any
 
 from ilstd_core.stats import each_signal
 from ilstd_server.monitoring.history import History, Track
 
-FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/chart.js": ("chart.js", "text/javascript"),
-    "/icon.svg": ("icon.svg", "image/svg+xml"),
-}
-"""Each path's file and type. No other path is looked for on the disk."""
-
 _ROWS = 20
 # What is on the screen is brought up to date on this share of a core, for at most this long. More
 # would answer a page sooner, and hold up the event loop more.
 _SHARE, _SECONDS = 0.2, 0.2
-
-
-def read_file(name: str) -> bytes:
-    """One of `FILES`."""
-    return (resources.files(__package__) / "static" / name).read_bytes()
 
 
 def data(history: History, asked: Mapping[str, str], server: dict[str, Any]) -> bytes:
@@ -43,7 +28,7 @@ def data(history: History, asked: Mapping[str, str], server: dict[str, Any]) -> 
     pages, wanted = math.ceil(len(found) / _ROWS) or 1, asked.get("page", "")
     page = min(int(wanted[:9]) if wanted.isdecimal() else 0, pages - 1)
     order = asked.get("sort", "name")
-    shown = _sorted(found, order, history.lags)[page * _ROWS :][:_ROWS]
+    shown = _sorted(found, order)[page * _ROWS :][:_ROWS]
     chosen = tracks.get(asked.get("session", ""))
     history.look([chosen, *shown] if chosen else shown, _SHARE, _SECONDS)
     answer = {
@@ -53,31 +38,31 @@ def data(history: History, asked: Mapping[str, str], server: dict[str, Any]) -> 
         "found": len(found),
         "page": page,
         "pages": pages,
-        "rows": [_row(track, history.lags) for track in _sorted(shown, order, history.lags)],
-        "chosen": chosen and _row(chosen, history.lags) | _details(chosen),
+        "rows": list(map(_row, _sorted(shown, order))),
+        "chosen": chosen and _row(chosen) | _details(chosen),
     }
     return json.dumps(_finite(answer)).encode()
 
 
-def _sorted(tracks: list[Track], order: str, lags: dict[str, float]) -> list[Track]:
+def _sorted(tracks: list[Track], order: str) -> list[Track]:
     """Ties keep their order, and those with no figure go last either way."""
     column, falling = order.removeprefix("-"), order.startswith("-")
     if column == "name":
-        return sorted(tracks, key=lambda track: track.name, reverse=falling)
+        return sorted(tracks, key=lambda track: track.session.name, reverse=falling)
 
     def key(track: Track) -> float:
-        figure = lags.get(track.name, 0) if column == "lag" else track.figures.get(column)
+        figure = track.lag if column == "lag" else track.figures.get(column)
         return math.inf if figure is None else -figure if falling else figure
 
     return sorted(tracks, key=key)
 
 
-def _row(track: Track, lags: dict[str, float]) -> dict[str, Any]:
+def _row(track: Track) -> dict[str, Any]:
     stats = track.info.stats if track.info else None
     return {
         **track.figures,
-        "name": track.name,
-        "lag": lags.get(track.name, 0),
+        "name": track.session.name,
+        "lag": track.lag,
         "state": stats and stats.state,
         "warnings": [asdict(each) for each in stats.warnings] if stats and stats.steps else [],
     }

@@ -6,18 +6,15 @@ import hashlib
 import hmac
 import ipaddress
 import re
+import signal
 import socket
-import ssl
 import threading
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import grpc
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.metrics_core import Metric
-from prometheus_client.registry import Collector
 
 from ilstd_core.errors import AccessDenied, InvalidInput, Unauthenticated
 from ilstd_server.config import Config, split_address
@@ -28,40 +25,31 @@ from ilstd_server.rpc.renewal import Renewable
 _LOOK_EVERY = 0.5
 
 
-class Gate(Collector):
+class Gate:
     """The server's tokens and certificate, kept up to date with their files.
 
     With no token configured, everyone has full rights. Make it on the event loop.
     """
 
     def __init__(self, config: Config) -> None:
-        folder, files = config.token_dir, (config.token_file, config.query_token_file)
-        self._full = _tokens("tokens", config.tokens, files[0], folder and folder / "tokens")
-        self._query = _tokens(
-            "query tokens",
-            config.query_tokens,
-            files[1],
-            optional=folder and folder / "query-tokens",
-        )
-        self._renewable: list[Renewable[Any]] = [self._full, self._query]
+        folder, self._loop = config.token_dir, asyncio.get_running_loop()
+        full, query = (folder / "tokens", folder / "query-tokens") if folder else (None, None)
+        self._full = _tokens("tokens", config.tokens, config.token_file, full)
+        given = config.query_tokens, config.query_token_file
+        self._query = _tokens("query tokens", *given, optional=query)
+        self.renewable: list[Renewable[Any]] = [self._full, self._query]
         self.has_tokens = _has_tokens(config)
-        self._loop = asyncio.get_running_loop()
         self._calls: dict[asyncio.Timeout, tuple[str, bool]] = {}
-        self._certificate: Renewable[Certificate] | None = None
+        self.certificate: Renewable[Certificate] | None = None
         self.credentials: grpc.ServerCredentials | None = None
         """What to serve TLS with, if anything."""
         if config.tls_cert and config.tls_key:
             self._serve_tls(config.tls_cert, config.tls_key)
         elif config.tls_cert or config.tls_key:
             raise InvalidInput("--tls-cert and --tls-key go together")
-        self.renews = bool(self.credentials or folder or any(files))
-        if self.renews:
+        if any(each.files for each in self.renewable):
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Tools that renew send this by habit.
             threading.Thread(target=self._renew, name="renewal", daemon=True).start()
-
-    @property
-    def https(self) -> ssl.SSLContext | None:
-        """What the metrics port serves TLS with, if anything."""
-        return self._certificate.value.https if self._certificate else None
 
     @contextlib.asynccontextmanager
     async def admitted(self, context: Any, *, query: bool) -> AsyncIterator[None]:
@@ -92,19 +80,10 @@ class Gate(Collector):
         if not (full or query):
             raise AccessDenied("this token may only query")
 
-    def collect(self) -> Iterator[Metric]:
-        """For Prometheus."""
-        text = "1 while a token or certificate file holds a change that was refused."
-        failing = any(each.failing for each in self._renewable)
-        yield GaugeMetricFamily("ilstd_renewal_failing", text, failing)
-        text = "When the certificate in use became valid, or 0 without TLS."
-        issued = self._certificate.value.issued if self._certificate else 0
-        yield GaugeMetricFamily("ilstd_certificate_issued_time_seconds", text, issued)
-
     def _serve_tls(self, certificate: Path, key: Path) -> None:
         pair = Renewable("certificate", [certificate, key], lambda: read_pair(certificate, key))
-        self._renewable.append(pair)
-        self._certificate, served = pair, pair.value
+        self.renewable.append(pair)
+        self.certificate, served = pair, pair.value
 
         def changed() -> Any:
             """gRPC asks before each handshake. None keeps what it has."""
@@ -121,7 +100,7 @@ class Gate(Collector):
         while True:
             time.sleep(_LOOK_EVERY)
             before = self._full.value, self._query.value
-            for each in self._renewable:
+            for each in self.renewable:
                 each.look()
             if before != (self._full.value, self._query.value):
                 self._loop.call_soon_threadsafe(self._end_revoked_calls)
@@ -143,28 +122,27 @@ def _has_tokens(config: Config) -> bool:
 def _tokens(
     what: str, fixed: Sequence[str], *required: Path | None, optional: Path | None = None
 ) -> Renewable[list[bytes]]:
-    """A start refuses a required file that is empty. Later, emptying it revokes its tokens."""
+    """A start refuses a required file that is empty. Later, an empty or absent one revokes."""
     files, is_start = [file for file in (*required, optional) if file], True
 
     def read() -> list[bytes]:
-        tokens = _checked(fixed, "the environment")
+        digests = _digests(fixed, "the environment")
         for file in files:
-            if file is not optional or file.exists():
+            if (needed := is_start and file is not optional) or file.exists():
                 lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-                listed = [line.strip() for line in lines if line.strip()]
-                if is_start and not listed and file is not optional:
+                if not (listed := [line.strip() for line in lines if line.strip()]) and needed:
                     raise InvalidInput(f"{file} holds no token")
-                tokens += _checked(listed, str(file))
-        return [_digest(token) for token in tokens]
+                digests += _digests(listed, str(file))
+        return digests
 
     held, is_start = Renewable(what, files, read), False
     return held
 
 
-def _checked(tokens: Sequence[str], source: str) -> list[str]:
+def _digests(tokens: Sequence[str], source: str) -> list[bytes]:
     if not all(re.fullmatch("[!-~]+", token) for token in tokens):
         raise InvalidInput(f"each token in {source} must be printable ASCII, no spaces")
-    return list(tokens)
+    return list(map(_digest, tokens))
 
 
 def _digest(token: str) -> bytes:

@@ -1,5 +1,6 @@
 """Values that are read from files, and read again when the files change."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ class Renewable(Generic[Value]):
     """Holds the last value that `read` gave. A failure of the first reading is raised."""
 
     def __init__(self, what: str, files: Sequence[Path], read: Callable[[], Value]) -> None:
-        self.what, self._files, self._read = what, files, read
+        self.what, self.files, self._read = what, files, read
         self._seen = self._tried = self._contents()
         self.value = read()
         self.failing = False
@@ -45,12 +46,8 @@ class Renewable(Generic[Value]):
         self._tried = self._seen
 
     def _contents(self) -> list[bytes | None]:
-        return [_bytes_of(file) for file in self._files]
-
-
-def _bytes_of(file: Path) -> bytes | None:
-    try:
-        # A pipe, such as the shell's <(...), can be read only once.
-        return file.read_bytes() if file.is_file() else None
-    except OSError:
-        return None
+        contents: list[bytes | None] = [None] * len(self.files)
+        for at, file in enumerate(self.files):
+            with contextlib.suppress(OSError):  # A pipe, such as <(...), can be read only once.
+                contents[at] = file.read_bytes() if file.is_file() else None
+        return contents

@@ -13,10 +13,11 @@ from ilstd_core.sharding import SHARDS_HEADER
 from ilstd_proto.status import REASONS, encode_error
 from ilstd_proto.v1 import evaluator_pb2
 from ilstd_server.engine.registry import Registry
+from ilstd_server.engine.writers import as_refusal
 from ilstd_server.rpc.access import Gate
+from ilstd_server.rpc.calls import parse
 from ilstd_server.rpc.ingest import Ingest
 from ilstd_server.rpc.management import Management
-from ilstd_server.rpc.parsing import parse
 from ilstd_server.rpc.queries import Queries
 from ilstd_server.rpc.transfers import Transfers
 
@@ -24,20 +25,6 @@ _log = logging.getLogger(__name__)
 SERVICE = evaluator_pb2.DESCRIPTOR.services_by_name["EvaluatorService"]
 Handler = Callable[[Any, Any], Awaitable[Any]]
 
-# The calls that a query-only token may make.
-_QUERIES = {
-    "GetServer",
-    "GetSession",
-    "ListSessions",
-    "GetValue",
-    "BatchGetValues",
-    "BatchGetCoverage",
-    "BatchGetEstimates",
-    "BatchGetForecasts",
-    "GetPolicyValue",
-    "GetWeights",
-    "GetEncoder",
-}
 _SHAPES: dict[str, Callable[..., Any]] = {
     "Ingest": grpc.stream_stream_rpc_method_handler,
     "IngestFrames": grpc.stream_stream_rpc_method_handler,
@@ -45,13 +32,8 @@ _SHAPES: dict[str, Callable[..., Any]] = {
     "ExportSession": grpc.unary_stream_rpc_method_handler,
     "ImportSession": grpc.stream_unary_rpc_method_handler,
 }
-_WORTH_LOGGING = (
-    errors.LimitExceeded,
-    errors.StorageFailed,
-    errors.AccessDenied,
-    errors.WrongShard,
-    errors.WriterLost,
-)
+_WORTH_LOGGING = {"limit_exceeded", "storage_failed", "wrong_shard"}
+_WORTH_LOGGING |= {"access_denied", "unauthenticated", "writer_lost", "superseded"}
 _LOG_A_CAUSE_EVERY = 10.0
 
 
@@ -59,7 +41,7 @@ class Service:
     """A call `FooBar` is served by the method `foo_bar` of whichever part has one."""
 
     def __init__(self, registry: Registry, gate: Gate) -> None:
-        self.ingest = Ingest(registry, self._refusal)
+        self.ingest = Ingest(registry, self._explain)
         self._parts = self.ingest, Queries(registry), Management(registry), Transfers(registry)
         self._gate, self._shards = gate, str(registry.placement.count)
         self._refusals = registry.shared.instruments.refusals
@@ -70,17 +52,14 @@ class Service:
         handlers = {}
         for method in SERVICE.methods:
             name = re.sub("(?<=.)(?=[A-Z])", "_", method.name).lower()
-            served = [getattr(part, name) for part in self._parts if hasattr(part, name)]
-            if not served:
-                continue  # gRPC answers UNIMPLEMENTED.
-            kind = getattr(evaluator_pb2, method.input_type.name)
-            handlers[method.name] = _SHAPES.get(method.name, grpc.unary_unary_rpc_method_handler)(
-                self._guarded(method.name, kind, served[0]), response_serializer=_serialised
-            )
+            (part,) = (part for part in self._parts if hasattr(part, name))
+            guarded = self._guarded(method, getattr(part, name), query=isinstance(part, Queries))
+            shape = _SHAPES.get(method.name, grpc.unary_unary_rpc_method_handler)
+            handlers[method.name] = shape(guarded, response_serializer=_serialised)
         return grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
 
-    def _guarded(self, call: str, kind: Any, serve: Handler) -> Handler:
-        query = call in _QUERIES
+    def _guarded(self, method: Any, serve: Handler, *, query: bool) -> Handler:
+        kind = getattr(evaluator_pb2, method.input_type.name)
 
         async def guarded(request: Any, context: Any) -> Any:
             try:
@@ -90,24 +69,19 @@ class Service:
             except Exception as error:
                 if context.done() or isinstance(error, grpc.aio.BaseError):
                     return None  # The client has gone.
-                status = encode_error(self._refusal(call, error, context))
+                status = encode_error(self._explain(method.name, as_refusal(error), context))
             return await context.abort(status.code, status.details, status.trailing_metadata)
 
         return guarded
 
-    def _refusal(self, call: str, error: Exception, context: Any) -> errors.Error:
+    def _explain(self, call: str, error: errors.Error, context: Any) -> errors.Error:
         if isinstance(error, errors.WrongShard):
             routed_for = dict(context.invocation_metadata()).get(SHARDS_HEADER, self._shards)
             if routed_for != self._shards:
                 error = errors.Unavailable(f"{error}; the proxy has another number of shards")
-        if isinstance(error, OSError):
-            error = errors.StorageFailed(f"the server cannot use its disk: {error.strerror}")
-        if not isinstance(error, errors.Error):
-            _log.error("%s failed", call, exc_info=error)
-            error = errors.Error(f"the server failed: {error!r}")
         cause, now = REASONS[type(error)][0].lower(), time.monotonic()
         self._refusals[cause] += 1
-        if isinstance(error, _WORTH_LOGGING) and now > self._logged.get(cause, 0):
+        if cause in _WORTH_LOGGING and now > self._logged.get(cause, 0):
             self._logged[cause] = now + _LOG_A_CAUSE_EVERY
             _log.warning("refused %s: %s", call, error)
         return error

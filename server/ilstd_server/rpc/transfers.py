@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from typing import IO, Any
@@ -17,16 +18,11 @@ from ilstd_core.learning.merging import merge
 from ilstd_core.limits import Limits
 from ilstd_core.stored import checkpoint, snapshot
 from ilstd_proto.batches import TARGET_MESSAGE_BYTES
-from ilstd_proto.sessions import encode_session
 from ilstd_proto.v1 import evaluator_pb2 as pb
-from ilstd_proto.v1.session_pb2 import Session as SessionMessage
 from ilstd_server.engine.machine import Machine
 from ilstd_server.engine.registry import Registry
-from ilstd_server.engine.reporting import describe
 from ilstd_server.engine.session import MEMORY_PER_STORED_BYTE, Session
-from ilstd_server.rpc.management import request_id
-from ilstd_server.rpc.parsing import parse
-from ilstd_server.rpc.waiting import in_time
+from ilstd_server.rpc.calls import described, parse, patience, request_id
 
 # Each transfer holds a copy of a session, and one whose client stalls must give its turn up.
 _AT_ONCE = 4
@@ -41,8 +37,7 @@ class Transfers:
     """No request names a path: checkpoints travel as chunks."""
 
     def __init__(self, registry: Registry) -> None:
-        self._registry, self._shared = registry, registry.shared
-        self._under_way = 0
+        self._registry, self._shared, self._under_way = registry, registry.shared, 0
 
     async def export_session(self, request: pb.ExportSessionRequest, context: Any) -> None:
         """Serve `ExportSession`."""
@@ -51,7 +46,7 @@ class Transfers:
         with self._turn():
             if request.moving:
                 await self._shared.finish(self._registry.placement.note_departure(session.uid))
-            await in_time(session, session.recovered(), context)
+            await session.recovered(patience(context))
             with await self._shared.finish(session.copy_out(self._spooled)) as file:
                 held = file.tell() if isinstance(file, io.BytesIO) else 0
                 memory.buffer(held)
@@ -63,24 +58,25 @@ class Transfers:
                 finally:
                     memory.buffer(-held)
 
-    async def import_session(self, _requests: Any, context: Any) -> SessionMessage:
+    async def import_session(self, _requests: Any, context: Any) -> Any:
         """Serve `ImportSession`."""
         with self._turn():
             first = await _next_request(context)
             if first.mode not in pb.ImportSessionRequest.Mode.values():
                 raise InvalidInput(f"mode {first.mode} is unknown")
-            session = self._repeated(first)
-            if not session:
+            if not (session := self._repeated(first)):
                 with contextlib.ExitStack() as opened:
                     files = await self._receive(first, context, opened)
                     session = await self._shared.finish(self._adopt(first, files, opened.pop_all()))
-        await in_time(session, session.recovered(), context)
-        return encode_session(await describe(session, self._registry))
+        await session.recovered(patience(context))
+        return await described(session)
 
     def _spooled(self, contents: checkpoint.Checkpoint) -> IO[bytes]:
         """A checkpoint's file, to send at the client's pace: on the disk, unless that is short."""
         directory, size = self._shared.directory, sum(a.nbytes for a in contents.arrays.values())
-        spools = size > TARGET_MESSAGE_BYTES and directory.free_bytes() > _SPOOL_MARGIN * size
+        spools = (
+            TARGET_MESSAGE_BYTES < size < shutil.disk_usage(directory.root).free / _SPOOL_MARGIN
+        )
         file = directory.scratch_file() if spools else io.BytesIO()
         checkpoint.write(contents, file)
         return file
@@ -97,7 +93,7 @@ class Transfers:
     ) -> list[IO[bytes]]:
         files: list[IO[bytes]] = []
         most = _MAX_SOURCES if first.mode == first.MODE_MERGE else 1
-        request, ended, total = first, True, 0
+        request, ended, total, limits = first, True, 0, self._shared.config.limits
         while True:
             if ended and (request.chunk or request.end_of_file):
                 if len(files) == most:
@@ -106,9 +102,7 @@ class Transfers:
                 ended = False
             if not ended:
                 total += await self._shared.work(files[-1].write, request.chunk)
-                self._shared.config.limits.check(
-                    "session_memory", files[-1].tell(), "bytes of a file"
-                )
+                limits.check("session_memory", files[-1].tell(), "bytes of a file")
                 self._shared.memory.check_possible(total, "the upload takes")
                 ended = request.end_of_file
             if request.finish:
@@ -127,8 +121,8 @@ class Transfers:
                 shared, stored = self._shared, sum(file.tell() for file in files)
                 size = min(MEMORY_PER_STORED_BYTE * stored, shared.memory.limit)
                 async with self._registry.room_for(size):
-                    uid, machine = await shared.work(_build, first, files, shared.config.limits)
-                    return await self._registry.adopt(first.name, uid, machine, first.request_id)
+                    machine = await shared.work(_build, first, files, shared.config.limits)
+                    return await self._registry.adopt(first.name, machine, first.request_id)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -151,29 +145,19 @@ async def _next_request(context: Any) -> pb.ImportSessionRequest:
     return parse(pb.ImportSessionRequest, data)
 
 
-def _build(
-    first: pb.ImportSessionRequest, files: list[IO[bytes]], limits: Limits
-) -> tuple[str, Machine]:
+def _build(first: pb.ImportSessionRequest, files: list[IO[bytes]], limits: Limits) -> Machine:
     with pausing.borrowing(2 * max(file.tell() for file in files)):
-        uid, machine = _read_uploads(first, files, limits)
+        if first.mode == first.MODE_MOVE:
+            machine = Machine.read(files[0], _UPLOAD, limits)
+        else:
+            sources = (
+                snapshot.restore(checkpoint.read(f, _UPLOAD), _UPLOAD, limits) for f in files
+            )
+            learner = merge(sources, limits) if first.mode == first.MODE_MERGE else next(sources)
+            for writer in list(learner.lanes.writers):
+                learner.drop_writer(writer)
+            machine = Machine(uuid.uuid4().hex, learner, 1)
+    if not re.fullmatch("[0-9a-f]{32}", machine.uid):  # It names a directory.
+        raise InvalidInput(f"{_UPLOAD} has no valid uid")
     memory_bound.check_held(machine.learner, limits)
-    return uid, machine
-
-
-def _read_uploads(
-    first: pb.ImportSessionRequest, files: list[IO[bytes]], limits: Limits
-) -> tuple[str, Machine]:
-    uploads = (checkpoint.read(file, _UPLOAD) for file in files)
-    if first.mode == first.MODE_MOVE:
-        contents = next(uploads)
-        machine = Machine.restored(contents, _UPLOAD, limits)
-        uid = str(contents.header["session"].get("uid"))
-        if not re.fullmatch("[0-9a-f]{32}", uid):  # It names a directory.
-            raise InvalidInput(f"{_UPLOAD} has no valid uid")
-    else:
-        sources = (snapshot.restore(contents, _UPLOAD, limits) for contents in uploads)
-        learner = merge(sources, limits) if first.mode == first.MODE_MERGE else next(sources)
-        for writer in list(learner.lanes.writers):
-            learner.drop_writer(writer)
-        uid, machine = uuid.uuid4().hex, Machine(learner, 1)
-    return uid, machine
+    return machine

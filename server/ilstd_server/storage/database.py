@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ilstd_core.errors import Damaged, NewerFormat, StorageFailed
 from ilstd_server.storage.high_water import HighWaterMarks
@@ -55,11 +55,17 @@ _EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE);"
 _FAILURES = (sqlite3.Error, OSError, OverflowError, MemoryError)
 
 Statement = tuple[str, Sequence[Any]]
-Change = Statement | Record
+
+
+class Commit(NamedTuple):
+    """Changes that are made together, or not at all."""
+
+    records: Sequence[Record]
+    statements: Sequence[Statement]
 
 
 class Database:
-    """One thread at a time may use it, except for `read`."""
+    """One thread at a time may use it, except for `read` and `size`."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._reserve = path, path.with_name("reserve")
@@ -78,66 +84,74 @@ class Database:
         self._has_reserve = False
         self._keep_reserve()
 
-    def commit_each(self, groups: list[list[Change]]) -> list[str]:
-        """Commit the groups together or, failing that, apart: a trim may fit where a batch won't.
+    def commit_each(self, commits: list[Commit]) -> list[str]:
+        """Make commits together or, failing that, apart: a trim may fit where a batch won't.
 
         Returns why each failed, or "" if it did not.
         """
-        if not self._commit([change for changes in groups for change in changes]):
-            return [""] * len(groups)
+        records = [record for commit in commits for record in commit.records]
+        if not self._commit(records, [each for commit in commits for each in commit.statements]):
+            return [""] * len(commits)
         with contextlib.suppress(sqlite3.Error):  # The log and unused pages may make room.
             self._db.executescript(_EMPTY_LOG)
-            for _ in range(self.shrinks_possible())[:_SHRINKS_FOR_ROOM]:
+            for _ in range(_SHRINKS_FOR_ROOM):
                 self._db.executescript(_SHRINK + _EMPTY_LOG)
         failures = []
-        for changes in groups:
-            failure = self._commit(changes)
-            if failure and not any(isinstance(change, Record) for change in changes):
+        for commit in commits:
+            if (failure := self._commit(*commit)) and not commit.records:
                 self._give_up_reserve()
-                failure = self._commit(changes)
+                failure = self._commit(*commit)
             failures.append(failure)
         return failures
 
-    def trims(self, uid: str, through: int) -> list[list[Change]]:
-        """The commits that remove a session's records up to a revision."""
+    def trims(self, uid: str, through: int) -> list[list[Statement]]:
+        """The statements of the commits that remove a session's records up to a revision."""
         where = "WHERE uid = ?1 AND revision <= ?2"
         query = f"SELECT revision, length(payload) FROM records {where} ORDER BY revision"
         ends, size = [], 0
         try:
             for revision, length in self._db.execute(query, (uid, through)).fetchall():
-                size += length + _ROW_OVERHEAD_BYTES
-                if size > _TRIM_BYTES:
+                if (size := size + length + _ROW_OVERHEAD_BYTES) > _TRIM_BYTES:
                     ends.append(revision)
                     size = 0
         except sqlite3.Error as error:
             raise StorageFailed(f"the server cannot trim its journal: {error}") from None
-        tables = "records", "recent"
-        return [
-            [(f"DELETE FROM {table} {where}", (uid, end)) for table in tables]
-            for end in (*ends, through)
-        ]
+        deletes = [f"DELETE FROM {table} {where}" for table in ("records", "recent")]
+        return [[(delete, (uid, end)) for delete in deletes] for end in (*ends, through)]
 
-    def shrinks_possible(self) -> int:
-        """How many calls of `shrink` would give all unused pages back to the disk."""
-        return -(-int(self._db.execute("PRAGMA freelist_count").fetchone()[0]) // _SHRINK_PAGES)
+    def shrink(self) -> bool:
+        """Give some unused pages back to the disk, and say whether there were enough to go on."""
+        with contextlib.suppress(sqlite3.Error):
+            (unused,) = self._db.execute("PRAGMA freelist_count").fetchone()
+            self._db.executescript(_SHRINK)
+            return bool(self._db.execute("PRAGMA freelist_count").fetchone()[0] < unused)
+        return False
 
-    def shrink(self) -> None:
-        """Give some unused pages back to the disk."""
-        self._db.executescript(_SHRINK)
-
-    def read(self, uid: str, after: int) -> Iterator[Record]:
-        """A session's records past a revision, verified and without a gap. Safe on any thread."""
+    def read(self, uid: str, after: int) -> Iterator[list[Record]]:
+        """All of a session's records past a revision, in runs, verified and without a gap."""
         try:
             while rows := self._rows_after(uid, after):
-                for *fields, crc in rows:
-                    record, after = Record(uid, *fields), after + 1
-                    if record.revision != after:
+                records = [Record(uid, *row[:-1]) for row in rows]
+                for record, row in zip(records, rows, strict=True):
+                    if record.revision != (after := after + 1):
                         raise Damaged(f"journal record {after} is missing")
-                    if not isinstance(record.payload, bytes) or record.crc() != crc:
+                    if not isinstance(record.payload, bytes) or record.crc() != row[-1]:
                         raise Damaged(f"journal record {after} is damaged: its checksum is wrong")
-                    yield record
+                yield records
         except sqlite3.Error as error:
             raise Damaged(f"the journal is damaged after record {after}: {error}") from None
+        if after < (known := self.marks.of(uid)):
+            raise Damaged(f"journal records {after + 1} to {known} are missing")
+
+    def span(self, uid: str) -> tuple[int, int]:
+        """The first revision that it has of a session, and the last that the session reached."""
+        query = f"SELECT min(revision), max(revision) FROM ({self._selection()})"
+        first, last = self._db.execute(query, (uid, 0)).fetchone()
+        return first or 0, max(last or 0, self.marks.of(uid))
+
+    def size(self) -> int:
+        """The bytes on disk."""
+        return sum(file.stat().st_size for file in self.path.parent.glob(f"{self.path.name}*"))
 
     def close(self) -> None:
         """Tidy up for a quick start, and close."""
@@ -191,8 +205,7 @@ class Database:
                 self._db.executescript(f"BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT;")
             self._format = FORMAT
 
-    def _commit(self, changes: list[Change]) -> str:
-        records = [change for change in changes if isinstance(change, Record)]
+    def _commit(self, records: Sequence[Record], statements: Sequence[Statement]) -> str:
         marks = {record.uid: record.revision for record in records}
         small = _SMALL_RECORD_BYTES if len(marks) >= _MANY_SESSIONS else 0
         recent = [record for record in records if len(record.payload) < small]
@@ -201,9 +214,8 @@ class Database:
                 return "the disk is full"
             self._migrate()
             with self._db:
-                for change in changes:
-                    if not isinstance(change, Record):
-                        self._db.execute(*change)
+                for statement in statements:
+                    self._db.execute(*statement)
                 self._insert("recent", recent)
                 self._insert("records", [each for each in records if len(each.payload) >= small])
         except _FAILURES as error:
@@ -234,11 +246,13 @@ class Database:
                 self._db.execute("INSERT INTO records SELECT * FROM recent ORDER BY uid, revision")
                 self._db.execute("DELETE FROM recent")
 
-    def _rows_after(self, uid: str, after: int) -> list[Any]:
+    def _selection(self) -> str:
         select = "SELECT revision, kind, writer, payload, crc FROM {} WHERE uid=?1 AND revision>?2"
         tables = ("records", "recent") if self._format > 1 else ("records",)
-        query = " UNION ALL ".join(map(select.format, tables)) + " ORDER BY revision"
-        rows, size = [], 0
+        return " UNION ALL ".join(map(select.format, tables))
+
+    def _rows_after(self, uid: str, after: int) -> list[Any]:
+        query, rows, size = f"{self._selection()} ORDER BY revision", [], 0
         with (
             contextlib.closing(sqlite3.connect(self.path)) as db,
             contextlib.closing(db.execute(query, (uid, after))) as cursor,

@@ -55,10 +55,6 @@ class DataDirectory:
         """A file without a name, which no crash can leave behind."""
         return tempfile.TemporaryFile(dir=self.root)
 
-    def free_bytes(self) -> int:
-        """The room left on its file system."""
-        return shutil.disk_usage(self.root).free
-
     def uids(self) -> set[str]:
         """The sessions that have files."""
         return {path.name for path in self._sessions.iterdir() if path.is_dir()}
@@ -72,13 +68,14 @@ class DataDirectory:
         names = (path.stem for path in (self._sessions / uid).glob("*.npz"))
         return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
-    def write(self, uid: str, revision: int, contents: Checkpoint) -> None:
-        """Write a checkpoint durably."""
-        path = self.path(uid, revision)
-        path.parent.mkdir(exist_ok=True)
+    def write(self, contents: Checkpoint) -> int:
+        """Write a session's checkpoint durably, and return its revision."""
+        uid, revision = map(contents.header["session"].get, ("uid", "revision"))
+        (path := self.path(uid, revision)).parent.mkdir(exist_ok=True)
         checkpoint.sync_directory(self._sessions)
         with checkpoint.replacing(path) as file:
             checkpoint.write(contents, file)
+        return int(revision)
 
     def newest_size(self, uid: str) -> int:
         """The bytes of a session's newest checkpoint, or 0."""
