@@ -16,7 +16,6 @@ def command(
 ) -> None:
     """Start a server, stream simulators into it, ask for estimates, restart it, and plot."""
     outcome = demo.run(_say)
-    raw = outcome.raw
     picture: Path | None = out
     try:
         demo.draw(outcome, out)
@@ -25,14 +24,14 @@ def command(
         _say(f"No picture: {error}")
     result: dict[str, Any] = {
         "episodes": demo.SCORED_AFTER[-1],
-        "rmse": {name: curve[-1] for name, curve in outcome.curves.items()},
+        "rmse": {name: curve[-1] for name, curve in outcome.errors.items()},
         "start_value": {name: start.value for name, start in outcome.starts.items()},
         "raw": {
-            "policy_value": showing.plain(raw.policy_values[-1]),
-            "true_policy_value": raw.true_policy_value,
-            "state_value": showing.plain(raw.state_value),
+            "policy_value": showing.plain(outcome.policy_values[-1]),
+            "true_policy_value": outcome.true_policy_value,
+            "state_value": showing.plain(outcome.state_value),
         },
-        "transitions_per_second": outcome.load.sent / outcome.load.seconds,
+        "transitions_per_second": outcome.load.rate,
         "step_seconds": outcome.step_seconds,
         "picture": picture and str(picture),
     }
@@ -40,9 +39,9 @@ def command(
         terminal.print_json(result)
         return
     print(f"From {result['episodes']} episodes of raw observations, with nothing to tune:")
-    print(f"  the policy is worth {raw.policy_values[-1]}")
-    print(f"  long rollouts give {raw.true_policy_value:.1f}")
-    print(f"  {demo.RAW_STATE} is worth {raw.state_value}")
+    print(f"  the policy is worth {outcome.policy_values[-1]}")
+    print(f"  long rollouts give {outcome.true_policy_value:.1f}")
+    print(f"  {demo.RAW_STATE} is worth {outcome.state_value}")
     rows = [(name, result["rmse"][name], str(start)) for name, start in outcome.starts.items()]
     headers = ["session", f"RMSE after {result['episodes']} episodes", "value of the start"]
     terminal.console.print(terminal.table(headers, rows))

@@ -1,11 +1,9 @@
 """`ilstd simulate`."""
 
 import math
-from collections.abc import Callable
 from enum import StrEnum
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from ilstd.simulators import BoyanChain, MountainCar, Problem
@@ -13,12 +11,11 @@ from ilstd_cli import remote
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
 from ilstd_lab import terminal
-from ilstd_lab.crowd import Agent, Crowd, Transition, transitions_of
-from ilstd_lab.load import Load, Tally, percentiles
+from ilstd_lab.crowd import EPISODES, Agent, Transition, raw_cars, transitions_of
+from ilstd_lab.crowd import run as run_crowd
+from ilstd_lab.load import Load, percentiles
 
-_DEFAULT_EPISODES = 1000
-# A crowd's agents repeat this many episodes, for this long by default, in up to so many processes.
-_CROWD_EPISODES, _CROWD_SECONDS, _CROWD_PROCESSES = 20, 10.0, 4
+_DEFAULT_EPISODES, _CROWD_SECONDS = 1000, 10.0
 # Without --crowd, each agent is a thread.
 _MOST_THREADS = 1000
 
@@ -104,8 +101,10 @@ def command(
         names = [f"{name}-{number}" for number in range(agents)] if crowd else [name]
         targets = [client.create_session(each, exist_ok=True, **settings) for each in names]
         if crowd:
-            connection = remote.arguments(server, tls, tls_ca)
-            tally = _run_crowd(load, connection, names, _episodes(problem, auto, seed), report)
+            transitions = raw_cars(seed, not easy) if auto else _episodes(problem, seed)
+            members = [Agent(each, transitions) for each in names]
+            connection, each_rate = remote.arguments(server, tls, tls_ca), rate and rate / agents
+            tally = run_crowd(connection, members, seconds or _CROWD_SECONDS, each_rate, report)
         else:
             tally = load.run(targets[0], problem, report)
         result = {
@@ -125,26 +124,9 @@ def command(
         _print(result)
 
 
-def _episodes(problem: Problem, raw: bool, seed: int) -> list[Transition]:
-    if raw and isinstance(problem, MountainCar):
-        states, ends = problem.states(_CROWD_EPISODES, seed)
-        return transitions_of(states, np.full(len(states), -1.0), ends)
-    run = problem.episodes(_CROWD_EPISODES, seed)
+def _episodes(problem: Problem, seed: int) -> list[Transition]:
+    run = problem.episodes(EPISODES, seed)
     return transitions_of(run.phi, run.reward, run.terminated)
-
-
-def _run_crowd(
-    load: Load,
-    connection: dict[str, Any],
-    names: list[str],
-    transitions: list[Transition],
-    report: Callable[[float], None],
-) -> Tally:
-    seconds = _CROWD_SECONDS if load.seconds == math.inf else load.seconds
-    rate = None if load.rate == math.inf else load.rate / load.agents
-    with Crowd(min(load.agents, _CROWD_PROCESSES)) as crowd:
-        agents = [Agent(name, transitions) for name in names]
-        return crowd.run(connection, agents, seconds, rate, report)
 
 
 def _positive(option: str, value: float | None) -> float:

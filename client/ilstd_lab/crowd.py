@@ -6,27 +6,30 @@ import itertools
 import multiprocessing
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, Future, ProcessPoolExecutor, wait
-from typing import Any, NamedTuple, Self
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import ilstd
 import ilstd.aio
+from ilstd.simulators import MountainCar
 from ilstd_core.data.features import Features, Floats, Rows
 from ilstd_lab.load import PROBE_EVERY, Tally
 
 Transition = tuple[Features, Any, Features]
 """φ, the reward, and φ′ or None at the end of an episode."""
+EPISODES = 20
+"""How many episodes of a simulator an agent repeats."""
 
 # Agents that keep a rate are served in rounds this far apart, which is how finely lag is measured.
 _ROUND_SECONDS = 0.005
 # A writer that still owes transitions this long after its last is flushed, to learn why.
 _LAST_LAG_SECONDS = 1.0
-_READY_WITHIN, _MOST_ASKED = 300.0, 200
-_start_line: threading.Barrier  # In each process of a crowd, once `_join` has run there.
+_PROCESSES, _READY_WITHIN, _MOST_ASKED = 4, 300.0, 200
+_barrier: threading.Barrier  # In each process of a crowd, once `_join` has run there.
 
 
 class Agent(NamedTuple):
@@ -40,102 +43,92 @@ def transitions_of(states: Any, rewards: Floats, ends: NDArray[np.bool_]) -> lis
     """Whole episodes, one transition at a time. `states` are rows of features or observations."""
     if isinstance(states, Rows):
         parts = (states.part(row, row + 1) for row in range(states.size))
-        states = [
-            ilstd.sparse(part.indices, part.values if part.values.size else None) for part in parts
-        ]
+        states = [ilstd.sparse(p.indices, p.values if p.values.size else None) for p in parts]
     following = [None if end else states[row + 1] for row, end in enumerate(ends)]
     return list(zip(states, rewards.tolist(), following, strict=True))
 
 
-class Crowd:
-    """The processes, which serve one load after another."""
-
-    def __init__(self, processes: int) -> None:
-        context, self._processes = multiprocessing.get_context("spawn"), processes
-        self._start_line = context.Barrier(processes + 1, timeout=_READY_WITHIN)
-        self._pool = ProcessPoolExecutor(processes, context, _join, (self._start_line,))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_details: object) -> None:
-        self._start_line.abort()
-        self._pool.shutdown()
-
-    def run(
-        self,
-        connection: dict[str, Any],
-        agents: Sequence[Agent],
-        seconds: float,
-        rate: float | None,
-        report: Callable[[float], None] = lambda _share: None,
-    ) -> Tally:
-        """Have each agent `add` at `rate`, or else `step` as fast as it can, while this queries.
-
-        `connection` has the arguments of `ilstd.connect`. `report` is told the share that is done.
-        """
-        with ilstd.connect(**connection) as client:
-            some = agents[:: 1 + len(agents) // _MOST_ASKED]
-            asked = [(client.session(each.session), each.transitions[0][0]) for each in some]
-            turns, began, queries = itertools.cycle(asked), 0.0, list[float]()
-
-            def probe() -> None:
-                nonlocal began
-                (session, state), start = next(turns), time.perf_counter()
-                session.value(state)
-                queries.append(time.perf_counter() - start)
-                began = began or start
-                report((start - began) / seconds)
-
-            tally = self.share_out(_act, agents, connection, seconds, rate, meanwhile=probe)
-        tally.queries = queries
-        return tally
-
-    def share_out(
-        self,
-        work: Callable[..., Awaitable[Tally]],
-        items: Sequence[Any],
-        *arguments: Any,
-        meanwhile: Callable[[], None] = lambda: None,
-    ) -> Tally:
-        """Run `work` on a share of `items` in each process. It awaits `all_ready` at both ends."""
-        count, total = self._processes, Tally()
-        shares: list[Future[Tally]] = [
-            self._pool.submit(_run, work, items[number::count], *arguments)
-            for number in range(count)
-        ]
-        with contextlib.suppress(threading.BrokenBarrierError):  # A result tells the cause.
-            self._start_line.wait()
-            while self._start_line.n_waiting < count:
-                if wait(shares, PROBE_EVERY, FIRST_EXCEPTION).done:
-                    break
-                meanwhile()
-            self._start_line.wait()
-        if failures := [failure for share in shares if (failure := share.exception())]:
-            raise min(failures, key=lambda each: isinstance(each, threading.BrokenBarrierError))
-        for share in shares:
-            total.add(share.result())
-        return total
+def raw_cars(seed: int, hard: bool = True) -> list[Transition]:
+    """The mountain car's positions and velocities."""
+    states, ends = MountainCar(hard).states(EPISODES, seed)
+    return transitions_of(states, np.full(len(states), -1.0), ends)
 
 
-async def all_ready() -> float:
-    """Wait for the crowd's other processes, and return the time at which they go on."""
-    await asyncio.to_thread(_start_line.wait)
-    return time.perf_counter()
+def run(
+    connection: dict[str, Any],
+    agents: Sequence[Agent],
+    seconds: float,
+    rate: float | None,
+    report: Callable[[float], None] = lambda _share: None,
+) -> Tally:
+    """Have each agent `add` at `rate`, or else `step` as fast as it can, while this queries.
 
+    `connection` has the arguments of `ilstd.connect`. `report` is told the share that is done.
+    """
+    with ilstd.connect(**connection) as client:
+        some = agents[:: 1 + len(agents) // _MOST_ASKED]
+        turns = itertools.cycle([(client.session(a.session), a.transitions[0][0]) for a in some])
+        queries = []
 
-def _join(start_line: threading.Barrier) -> None:
-    global _start_line
-    _start_line = start_line
+        def probe(elapsed: float) -> None:
+            (session, state), start = next(turns), time.perf_counter()
+            session.value(state)
+            queries.append(time.perf_counter() - start)
+            report(elapsed / seconds)
 
-
-def _run(work: Callable[..., Any], *arguments: Any) -> Tally:
-    try:
-        tally: Tally = asyncio.run(work(*arguments))
-    except BaseException:
-        _start_line.abort()
-        raise
+        tally = share_out(_act, agents, connection, seconds, rate, meanwhile=probe)
+    tally.queries = queries
     return tally
+
+
+def share_out(
+    work: Callable[..., Awaitable[Tally]],
+    items: Sequence[Any],
+    *arguments: Any,
+    meanwhile: Callable[[float], None] = lambda _elapsed: None,
+) -> Tally:
+    """Run `work` on a share of `items` in each of a few processes. It must enter `together`."""
+    context, count = multiprocessing.get_context("spawn"), min(len(items), _PROCESSES)
+    barrier = context.Barrier(count + 1, timeout=_READY_WITHIN)
+    with ProcessPoolExecutor(count, context, _join, (barrier,)) as pool:
+        shares = [pool.submit(_run, work, items[n::count], *arguments) for n in range(count)]
+        try:
+            barrier.wait()
+            began = time.perf_counter()
+            meanwhile(0.0)
+            while barrier.n_waiting < count and not wait(shares, PROBE_EVERY, FIRST_EXCEPTION).done:
+                meanwhile(time.perf_counter() - began)
+            barrier.wait()
+        except threading.BrokenBarrierError:
+            pass  # A share's failure tells the cause.
+        except BaseException:
+            barrier.abort()
+            raise
+    if failures := [failure for share in shares if (failure := share.exception())]:
+        raise min(failures, key=lambda each: isinstance(each, threading.BrokenBarrierError))
+    return sum((share.result() for share in shares), Tally())
+
+
+@contextlib.asynccontextmanager
+async def together(tally: Tally) -> AsyncIterator[float]:
+    """Time a block that all of a crowd's processes enter and leave at once. Gives its start."""
+    await asyncio.to_thread(_barrier.wait)
+    yield (began := time.perf_counter())
+    tally.seconds = time.perf_counter() - began
+    await asyncio.to_thread(_barrier.wait)
+
+
+def _join(barrier: threading.Barrier) -> None:
+    global _barrier
+    _barrier = barrier
+
+
+def _run(work: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return asyncio.run(work(*arguments))
+    except BaseException:
+        _barrier.abort()
+        raise
 
 
 class _Actor:
@@ -143,7 +136,7 @@ class _Actor:
 
     def __init__(self, writer: ilstd.aio.Writer, agent: Agent, tally: Tally) -> None:
         self.writer, self._tally = writer, tally
-        self._transitions: Iterator[Transition] = itertools.cycle(agent.transitions)
+        self._transitions = itertools.cycle(agent.transitions)
         self.sent = self.timed = 0
 
     def send(self, call: Callable[..., Awaitable[Any]]) -> Awaitable[Any]:
@@ -159,19 +152,22 @@ async def _act(
     agents: Sequence[Agent], connection: dict[str, Any], seconds: float, rate: float | None
 ) -> Tally:
     tally = Tally()
+
+    async def enter(agent: Agent) -> _Actor:
+        return _Actor(await (await client.session(agent.session)).writer(), agent, tally)
+
+    async def keep_stepping(actor: _Actor) -> None:
+        while (start := time.perf_counter()) < began + seconds:
+            await actor.send(actor.writer.step)
+            tally.acknowledgements.append(time.perf_counter() - start)
+
     async with ilstd.aio.connect(**connection) as client:
-
-        async def enter(agent: Agent) -> _Actor:
-            return _Actor(await (await client.session(agent.session)).writer(), agent, tally)
-
         actors = await asyncio.gather(*map(enter, agents))
-        began = await all_ready()
-        if rate:
-            await _keep_rate(actors, began, rate, max(1, int(seconds * rate)), tally)
-        else:
-            await asyncio.gather(*(_step_until(began + seconds, each, tally) for each in actors))
-        tally.seconds = time.perf_counter() - began
-        await all_ready()
+        async with together(tally) as began:
+            if rate:
+                await _keep_rate(actors, began, rate, max(1, int(seconds * rate)), tally)
+            else:
+                await asyncio.gather(*map(keep_stepping, actors))
         await asyncio.gather(*(actor.writer.close() for actor in actors))
     return tally
 
@@ -196,9 +192,3 @@ async def _keep_rate(
         if owing and turn == total and now > began + total * gap + _LAST_LAG_SECONDS:
             await next(iter(owing)).writer.flush()  # It raises, if the writer has failed.
         await asyncio.sleep(_ROUND_SECONDS)
-
-
-async def _step_until(end: float, actor: _Actor, tally: Tally) -> None:
-    while (start := time.perf_counter()) < end:
-        await actor.send(actor.writer.step)
-        tally.acknowledgements.append(time.perf_counter() - start)

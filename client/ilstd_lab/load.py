@@ -38,12 +38,11 @@ class Tally:
         """Transitions per second."""
         return self.sent / self.seconds
 
-    def add(self, other: "Tally") -> None:
-        """Count in what another process did in the same time."""
-        self.sent += other.sent
-        self.episodes += other.episodes
-        self.seconds = max(self.seconds, other.seconds)
-        self.acknowledgements += other.acknowledgements
+    def __add__(self, other: "Tally") -> "Tally":
+        """What two processes did in the same time."""
+        counts = self.sent + other.sent, self.episodes + other.episodes
+        lags = self.acknowledgements + other.acknowledgements
+        return Tally(*counts, max(self.seconds, other.seconds), lags)
 
 
 @dataclass(frozen=True)

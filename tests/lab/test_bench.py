@@ -19,6 +19,7 @@ def test_a_quick_bench_measures_every_group(tmp_path, unchecked):
     assert figures["Against tight TD, λ = 0.9"]["value"] > 0
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "bench.json",
+        "error-by-cpu-time.csv",
         "error-by-cpu-time.png",
         "lag-by-agents.png",
     ]

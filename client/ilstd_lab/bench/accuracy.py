@@ -1,6 +1,6 @@
 """The default method's error, beside exact LSTD's at whichever ridge suits it best."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -8,12 +8,12 @@ import numpy as np
 import ilstd
 from ilstd.simulators import BoyanChain, MountainCar
 from ilstd_lab.bench import workloads
-from ilstd_lab.bench.figures import Figure, Scope
+from ilstd_lab.bench.measuring import Figure, Figures, Scope
 from ilstd_lab.bench.workloads import Workload
 
 _RIDGES = (1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0)
-# A solve of the wide workload takes many seconds, so only the ridges around its best are tried.
-_WIDE_RIDGES = (0.1, 0.3, 1.0)
+# A solve of the wide workload takes many seconds, so it gets one seed and few ridges.
+_WIDE_RIDGES = (1.0, 0.3, 0.1)
 _CLOSE = 1.10
 _STEPS = 10_000
 _CASES: dict[str, Callable[[int], Workload]] = {
@@ -27,9 +27,9 @@ _CASES: dict[str, Callable[[int], Workload]] = {
 }
 
 
-def measure(scope: Scope) -> Iterator[Figure]:
+def measure(scope: Scope) -> Figures:
     """RMSE, as a mean over seeds."""
-    seeds = range(1 if scope.quick else 5)
+    seeds = range(scope.size(5))
     for lam in (0.0, 0.9):
         errors = {}
         for name, make in _CASES.items():
@@ -41,8 +41,8 @@ def measure(scope: Scope) -> Iterator[Figure]:
         runs = [workloads.baird(_STEPS, seed) for seed in seeds]
         detail = f"of values of 100; LSTD {min(lstd_errors(runs, lam).values()):.2g}"
         yield Figure(f"Baird, λ = {lam:g}", default_error(runs, lam), "RMSE", detail, at_most=0.01)
-    runs = [workloads.wide(5000 if scope.quick else 1_000_000, seed) for seed in seeds]
-    exact = lstd_errors(runs, 0, _WIDE_RIDGES[-1:] if scope.quick else _WIDE_RIDGES)
+    runs = [workloads.wide(5000 if scope.quick else 1_000_000, 0)]
+    exact = lstd_errors(runs, 0, scope.some(*_WIDE_RIDGES))
     yield _compared("Wide, λ = 0", default_error(runs, 0), exact, 1.5)
 
 

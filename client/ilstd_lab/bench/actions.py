@@ -1,10 +1,8 @@
 """`ilstd.rank` on logs of one policy, against long rollouts of the candidates."""
 
-import importlib.util
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,11 +10,11 @@ import numpy as np
 import ilstd
 from ilstd_core.data.features import Floats
 from ilstd_core.inference.support import untrusted
-from ilstd_lab.bench import episode_pools, rivals, tasks
-from ilstd_lab.bench.figures import Figure, Scope
-from ilstd_lab.bench.tasks import Log, Task
+from ilstd_lab.bench import baselines, tasks
+from ilstd_lab.bench.measuring import Figure, Figures, Scope, ratio, timed
+from ilstd_lab.bench.tasks import Task
 
-_STEPS, _TRUTH_STEPS, _SEEDS = 30_000, 60_000, 2
+_STEPS, _TRUTH_STEPS = 30_000, 60_000
 # A task, the share of random actions in its log, and that of each candidate.
 _STUDIES = (
     (tasks.CARTPOLE, 0.7, (0.3, 0.5, 0.85)),
@@ -26,20 +24,19 @@ _STUDIES = (
 )
 
 
-def measure(scope: Scope) -> Iterator[Figure]:
+def measure(scope: Scope) -> Figures:
     """Errors are a share of the spread of a study's true values."""
-    if not tasks.CARTPOLE.make():
+    if not tasks.installed(tasks.CARTPOLE):
         return
     errors, outcomes = defaultdict(list), []
-    for task, acted, wanted in _STUDIES[: 1 if scope.quick else None]:
-        for seed in range((1 if scope.quick else _SEEDS) if task.make() else 0):
-            truths = {e: _truth(scope, task._replace(epsilon=e)) for e in (acted, *wanted)}
-            candidates = {str(e): _policy(task._replace(epsilon=e)) for e in wanted}
-            log = _log(scope, task._replace(epsilon=acted), seed)._asdict()
-            for name, found in ilstd.rank(
-                log, candidates, gamma=task.gamma, progress=False
-            ).items():
-                truth, gain, spread = truths[float(name)], found.gain, np.ptp([*truths.values()])
+    for task, acted, wanted in (s for s in scope.some(*_STUDIES) if tasks.installed(s[0])):
+        truths = {e: _truth(scope, task, e) for e in (acted, *wanted)}
+        candidates, spread = {str(e): _policy(task, e) for e in wanted}, np.ptp([*truths.values()])
+        for seed in scope.some(0, 10):
+            log = task._replace(epsilon=acted).play(scope.size(_STEPS), seed)._asdict()
+            ranking = ilstd.rank(log, candidates, gamma=task.gamma, progress=False)
+            for name, found in ranking.items():
+                truth, gain = truths[float(name)], found.gain
                 own = {f"{kind} alone": each for kind, each in found.estimators.items()}
                 for kind, each in {"pooled": found.value, task.name: found.value, **own}.items():
                     errors[kind].append(abs(each.value - truth) / spread)
@@ -53,49 +50,29 @@ def measure(scope: Scope) -> Iterator[Figure]:
     yield Figure("Gains decided, and well supported", rates[0], "%", detail, at_least=65)
     yield Figure("Gains decided wrongly", rates[1], "%", detail, at_most=5)
     yield Figure("True values covered", rates[2], "%", detail, at_least=90)
-    yield from _costs(scope)
+    yield from _costs(scope, tasks.ACROBOT)
 
 
-@cache
-def _truth(scope: Scope, task: Task) -> float:
-    pool = episode_pools.collect(task, scope.size(_TRUTH_STEPS))
-    assert pool
-    return pool.truth
+def _truth(scope: Scope, task: Task, epsilon: float) -> float:
+    return tasks.Pool(task._replace(epsilon=epsilon), scope.size(_TRUTH_STEPS)).truth
 
 
-def _log(scope: Scope, task: Task, seed: int) -> Log:
-    log = task.play(scope.size(_STEPS), 10 * seed)
-    assert log
-    return log
-
-
-def _policy(task: Task) -> Callable[[Floats], Floats]:
+def _policy(task: Task, epsilon: float) -> Callable[[Floats], Floats]:
     env = task.make()
-    rows = task.epsilon / env.action_space.n + (1 - task.epsilon) * np.eye(env.action_space.n)
+    rows = epsilon / env.action_space.n + (1 - epsilon) * np.eye(env.action_space.n)
     return lambda observations: rows[[task.act(env, each) for each in observations]]
 
 
-def _costs(scope: Scope) -> Iterator[Figure]:
+def _costs(scope: Scope, task: Task) -> Figures:
     """The one policy is greedy, as d3rlpy's must be."""
-    log, task = (
-        _log(scope, tasks.ACROBOT._replace(epsilon=0.5), 0),
-        tasks.ACROBOT._replace(epsilon=0.0),
-    )
-    data, policy = log._asdict(), _policy(task)
-    ten = {str(e): _policy(task._replace(epsilon=e / 10)) for e in range(10)}
+    log, policy = task._replace(epsilon=0.5).play(scope.size(_STEPS), 0), _policy(task, 0.0)
+    ten, clock = {str(e): _policy(task, e / 10) for e in range(10)}, time.process_time
     common: dict[str, Any] = {"gamma": task.gamma, "progress": False}
-    ours, one = _timed(lambda: ilstd.evaluate(data, policy, **common).value)
-    many = _timed(lambda: ilstd.rank(data, ten, **common))[1]
-    detail = f"{many:.3g} s against {one:.3g}"
-    yield Figure("CPU time of ten candidates against one", many / one, "×", detail, at_most=6)
-    if importlib.util.find_spec("d3rlpy") and not scope.quick:
-        theirs, seconds = _timed(lambda: rivals.fitted_q(log, policy, task.gamma))
-        truth = _truth(scope, task)
-        detail, error = f"{ours:.3g} against {theirs:.3g}", abs((ours - truth) / (theirs - truth))
-        yield Figure("Error against d3rlpy's FQE", error, "×", f"{detail}; worth {truth:.3g}", 1)
-        yield Figure("CPU time against d3rlpy's FQE", one / seconds, "×", f"{seconds:.3g} s", 1)
-
-
-def _timed(run: Callable[[], Any]) -> tuple[Any, float]:
-    began = time.process_time()
-    return run(), time.process_time() - began
+    ours, one = timed(lambda: ilstd.evaluate(log._asdict(), policy, **common).value, clock)
+    _, many = timed(lambda: ilstd.rank(log._asdict(), ten, **common), clock)
+    yield ratio("CPU time of ten candidates against one", many, one, 6, unit="s")
+    if scope.compares_with("d3rlpy"):
+        theirs, seconds = timed(lambda: baselines.fitted_q(log, policy, task.gamma), clock)
+        truth = _truth(scope, task, 0.0)
+        yield ratio("Error against d3rlpy's FQE", abs(ours - truth), abs(theirs - truth), 1)
+        yield ratio("CPU time against d3rlpy's FQE", one, seconds, 1, unit="s")

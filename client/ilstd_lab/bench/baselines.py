@@ -1,6 +1,8 @@
-"""What the learner's speed is compared with."""
+"""Other methods and libraries, to compare ours with."""
 
+import contextlib
 import importlib
+import io
 from collections.abc import Callable
 from typing import Any
 
@@ -8,67 +10,41 @@ import numba
 import numpy as np
 
 from ilstd_core.data.features import Floats
+from ilstd_lab.bench.tasks import Log
 from ilstd_lab.bench.workloads import Workload
 
-_CUTOFF = 1e-4
-_njit: Any = numba.njit
+_ALPHA, _CUTOFF = 0.01, 1e-4
+# d3rlpy has no default for this. Its estimate needs some thousands of updates to settle.
+_FQE_UPDATES = 10_000
 
 
-def tight_td(workload: Workload, lam: float, alpha: float = 0.01) -> Floats:
+def tight_td(work: Workload, lam: float) -> Floats:
     """Sparse TD(λ) on binary features, with nothing else: no checks, lanes or statistics."""
-    rows, features = len(workload), workload.settings["features"]
-    phi, next_phi = (each.indices.reshape(rows, -1) for each in (workload.phi, workload.next_phi))
-    ended = workload.options.get("terminated", np.zeros(rows, np.bool_))
-    theta, gamma = np.zeros(features), float(workload.settings["gamma"])
-    if lam:
-        scratch = np.zeros(features), np.zeros(features, np.uint32)
-        _td_lambda(theta, phi, workload.reward, next_phi, ended, gamma, lam, alpha, *scratch)
-    else:
-        _td_zero(theta, phi, workload.reward, next_phi, ended, gamma, alpha)
+    theta = np.zeros(work.settings["features"])
+    scratch = np.zeros_like(theta), np.zeros(theta.size, np.uint32)
+    _td(theta, work.columns(), float(work.settings["gamma"]), float(lam), *scratch)
     return theta
 
 
-@_njit(inline="always")  # type: ignore[untyped-decorator]
-def _error(theta: Any, phi: Any, reward: Any, next_phi: Any, discount: float, t: int) -> Any:
-    value = following = 0.0
-    for i in range(phi.shape[1]):
-        value += theta[phi[t, i]]
-        following += theta[next_phi[t, i]]
-    return reward[t] + discount * following - value
-
-
-@_njit  # type: ignore[untyped-decorator]
-def _td_zero(
-    theta: Any, phi: Any, reward: Any, next_phi: Any, ended: Any, gamma: float, alpha: float
-) -> None:
+@numba.njit  # type: ignore[untyped-decorator]
+def _td(theta: Any, columns: Any, gamma: float, lam: float, trace: Any, active: Any) -> None:
+    (phi, reward, next_phi, ended), count = columns, 0
     for t in range(reward.size):
-        change = alpha * _error(theta, phi, reward, next_phi, 0.0 if ended[t] else gamma, t)
+        value, following, discount = 0.0, 0.0, 0.0 if ended[t] else gamma
         for i in range(phi.shape[1]):
-            theta[phi[t, i]] += change
-
-
-@_njit  # type: ignore[untyped-decorator]
-def _td_lambda(
-    theta: Any,
-    phi: Any,
-    reward: Any,
-    next_phi: Any,
-    ended: Any,
-    gamma: float,
-    lam: float,
-    alpha: float,
-    trace: Any,
-    active: Any,
-) -> None:
-    count = 0
-    for t in range(reward.size):
-        change = alpha * _error(theta, phi, reward, next_phi, 0.0 if ended[t] else gamma, t)
+            value += theta[phi[t, i]]
+            following += theta[next_phi[t, i]]
+        change = _ALPHA * (reward[t] + discount * following - value)
+        if not lam:
+            for i in range(phi.shape[1]):
+                theta[phi[t, i]] += change
+            continue
         for i in range(phi.shape[1]):
             if not trace[phi[t, i]]:
                 active[count] = phi[t, i]
                 count += 1
             trace[phi[t, i]] += 1
-        kept, decay = np.uint64(0), 0.0 if ended[t] else gamma * lam
+        kept, decay = np.uint64(0), discount * lam
         for i in range(count):
             j = active[i]
             theta[j] += change * trace[j]
@@ -81,21 +57,18 @@ def _td_lambda(
         count = int(np.int64(kept))
 
 
-def numpy_ilstd(workload: Workload, lam: float) -> Floats:
+def numpy_ilstd(work: Workload, lam: float) -> Floats:
     """The default rule as a NumPy loop over a dense A, as one would first write it."""
-    size, gamma = workload.settings["features"], workload.settings["gamma"]
-    phi, next_phi = (
-        rows.indices.reshape(len(workload), -1) for rows in (workload.phi, workload.next_phi)
-    )
+    size, gamma = work.settings["features"], work.settings["gamma"]
     a, (theta, mu, mass, z) = np.zeros((size, size)), np.zeros((4, size))
-    for t, ended in enumerate(workload.options["terminated"]):
-        x = np.bincount(phi[t], minlength=size)
-        d = x - (0 if ended else gamma) * np.bincount(next_phi[t], minlength=size)
+    for phi, reward, next_phi, ended in zip(*work.columns(), strict=True):
+        x = np.bincount(phi, minlength=size)
+        d = x - (0 if ended else gamma) * np.bincount(next_phi, minlength=size)
         z = np.where(gamma * lam * z < _CUTOFF, 0, gamma * lam * z) + x
         changed = np.flatnonzero(d)
         a[changed] += np.outer(d[changed], z)  # By column.
         mass += x * x
-        mu += z * (workload.reward[t] - d @ theta)
+        mu += z * (reward - d @ theta)
         j = np.argmax(mu * mu / np.maximum(mass, 1))
         change = mu[j] / max(mass[j], a[j, j], 1)
         theta[j] += change
@@ -104,22 +77,36 @@ def numpy_ilstd(workload: Workload, lam: float) -> Floats:
     return np.array(theta)
 
 
-def swift_td(workload: Workload, lam: float) -> Callable[[], None] | None:
-    """A run of SwiftTD over binary features, if it is installed.
-
-    It knows no episodes, so it gets γ = 0.99, which also shortens its traces.
-    """
-    try:
-        swifttd = importlib.import_module("swifttd")
-    except ImportError:
-        return None
-    active = workload.phi.indices.reshape(len(workload), -1).tolist()
-    rows = list(zip(active, workload.reward.tolist(), strict=True))
+def swift_td(work: Workload, lam: float) -> Callable[[], None]:
+    """A run of SwiftTD. It knows no episodes, so it gets γ = 0.99, which shortens its traces."""
+    learner, rows = importlib.import_module("swifttd").SwiftTDBinaryFeatures, work.lists()
 
     def run() -> None:
         settings = lam, 1e-2, 0.99, _CUTOFF, 0.1, 0.999, 1e-3, 1e-10
-        step = swifttd.SwiftTDBinaryFeatures(workload.settings["features"], *settings).step
-        for features, reward in rows:
+        step = learner(work.settings["features"], *settings).step
+        for features, reward, _, _ in rows:
             step(features, reward)
 
     return run
+
+
+def fitted_q(log: Log, policy: Callable[[Floats], Floats], gamma: float) -> float:
+    """d3rlpy's `DiscreteFQE` at its defaults, for the likeliest action of `policy`."""
+    d3rlpy, torch = map(importlib.import_module, ("d3rlpy", "torch"))
+
+    def act(observations: Any) -> Any:
+        return policy(np.asarray(observations)).argmax(axis=1)
+
+    timeouts, count = log.timeouts & ~log.terminals, policy(log.observations[:1]).size
+    starts = log.observations[np.append(True, (log.terminals | timeouts)[:-1])]
+    with contextlib.redirect_stdout(io.StringIO()):
+        columns = log.observations, log.actions, log.rewards, log.terminals, timeouts
+        data = d3rlpy.dataset.MDPDataset(*columns, action_size=count)
+        # FQE asks a d3rlpy algorithm for its actions, so one is made and given ours.
+        actor = d3rlpy.algos.DQNConfig().create()
+        actor.build_with_dataset(data)
+        actor.impl.inner_predict_best_action = lambda batch: torch.as_tensor(act(batch))
+        critic = d3rlpy.ope.DiscreteFQE(actor, d3rlpy.ope.FQEConfig(gamma=gamma))
+        quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
+        critic.fit(data, n_steps=_FQE_UPDATES, **quiet)
+    return float(critic.predict_value(starts, act(starts)).mean())

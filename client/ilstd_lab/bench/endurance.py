@@ -1,16 +1,14 @@
 """A very long session: whether μ drifts from the residual that it stands for, or memory grows."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 import ilstd
 from ilstd.simulators import MountainCar
 from ilstd_core.solving.system import System
-from ilstd_lab.bench.figures import Figure, Scope
+from ilstd_lab.bench.measuring import Figure, Figures, Scope, ratio
 
 
-def measure(scope: Scope) -> Iterator[Figure]:
+def measure(scope: Scope) -> Figures:
     """Hard mountain car, with fresh episodes throughout."""
     car, random, total = MountainCar(), np.random.default_rng(0), scope.size(100_000_000)
     evaluator, drift = ilstd.Evaluator(features=car.features, gamma=car.gamma), 0.0
@@ -21,14 +19,8 @@ def measure(scope: Scope) -> Iterator[Figure]:
         memory.append(evaluator.stats().memory)
     steps = f"{stats.steps:,} steps; RMSE {car.rmse(evaluator):.3g}"
     yield Figure("Greatest drift of μ", drift, "× ‖b‖", steps, at_most=1e-9)
-    detail = f"{memory[-1]:,} bytes for {stats.seen_features} features"
-    yield Figure(
-        "Memory at the end, against halfway",
-        memory[-1] / memory[len(memory) // 2],
-        "×",
-        detail,
-        at_most=1.05,
-    )
+    late, halfway = memory[-1] / 2**20, memory[len(memory) // 2] / 2**20
+    yield ratio("Memory at the end, against halfway", late, halfway, 1.05, unit="MiB")
 
 
 def _drift(evaluator: "ilstd.Evaluator") -> float:

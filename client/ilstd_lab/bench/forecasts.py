@@ -2,14 +2,18 @@
 
 import importlib
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy import signal
 
 import ilstd
 from ilstd_core.data.features import Floats
 from ilstd_core.data.returns import discounted
+from ilstd_lab.bench import tasks
+from ilstd_lab.bench.measuring import Scope
 from ilstd_lab.bench.tasks import Log
 
 # A return counts as realised once no more than this share of it is unknown.
@@ -28,11 +32,6 @@ class Case:
     """For a sensor, its reading in each row."""
     times: Floats | None = None
     """The seconds of each row's state and of the last next state, if there is a clock."""
-
-    def changed(self, states: Floats, next_states: Floats) -> "Case":
-        """The same returns, seen through other observations."""
-        log = self.log._replace(observations=states, next_observations=next_states)
-        return replace(self, log=log)
 
     def returns(self) -> Floats:
         """Each row's realised return, or NaN where too much of it was cut off."""
@@ -55,19 +54,17 @@ class Case:
     def by_auto(self, level: float | None = None) -> Any:
         """The predictions with nothing set but γ and, for a sensor, `history` and any clock."""
         log, encoder = self.log, ilstd.Auto(history=self.now is not None)
-        if (times := self.times) is not None:
-            sides = zip(
-                (times[:-1], times[1:]), (log.observations, log.next_observations), strict=True
-            )
-            log, encoder = self.changed(*map(np.column_stack, sides)).log, replace(encoder, clock=0)
-        return ilstd.Evaluator(gamma=self.gamma, encoder=encoder).replay(
-            log.observations,
-            log.rewards,
-            log.next_observations,
-            terminated=log.terminals,
-            truncated=log.timeouts,
-            level=level,
-        )
+        states, following = log.observations, log.next_observations
+        if self.times is not None:
+            states = np.column_stack([self.times[:-1], states])
+            following = np.column_stack([self.times[1:], following])
+            encoder = replace(encoder, clock=0)
+        evaluator = ilstd.Evaluator(gamma=self.gamma, encoder=encoder)
+        return evaluator.replay(states, log.rewards, following, level=level, **log.ends)
+
+    def error(self) -> float:
+        """The RMSE of those over the last half."""
+        return self.rmse(self.by_auto())
 
     def by_trees(self, **options: Any) -> Floats:
         """Those of scikit-learn's boosted trees, refitted to all earlier returns a few times.
@@ -87,6 +84,15 @@ class Case:
             model = trees(random_state=0, **options).fit(inputs[known], targets[known])
             predictions[start:stop] += model.predict(inputs[start:stop])
         return predictions
+
+
+@cache
+def cases(scope: Scope) -> dict[str, Case]:
+    """Two sensors' logs, and that of each task that is installed."""
+    rows = scope.size(30_000)
+    played = scope.some(tasks.PENDULUM, tasks.CARTPOLE, tasks.ACROBOT, tasks.LANDER)
+    logs = {t.name: Case(t.play(rows, 0), t.gamma) for t in played if tasks.installed(t)}
+    return {"Building": building(rows), "Convection": convection(rows), **logs}
 
 
 def sensor(table: Floats, gamma: float) -> Case:
@@ -115,18 +121,13 @@ def convection(rows: int) -> Case:
     table, (x, y, z) = np.empty((rows + 1, 2)), (1.0, 1.0, 20.0)
     for t in range(rows + 1):
         for _ in range(4):
-            x, y, z = (
-                x + 0.05 * (y - x),
-                y + 0.005 * (x * (28 - z) - y),
-                z + (x * y - 2.7 * z) / 200,
-            )
+            dx, dy, dz = 10 * (y - x), x * (28 - z) - y, x * y - 2.7 * z
+            x, y, z = x + dx / 200, y + dy / 200, z + dz / 200
         table[t] = x, z
     return sensor(table + np.random.default_rng(0).normal(0, 0.3, table.shape), 0.95)
 
 
 def smoothed(table: Floats, rows: int) -> Floats:
     """Each column's moving average over about so many rows."""
-    import scipy.signal  # noqa: PLC0415 - slow to load.
-
     keep = 1 - 1 / rows
-    return np.asarray(scipy.signal.lfilter([1 - keep], [1, -keep], table, axis=0), np.float64)
+    return np.asarray(signal.lfilter([1 - keep], [1, -keep], table, axis=0), np.float64)

@@ -1,11 +1,8 @@
-"""Error bars: their coverage and width, needless warnings, and what asking costs."""
+"""Error bars: their coverage and width, and needless warnings."""
 
-import tempfile
-import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +12,10 @@ import ilstd
 from ilstd.simulators import BoyanChain
 from ilstd_core.data.features import Floats
 from ilstd_core.estimates import HEAVY_TAILS, MESSAGES
-from ilstd_lab.bench import episode_pools, tasks, workloads
+from ilstd_lab.bench import tasks, workloads
 from ilstd_lab.bench.chains import Chain
-from ilstd_lab.bench.figures import Figure, Scope, best_seconds
+from ilstd_lab.bench.measuring import Figure, Figures, Scope
 from ilstd_lab.bench.workloads import Workload
-from ilstd_lab.local_server import LocalServer
 
 _SEEDS, _STEPS = 200, 8000
 _RAW_SEEDS = 50  # Each of these runs fits features of its own, which takes far longer.
@@ -46,29 +42,29 @@ _OUTCOMES: dict[str, tuple[int, Any]] = {
 }
 
 
-def measure(scope: Scope) -> Iterator[Figure]:
+def measure(scope: Scope) -> Figures:
     """All at the level 95%."""
     sound: list[ilstd.Estimate] = []
     for name, (make, settings) in CASES.items():
-        runs = [make(seed) for seed in range(scope.size(_RAW_SEEDS if "raw" in name else _SEEDS))]
-        learnt = [run.learn(**settings) for run in runs]
-        found = [each.estimates(runs[0].scored) for each in learnt]
-        yield from _state_values(name, found, runs[0].truth)
-        sound += [each.policy_value() for each in learnt]
+        runs, found = scope.size(_RAW_SEEDS if "raw" in name else _SEEDS), []
+        for work in map(make, range(runs)):
+            found.append((evaluator := work.learn(**settings)).estimates(work.scored))
+            sound.append(evaluator.policy_value())
+        held, wide = coverage(found, work.truth), width(found, work.truth)
+        yield Figure(f"States covered, {name}", held, "%", f"{runs} runs", 98, 92)
+        yield Figure(f"Width against the true spread, {name}", wide, "×", at_most=1.3)
         if name in ("Boyan chain", "random chain"):
-            yield _false_differences(name, sound[-len(runs) :])
-    played = tasks.CARTPOLE, tasks.ACROBOT, tasks.LANDER, tasks.HOPPER
-    for task in played[: 1 if scope.quick else None]:
-        if pool := episode_pools.collect(task, scope.size(_POOL_STEPS)):
-            yield from _policy_values(scope, pool, 0.0, sound)
-            if not scope.quick:
-                yield from _policy_values(scope, pool, 0.7, [])
+            yield _false_differences(name, sound[-runs:])
+    played = scope.some(tasks.CARTPOLE, tasks.ACROBOT, tasks.LANDER, tasks.HOPPER)
+    for task in filter(tasks.installed, played):
+        pool = tasks.Pool(task, scope.size(_POOL_STEPS))
+        yield from _policy_values(scope, pool, 0.0, sound)
+        yield from _policy_values(scope, pool, 0.7, [])
     counts = Counter(warning.code for each in sound for warning in each.warnings)
     for code in MESSAGES:
         share, detail = 100 * counts[code] / len(sound), f"of {len(sound):,} runs"
         yield Figure(f"Needless warnings, {code}", share, "%", detail, at_most=5)
     yield from _outcomes(scope)
-    yield from _served(scope)
 
 
 def coverage(found: Sequence[ilstd.Estimate], truth: Any) -> float:
@@ -85,12 +81,6 @@ def width(found: Sequence[ilstd.Estimate], truth: Any) -> float:
     return float(reach[finite].sum() / (stats.norm.ppf(0.975) * (spread * finite).sum()))
 
 
-def _state_values(name: str, found: list[ilstd.Estimate], truth: Any) -> Iterator[Figure]:
-    detail = f"{len(found)} runs"
-    yield Figure(f"States covered, {name}", coverage(found, truth), "%", detail, 98, 92)
-    yield Figure(f"Width against the true spread, {name}", width(found, truth), "×", at_most=1.3)
-
-
 def _false_differences(name: str, found: list[ilstd.Estimate]) -> Figure:
     pairs = [(a, b) for at, a in enumerate(found) for b in found[at + 1 : at + 11]]
     share = 100 - coverage([ilstd.compare(a, b) for a, b in pairs], 0.0)
@@ -98,14 +88,13 @@ def _false_differences(name: str, found: list[ilstd.Estimate]) -> Figure:
 
 
 def _policy_values(
-    scope: Scope, pool: episode_pools.Pool, cut: float, sound: list[ilstd.Estimate]
-) -> Iterator[Figure]:
+    scope: Scope, pool: tasks.Pool, cut: float, sound: list[ilstd.Estimate]
+) -> Figures:
     """The runs share one encoder, which was fitted to a run that is not among them."""
 
     def learn(log: tasks.Log, encoder: Any) -> "ilstd.Evaluator":
         evaluator = ilstd.Evaluator(gamma=pool.task.gamma, encoder=encoder)
-        ends = {"terminated": log.terminals, "truncated": log.timeouts}
-        evaluator.add_batch(log.observations, log.rewards, log.next_observations, **ends)
+        evaluator.add_batch(log.observations, log.rewards, log.next_observations, **log.ends)
         return evaluator
 
     encoder = learn(pool.draw(_STEPS, _SEEDS, cut)[0], ilstd.Auto(size=_POOL_FEATURES)).encoder
@@ -121,7 +110,7 @@ def _policy_values(
     yield Figure(f"Width against whole returns, {name}", ratio, "×", at_most=1 if cut else 1.2)
 
 
-def _outcomes(scope: Scope) -> Iterator[Figure]:
+def _outcomes(scope: Scope) -> Figures:
     """Episodes of one step. An interval that warns of heavy tails is not counted as a miss."""
     for name, (count, law) in _OUTCOMES.items():
         draws, found = law.rvs((scope.size(2 * _SEEDS), count), random_state=0), []
@@ -142,34 +131,3 @@ def _against_student(found: list[ilstd.Estimate], returns: Iterable[Floats]) -> 
     ours = np.array([each.high - each.low for each in found])
     plain = np.array([2 * stats.t.ppf(0.975, each.size - 1) * stats.sem(each) for each in returns])
     return float(ours[ours < np.inf].sum() / plain[ours < np.inf].sum())
-
-
-def _served(scope: Scope) -> Iterator[Figure]:
-    random, count = np.random.default_rng(0), scope.size(500)
-    phi = np.cos(workloads.wander(_STEPS, 4, 0.9, 0.9, 0)[0] @ random.normal(size=(4, 256)))
-    with (
-        tempfile.TemporaryDirectory(dir=scope.directory) as directory,
-        LocalServer(Path(directory)) as server,
-        ilstd.connect(server.address) as client,
-    ):
-        session = client.create_session("asked", features=256, gamma=0.9)
-        with session.writer() as writer:
-            writer.add_batch(phi[:-1], phi[1:, 0] + random.normal(size=_STEPS), phi[1:])
-
-            def ask(query: Callable[[Any], object]) -> None:
-                for row in phi[:count]:
-                    query(row)
-
-            runs = {q: partial(ask, getattr(session, q)) for q in ("value", "estimate")}
-            writer.flush()
-            best = best_seconds(runs, 5, time.perf_counter)
-            changed = []
-            for row in range(scope.size(100)):
-                writer.step(phi[row], 0.0, phi[row + 1])
-                began = time.perf_counter()
-                session.estimate(phi[row])
-                changed.append(time.perf_counter() - began)
-    value, estimate = best["value"] / count, best["estimate"] / count
-    detail = f"{1e6 * estimate:.0f} µs against {1e6 * value:.0f}"
-    yield Figure("A served estimate against a value", estimate / value, "×", detail, at_most=2)
-    yield Figure("The first estimate after a change", 1e3 * float(np.median(changed)), "ms")

@@ -14,18 +14,9 @@ _LIFETIME = 3600
 
 
 @contextlib.contextmanager
-def null_server() -> Iterator[Any]:
-    """Start it, and give a channel to it."""
-    with null_process() as (address, _), grpc.insecure_channel(address) as channel:
-        yield channel
-
-
-@contextlib.contextmanager
-def null_process() -> Iterator[tuple[str, int]]:
+def running() -> Iterator[tuple[str, int]]:
     """Start it, and give its address and process id."""
-    with subprocess.Popen(
-        [sys.executable, "-P", __file__], stdout=subprocess.PIPE, text=True
-    ) as process:
+    with subprocess.Popen([sys.executable, "-P", __file__], stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout
             yield f"127.0.0.1:{int(process.stdout.readline())}", process.pid

@@ -1,40 +1,34 @@
 """Forecasts: how many returns their ranges hold, and their interval score against boosting."""
 
-import importlib.util
-from collections.abc import Iterator
-
 import numpy as np
 
 from ilstd_core.data.features import Floats
-from ilstd_lab.bench import forecasts, tasks
-from ilstd_lab.bench.figures import Figure, Scope
+from ilstd_lab.bench import forecasts
 from ilstd_lab.bench.forecasts import Case
+from ilstd_lab.bench.measuring import Figure, Figures, Scope
 
-_ROWS, _LEVEL = 30_000, 0.95
+_LEVEL = 0.95
 _TAIL = (1 - _LEVEL) / 2
 
 
-def measure(scope: Scope) -> Iterator[Figure]:
+def measure(scope: Scope) -> Figures:
     """95% ranges over the last half of each log, each given before its row is learnt."""
-    rows, ratios = scope.size(_ROWS), []
-    building = forecasts.building(rows)
-    cases = {"Building": building, "Convection": forecasts.convection(rows)}
-    for task in (tasks.PENDULUM, tasks.CARTPOLE, tasks.ACROBOT)[: 1 if scope.quick else None]:
-        if log := task.play(rows, 0):
-            cases[task.name] = Case(log, task.gamma)
-    for name, case in cases.items():
-        held, ours = _of_ours(case)
+    cases, ratios = forecasts.cases(scope), []
+    changed = {
+        f"Building, after its swings {change} fivefold": _with_swings(cases["Building"], factor)
+        for change, factor in (("grow", 5.0), ("shrink", 0.2))
+    }
+    for name, case in (cases | changed).items():
+        found = case.by_auto(_LEVEL)
+        held, ours = _judged(case, found.low, found.high)
         yield Figure(f"Returns held, {name}", held, "%", at_most=98, at_least=92)
-        if importlib.util.find_spec("sklearn") and not scope.quick:
+        if name in cases and scope.compares_with("sklearn"):
             ends = [case.by_trees(loss="quantile", quantile=q) for q in (_TAIL, 1 - _TAIL)]
             held, theirs = _judged(case, *np.sort(ends, axis=0))
             ratios.append(ours / theirs)
             yield Figure(f"Interval score, {name}", ratios[-1], "×", f"boosting held {held:.0f}%")
     if ratios:
         yield Figure("Interval score against boosting", float(np.mean(ratios)), "×", at_most=1)
-    for name, factor in (("grow", 5.0), ("shrink", 0.2)):
-        held, _ = _of_ours(_with_swings(building, factor))
-        yield Figure(f"Returns held, after swings {name} fivefold", held, "%", "", 98, 92)
 
 
 def _with_swings(case: Case, factor: float) -> Case:
@@ -43,11 +37,6 @@ def _with_swings(case: Case, factor: float) -> Case:
     later = table[len(table) // 2 :, 0]
     later += (factor - 1) * (later - later.mean())
     return forecasts.sensor(table, case.gamma)
-
-
-def _of_ours(case: Case) -> tuple[float, float]:
-    found = case.by_auto(_LEVEL)
-    return _judged(case, found.low, found.high)
 
 
 def _judged(case: Case, low: Floats, high: Floats) -> tuple[float, float]:

@@ -1,14 +1,19 @@
 """The groups of benchmarks, and running them."""
 
 import importlib
+import json
 import os
-import platform
+import time
+from collections.abc import Iterable
+from dataclasses import asdict
 from enum import StrEnum
-from pathlib import Path
+from platform import platform, python_version
 from typing import Any
 
 from ilstd_lab import terminal
-from ilstd_lab.bench.figures import Figure, Scope
+from ilstd_lab.bench.measuring import Scope
+
+_VERDICTS = {True: "met", False: "MISSED", None: ""}
 
 
 class Group(StrEnum):
@@ -28,29 +33,22 @@ class Group(StrEnum):
     ENDURANCE = "endurance"
 
 
-def machine() -> dict[str, Any]:
-    """What the figures were measured on."""
-    return {
-        "platform": platform.platform(),
-        "cores": os.cpu_count(),
-        "python": platform.python_version(),
-    }
-
-
-def measure(group: Group, scope: Scope) -> list[Figure]:
-    """Run one group, showing its progress."""
+def run(groups: Iterable[Group], scope: Scope, *, show: bool) -> dict[str, Any]:
+    """Measure the groups. A figure is saved once it is known, and a group shown as it ends."""
+    scope.directory.mkdir(parents=True, exist_ok=True)
     importlib.import_module("ilstd_core.warmup").warm_up()
-    figures = []
-    with terminal.progress() as progress:
-        task = progress.add_task(group.value, total=None)
-        for figure in importlib.import_module(f"ilstd_lab.bench.{group.value}").measure(scope):
-            figures.append(figure)
-            progress.update(task, description=f"{group.value}: {len(figures)} measured")
-    return figures
-
-
-def draw(scope: Scope) -> Path:
-    """Plot error against CPU time, and return the picture's path."""
-    path = scope.directory / "error-by-cpu-time.png"
-    importlib.import_module("ilstd_lab.bench.curves").draw(scope, path)
-    return path
+    machine = {"platform": platform(), "cores": os.cpu_count(), "python": python_version()}
+    result: dict[str, Any] = {"machine": machine, "quick": scope.quick, "figures": []}
+    for group in dict.fromkeys(each.value for each in groups):
+        began, rows = time.monotonic(), []
+        with terminal.progress() as progress:
+            figures = importlib.import_module(f"ilstd_lab.bench.{group}").measure(scope)
+            for f in progress.track(figures, description=group):
+                rows.append((f.measure, f.value, f.unit, f.target, _VERDICTS[f.met], f.detail))
+                result["figures"].append({"group": group, **asdict(f), "met": f.met})
+                result.setdefault("seconds", {})[group] = round(time.monotonic() - began, 1)
+                (scope.directory / "bench.json").write_text(json.dumps(result, indent=2))
+        if show:
+            title = f"{group}, in {time.monotonic() - began:.0f} s"
+            terminal.console.print(terminal.table([title, "value", "", "target", "", ""], rows))
+    return result

@@ -4,67 +4,56 @@ Each run ends only once everything that it added is learnt.
 """
 
 import copy
-import tempfile
-import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import ilstd
-from ilstd.extras import MissingExtra
-from ilstd.simulators import MountainCar
-from ilstd_lab.bench import baselines, workloads
-from ilstd_lab.bench.figures import Figure, Scope
+from ilstd_lab.bench import baselines, tasks, workloads
+from ilstd_lab.bench.measuring import Figure, Figures, Scope, ratio, wall_seconds
 from ilstd_lab.bench.workloads import Workload
-from ilstd_lab.local_server import LocalServer
 
-_CARTPOLE_STEPS, _CAR_EPISODES = 100_000, 2000
 _TILES = ilstd.Tiles([-2.4, -3, -0.21, -3.5], [2.4, 3, 0.21, 3.5])
+_ratio = partial(ratio, unit="µs")
 
 
-class _Cost(NamedTuple):
-    """Microseconds per step. The CPU time is that of this process, on all its threads."""
-
-    wall: float
-    cpu: float
-
-
-def measure(scope: Scope) -> Iterator[Figure]:
+def measure(scope: Scope) -> Figures:
     """Attached environments, loops of `add`, and `step` and `value`."""
-    cars = workloads.episodes(MountainCar(), scope.size(_CAR_EPISODES), 0)
-    with (
-        tempfile.TemporaryDirectory(dir=scope.directory) as directory,
-        LocalServer(Path(directory)) as server,
-        ilstd.connect(server.address) as client,
-    ):
+    cars = workloads.cars(scope.size(2000))
+    # The vectors are made beforehand, as SwiftTD's lists are.
+    rows = [(ilstd.sparse(a), reward, ilstd.sparse(b), end) for a, reward, b, end in cars.lists()]
 
-        def served(**settings: Any) -> ilstd.Session:
-            return client.create_session(uuid.uuid4().hex, **settings)
+    def add(target: Any) -> None:
+        for phi, reward, next_phi, ended in rows:
+            target.add(phi, reward, next_phi, terminated=ended)
 
-        yield from _attached(scope, served)
-        yield _adding(scope, served, cars)
+    def embedded() -> None:
+        add(evaluator := ilstd.Evaluator(**cars.settings))
+        evaluator.value(rows[0][0])
+
+    def streamed() -> None:
+        with cars.session(client).writer() as writer:
+            add(writer)
+
+    with scope.serving() as (_, client):
+        if tasks.installed(tasks.CARTPOLE):
+            yield from _attached(scope, lambda **s: client.create_session(uuid.uuid4().hex, **s))
+        costs = _microseconds(len(rows), embedded, streamed)
+        yield _ratio("Evaluator.add against writer.add", *costs, 1)
     for lam in (0.0, 0.9):
-        yield from _stepping(scope, cars, lam)
+        yield from _stepping(scope, cars.using(lam=lam), rows)
     yield _auto_step(scope)
 
 
-def _attached(scope: Scope, served: Callable[..., ilstd.Session]) -> Iterator[Figure]:
-    try:
-        attach = ilstd.gym.attach
-    except MissingExtra:
-        return
-    import gymnasium  # noqa: PLC0415 - it is optional.
-
-    actions = np.random.default_rng(0).integers(0, 2, scope.size(_CARTPOLE_STEPS)).tolist()
+def _attached(scope: Scope, served: Callable[..., ilstd.Session]) -> Figures:
+    actions = np.random.default_rng(0).integers(0, 2, scope.size(100_000)).tolist()
 
     def act(make: Callable[..., Any] | None = None, **settings: Any) -> None:
-        env, target = gymnasium.make("CartPole-v1"), make and make(gamma=0.99, **settings)
-        with attach(env, target) if target else env as env:
+        env, target = tasks.CARTPOLE.make(), make and make(gamma=0.99, **settings)
+        with ilstd.gym.attach(env, target) if target else env as env:
             first, _ = env.reset(seed=0)
             for action in actions:
                 _, _, terminated, truncated, _ = env.step(action)
@@ -73,42 +62,22 @@ def _attached(scope: Scope, served: Callable[..., ilstd.Session]) -> Iterator[Fi
         if target:
             target.value(first)
 
-    targets = {
-        "an Evaluator with tiles": (partial(act, ilstd.Evaluator, encoder=_TILES), 2),
-        "an Evaluator with Auto": (partial(act, ilstd.Evaluator), 4),
-        "a session with tiles": (partial(act, served, encoder=_TILES), 4),
-        "a session with Auto": (partial(act, served), 4),
+    runs = {
+        "an Evaluator with tiles": partial(act, ilstd.Evaluator, encoder=_TILES),
+        "an Evaluator with Auto": partial(act, ilstd.Evaluator),
+        "a session with tiles": partial(act, served, encoder=_TILES),
+        "a session with Auto": partial(act, served),
     }
-    runs = {"bare": act} | {name: run for name, (run, _) in targets.items()}
-    costs = _costs(scope, runs, len(actions))
-    for name, (_, most) in targets.items():
-        yield _ratio(f"CartPole attached to {name}, against bare", costs[name], costs["bare"], most)
+    bare, *costs = _microseconds(len(actions), act, *runs.values())
+    for name, cost, most in zip(runs, costs, (2, 4, 4, 4), strict=True):
+        yield _ratio(f"CartPole attached to {name}, against bare", cost, bare, most)
 
 
-def _adding(scope: Scope, served: Callable[..., ilstd.Session], cars: Workload) -> Figure:
-    rows = _rows(cars)
-
-    def add(feed: Any) -> None:
-        for phi, reward, next_phi, ended in rows:
-            feed.add(phi, reward, next_phi, terminated=ended)
-
-    def embedded() -> None:
-        add(evaluator := ilstd.Evaluator(**cars.settings))
-        evaluator.value(rows[0][0])
-
-    def streamed() -> None:
-        with served(**cars.settings).writer() as writer:
-            add(writer)
-
-    costs = _costs(scope, {"embedded": embedded, "streamed": streamed}, len(rows))
-    return _ratio("Evaluator.add against writer.add", costs["embedded"], costs["streamed"], 1)
-
-
-def _stepping(scope: Scope, cars: Workload, lam: float) -> Iterator[Figure]:
-    rows, taught = _rows(cars), cars.learn(lam=lam)
+def _stepping(scope: Scope, cars: Workload, rows: list[Any]) -> Figures:
+    taught, lam = cars.learn(), cars.settings["lam"]
 
     def step() -> None:
-        evaluator = ilstd.Evaluator(**cars.settings, lam=lam)
+        evaluator = ilstd.Evaluator(**cars.settings)
         for phi, reward, next_phi, ended in rows:
             evaluator.step(phi, reward, next_phi, terminated=ended)
 
@@ -116,62 +85,30 @@ def _stepping(scope: Scope, cars: Workload, lam: float) -> Iterator[Figure]:
         for phi, _, _, _ in rows:
             taught.value(phi)
 
-    swift = baselines.swift_td(cars, lam)
-    costs = _costs(
-        scope, {"step": step, "value": value} | ({"swift": swift} if swift else {}), len(rows)
-    )
-    for method in ("step", "value"):
-        name = f"Evaluator.{method}, λ = {lam:g}"
-        if swift:
-            yield _ratio(f"{name}, against SwiftTD's step", costs[method], costs["swift"], 3)
-        else:
-            yield Figure(name, costs[method].wall, "µs")
+    swift = [baselines.swift_td(cars, lam)] if scope.compares_with("swifttd") else []
+    stepping, valuing, *theirs = _microseconds(len(rows), step, value, *swift)
+    for method, cost in (("step", stepping), ("value", valuing)):
+        yield Figure(name := f"Evaluator.{method}, λ = {lam:g}", cost, "µs")
+        if theirs:
+            yield _ratio(f"{name}, against SwiftTD's step", cost, *theirs, 3)
 
 
 def _auto_step(scope: Scope) -> Figure:
     """Both go on from one session that has fitted its features."""
     rows, first = scope.size(5000), scope.size(20_000)
     x, reward, _ = workloads.wander(first + rows, 4, 0.9, 0.9, 0)
-    fitted = ilstd.Evaluator(gamma=0.9, encoder=ilstd.Auto(history=True))
-    fitted.add_batch(x[:first], reward[:first], x[1 : first + 1])
-    later = x[first:-1], reward[first:], x[first + 1 :]
-    copies = [copy.copy(fitted) for _ in range(6)]
+    early = workloads.path(x[: first + 1], reward[:first], gamma=0.9)
+    fitted, later = early.learn(encoder=ilstd.Auto(history=True)), slice(first, first + rows)
+    copies, columns = [copy.copy(fitted) for _ in range(6)], (x[later], reward[later], x[1:][later])
 
     def step() -> None:
         evaluator = copies.pop()
-        for row in zip(*later, strict=True):
+        for row in zip(*columns, strict=True):
             evaluator.step(*row)
 
-    costs = _costs(scope, {"step": step, "batch": lambda: copies.pop().replay(*later)}, rows)
-    name = "Evaluator.step with Auto, against a row of a batch"
-    return _ratio(name, costs["step"], costs["batch"], 4)
+    costs = _microseconds(rows, step, lambda: copies.pop().replay(*columns))
+    return _ratio("Evaluator.step with Auto, against a row of a batch", *costs, 4)
 
 
-def _rows(cars: Workload) -> list[tuple[Any, float, Any, bool]]:
-    """Vectors that are made beforehand, as SwiftTD's lists are."""
-    phi, next_phi = (
-        [ilstd.sparse(side.indices[start:stop]) for start, stop in pairwise(side.offsets)]
-        for side in (cars.phi, cars.next_phi)
-    )
-    ended = cars.options["terminated"].tolist()
-    return list(zip(phi, cars.reward.tolist(), next_phi, ended, strict=True))
-
-
-def _costs(scope: Scope, runs: Mapping[str, Callable[[], object]], steps: int) -> dict[str, _Cost]:
-    """Each run's quickest time. They take turns, so that a slow spell falls on all alike."""
-    best = dict.fromkeys(runs, _Cost(np.inf, np.inf))
-    for _ in range(1 if scope.quick else 3):
-        for name, run in runs.items():
-            wall, cpu = time.perf_counter(), time.process_time()
-            run()
-            seconds = time.perf_counter() - wall, time.process_time() - cpu
-            best[name] = min(best[name], _Cost(*(1e6 * each / steps for each in seconds)))
-    return best
-
-
-def _ratio(name: str, ours: _Cost, theirs: _Cost, most: float) -> Figure:
-    detail = (
-        f"{ours.wall:.3g} µs against {theirs.wall:.3g}; "
-        f"of the caller's CPU time, {ours.cpu:.3g} against {theirs.cpu:.3g}"
-    )
-    return Figure(name, ours.wall / theirs.wall, "×", detail, most)
+def _microseconds(steps: int, *runs: Callable[[], object]) -> list[float]:
+    return [1e6 * seconds / steps for seconds in wall_seconds(*runs)]

@@ -1,49 +1,46 @@
 """Streams that run for months: rhythms, resets, outliers, jumps and changes of the plant."""
 
-import importlib.util
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 import ilstd
 from ilstd_core.data.features import Floats
-from ilstd_lab.bench.figures import Figure, Scope, ratio
 from ilstd_lab.bench.forecasts import Case, sensor, smoothed
+from ilstd_lab.bench.measuring import Figure, Figures, Scope, ratio
 
 _HOUR = 3600.0
 _GAMMA = 0.9
 
 
-def measure(scope: Scope) -> Iterator[Figure]:
+def measure(scope: Scope) -> Figures:
     """RMSE against realised returns, with each row predicted before it is learnt from."""
     rows = scope.size(20_000)
-    yield from _clocks(rows, trees=not scope.quick)
+    yield from _clocks(scope, rows)
     for name, table in _hard_to_beat(rows // 2).items():
         case = sensor(table, _GAMMA)
-        assert case.now is not None
-        errors = case.rmse(case.by_auto(), first=1), case.rmse(case.now, first=1)
+        errors = case.rmse(case.by_auto(), first=1), case.rmse(table[:-1, 0], first=1)
         yield ratio(f"{name}, all rows, against same as now", *errors, 1.1)
     yield from _faults(rows // 2)
     yield from _renewals(rows)
     yield from _long_life(scope.size(2_000_000))
 
 
-def _clocks(rows: int, *, trees: bool) -> Iterator[Figure]:
+def _clocks(scope: Scope, rows: int) -> Figures:
     random, hours = np.random.default_rng(0), np.arange(rows + 1.0)
     peaks = sum(np.exp(-0.2 * (hours % 24 - peak) ** 2) for peak in (8, 17))
     weather = 5 * smoothed(random.normal(size=(rows + 1, 2)), 30)
     load = (2 + 3 * peaks * (hours % 168 < 120)) * np.exp(0.2 * weather[:, 0])
     table = np.column_stack([load + random.normal(0, 0.2, rows + 1), weather[:, 1]])
     case = replace(sensor(table, 5 / 6), times=_HOUR * hours)
-    error = case.rmse(case.by_auto())
-    yield ratio("Commuters, with a clock against without", error, _error(replace(case, times=None)))
-    if trees and importlib.util.find_spec("sklearn"):
+    error = case.error()
+    yield ratio("Commuters, a clock against none", error, replace(case, times=None).error())
+    if scope.compares_with("sklearn"):
         yield ratio("Commuters, against boosted trees", error, case.rmse(case.by_trees()), 1.1)
     case = sensor(_room(rows // 2), _GAMMA)
     timed = replace(case, times=_HOUR * hours[: rows // 2 + 1])
-    yield ratio("No rhythm, with a clock against without", _error(timed), _error(case), 1.01)
+    yield ratio("No rhythm, a clock against none", timed.error(), case.error(), 1.01)
 
 
 def _hard_to_beat(rows: int) -> dict[str, Floats]:
@@ -61,24 +58,22 @@ def _hard_to_beat(rows: int) -> dict[str, Floats]:
     }
 
 
-def _faults(rows: int) -> Iterator[Figure]:
+def _faults(rows: int) -> Figures:
     table, at = _room(rows), rows // 3
     clean = sensor(table, _GAMMA)
     energy = 1e5 + np.abs(table[:, 1]).cumsum()
     energy[at:] -= energy[at]
-    glitch, hot, error = table.copy(), table.copy(), _error(clean)
+    glitch, hot, error = table.copy(), table.copy(), clean.error()
     glitch[at, 0], hot[at:, 0] = 4000.0, hot[at:, 0] + 100
-    for name, spoilt in (
-        ("a meter resets", np.column_stack([table, energy])),
-        ("one outlier of the predicted column", glitch),
-    ):
+    faults = {"a meter resets": np.column_stack([table, energy]), "one outlier": glitch}
+    for name, spoilt in faults.items():
         after = clean.rmse(sensor(spoilt, _GAMMA).by_auto())
         yield ratio(f"After {name}, against the clean log", after, error, 1.5)
     followed = sensor(hot[: at + 20], _GAMMA).by_auto()[at:] > hot[at, 0] - 25
     yield Figure("Readings until a jump is followed", 1.0 + followed.argmax(), "", at_most=3)
 
 
-def _renewals(rows: int) -> Iterator[Figure]:
+def _renewals(rows: int) -> Figures:
     x = 10 * smoothed(np.random.default_rng(0).normal(size=(3 * rows + 1, 8)), 50)
     alarms = np.abs(x[:, 0]) > 1, np.abs(x[:, 3] - x[:, 4]) > 1.4
     idle = np.where(np.arange(len(x))[:, None] < rows, x[rows], x)
@@ -88,15 +83,14 @@ def _renewals(rows: int) -> Iterator[Figure]:
             ilstd.Evaluator(gamma=_GAMMA).replay(states[at:-1], rewards[at:], states[at + 1 :])
             for at in (0, rows)
         )
-        case = sensor(states[rows:], _GAMMA)
-        case = Case(case.log._replace(rewards=rewards[rows:]), _GAMMA)
+        case = Case(sensor(states[rows:], _GAMMA).log._replace(rewards=rewards[rows:]), _GAMMA)
         errors = case.rmse(old[rows:]), case.rmse(new)
         yield ratio(f"Long after {name}, against a session that began then", *errors, 1.05)
         beyond = max(-old.min(), old.max() - 1, 0.0)
         yield Figure(f"A rate's furthest from [0, 1], after {name}", beyond, "", at_most=0.1)
 
 
-def _long_life(rows: int) -> Iterator[Figure]:
+def _long_life(rows: int) -> Figures:
     """Memory and time per row in the last half of the rows against the first, as medians."""
     evaluator, costs = ilstd.Evaluator(gamma=_GAMMA, encoder=ilstd.Auto(history=True)), []
     table = _room(10 * (rows // 100), seed=0)
@@ -118,7 +112,3 @@ def _room(rows: int, seed: int = 0, start: Floats | None = None) -> Floats:
     table = np.column_stack([20 + smoothed(3 * heater + noise[:, 1], 10), heater])
     table[0] = table[0] if start is None else start
     return table
-
-
-def _error(case: Case) -> float:
-    return case.rmse(case.by_auto())

@@ -1,10 +1,12 @@
 """Streams of transitions whose true values are known."""
 
+import uuid
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import signal
 
 import ilstd
 from ilstd.simulators import MountainCar, Problem
@@ -19,12 +21,34 @@ class Workload:
     phi: Features
     reward: Floats
     next_phi: Features
-    scored: Features
-    truth: Floats
+    scored: Features = None
+    truth: Any = None
     options: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.reward)
+
+    def using(self, **settings: Any) -> "Workload":
+        """The same work, to be learnt with other settings."""
+        return replace(self, settings={**self.settings, **settings})
+
+    def part(self, start: int, stop: int) -> "Workload":
+        """Some rows of sparse work that has no options."""
+        phi, next_phi = self.phi.part(start, stop), self.next_phi.part(start, stop)
+        return replace(self, phi=phi, reward=self.reward[start:stop], next_phi=next_phi)
+
+    def columns(self) -> tuple[Any, Floats, Any, Any]:
+        """For work with binary features: φ's indices, the rewards, those of φ′, and the ends."""
+        phi, next_phi = (each.indices.reshape(len(self), -1) for each in (self.phi, self.next_phi))
+        return phi, self.reward, next_phi, self.options.get("terminated", np.zeros(len(self), bool))
+
+    def lists(self) -> list[tuple[Any, ...]]:
+        """The same by row, in Python's own types."""
+        return list(zip(*(column.tolist() for column in self.columns()), strict=True))
+
+    def session(self, client: ilstd.Client) -> ilstd.Session:
+        """A new session with these settings."""
+        return client.create_session(uuid.uuid4().hex, **self.settings)
 
     def feed(self, target: Any) -> None:
         """Add every transition to a `Writer` or an `Evaluator`."""
@@ -54,19 +78,26 @@ class Workload:
     def rescaled(self, seed: int) -> "Workload":
         """The same dense task, with each feature multiplied by something from 1e-3 to 1e3."""
         units = np.random.default_rng(seed).permutation(np.logspace(-3, 3, self.phi.shape[1]))
-        return replace(
-            self, phi=self.phi * units, next_phi=self.next_phi * units, scored=self.scored * units
-        )
+        phi, next_phi, scored = (each * units for each in (self.phi, self.next_phi, self.scored))
+        return replace(self, phi=phi, next_phi=next_phi, scored=scored)
 
 
 def episodes(problem: Problem, count: int, seed: int) -> Workload:
     """Episodes of one of the simulators."""
-    run, settings = (
-        problem.episodes(count, seed),
-        {"features": problem.features, "gamma": problem.gamma},
-    )
+    run = problem.episodes(count, seed)
+    settings = {"features": problem.features, "gamma": problem.gamma}
     options = {"terminated": run.terminated}
     return Workload(settings, run.phi, run.reward, run.next_phi, *problem.reference(), options)
+
+
+def cars(count: int, features: int = MountainCar.features) -> Workload:
+    """Episodes of the hard mountain car."""
+    return episodes(MountainCar(features=features), count, 0)
+
+
+def path(states: Floats, reward: Floats, **settings: Any) -> Workload:
+    """One unbroken walk through dense states."""
+    return Workload(settings, states[:-1], reward, states[1:])
 
 
 def interleaved_cars(lanes: int, rounds: int, seed: int) -> Workload:
@@ -76,10 +107,8 @@ def interleaved_cars(lanes: int, rounds: int, seed: int) -> Workload:
     lane = (last.cumsum() - last) // rounds
     order = np.argsort(np.arange(lane.size) - lane.searchsorted(lane), kind="stable")
     phi, next_phi = car.phi(states[order]), car.phi(np.roll(states, -1, axis=0)[order])
-    settings, options = (
-        {"features": car.features, "gamma": 1},
-        {"terminated": last[order], "lane": lane[order]},
-    )
+    settings = {"features": car.features, "gamma": 1}
+    options = {"terminated": last[order], "lane": lane[order]}
     return Workload(settings, phi, np.full(lane.size, -1.0), next_phi, *car.reference(), options)
 
 
@@ -87,11 +116,9 @@ def wander(
     steps: int, columns: int, memory: float, gamma: float, seed: int
 ) -> tuple[Floats, Floats, Floats]:
     """States of x′ = memory·x + noise with unit variance, their rewards −‖x‖², and their values."""
-    import scipy.signal  # noqa: PLC0415 - slow to load.
-
     noise = np.random.default_rng(seed).normal(size=(steps + 1, columns))
     noise[1:] *= np.sqrt(1 - memory**2)
-    x = np.ascontiguousarray(scipy.signal.lfilter([1.0], [1.0, -memory], noise, axis=0), np.float64)
+    x = np.ascontiguousarray(signal.lfilter([1.0], [1.0, -memory], noise, axis=0), np.float64)
     square = (x**2).sum(axis=1)
     return x, -square[:-1], -(square - columns) / (1 - memory**2 * gamma) - columns / (1 - gamma)
 
@@ -115,6 +142,19 @@ def dense_correlated(steps: int, seed: int) -> Workload:
     bases = np.exp(-((x[:, None] - centres) ** 2).sum(axis=2) / (2 * 1.5**2))
     phi = np.column_stack([np.ones(len(x)), bases])
     return Workload({"features": 50, "gamma": 0.9}, phi[:-1], reward, phi[1:], phi[::5], value[::5])
+
+
+def fourier(steps: int, features: int) -> Workload:
+    """A walk in four dimensions, under random Fourier features."""
+    (x, reward, _), random = wander(steps, 4, 0.9, 0.9, 0), np.random.default_rng(0)
+    phi = np.cos(x @ random.normal(0, 0.5, (4, features)) + random.uniform(0, 7, features))
+    return path(phi, reward, features=features, gamma=0.9)
+
+
+def robot(steps: int, signals: int) -> Workload:
+    """24 sensors under tiles, of which the first few are predicted."""
+    x, tiles = wander(steps, 24, 0.95, 0.9, 0)[0], ilstd.Tiles([-3] * 24, [3] * 24)
+    return path(x, x[1:, :signals], encoder=tiles, gamma=0.9, lam=0.9, signals=signals)
 
 
 def baird(steps: int, seed: int) -> Workload:
@@ -148,7 +188,5 @@ def _with_noisy_rewards(
     reward = random.normal(1, 1, (len(active) - 1, signals))
     phi, next_phi = ilstd.sparse(active[:-1]), ilstd.sparse(active[1:])
     settings = {"features": features, "gamma": 0.9, "signals": signals}
-    truth = np.full(reward.shape, 10.0)
-    if signals == 1:
-        reward, truth = reward[:, 0], truth[:, 0]
-    return Workload(settings, phi, reward, next_phi, phi, truth)
+    reward = reward[:, 0] if signals == 1 else reward
+    return Workload(settings, phi, reward, next_phi, phi, np.full(reward.shape, 10.0))

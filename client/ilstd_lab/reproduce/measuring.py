@@ -7,13 +7,13 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from ilstd_core.data.returns import discounted
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 import ilstd
 from ilstd.simulators import Problem, Trajectory
 from ilstd_core.data.features import Floats, Rows
+from ilstd_core.data.returns import discounted
 from ilstd_lab.reproduce.domains import LOSS, RMSE, Domain
 from ilstd_lab.reproduce.trials import Trial
 
