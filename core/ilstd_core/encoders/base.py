@@ -179,14 +179,6 @@ class Coder:
         """
         return (), Piece(batch)
 
-    def as_call(self, inputs: Rows, clipped: Any) -> tuple[tuple[Any, ...], Rows]:
-        """Like `encoding_call`, for states alone."""
-        return (), inputs
-
-    def row_call(self, *given: Any) -> tuple[tuple[Any, ...], Rows, Rows, "Encoded"]:
-        """Like `encoding_call`, for one row."""
-        raise NotImplementedError
-
     def pieces(self, batch: Batch, lanes: Indices) -> Iterator[Piece]:
         """Encode a batch from `take`, in order. No other call may change what is fitted.
 

@@ -34,11 +34,6 @@ class TileCoder(Coder):
         tile(*(arguments := self._arguments(inputs, inputs, _NO_FLAGS)[0]))
         return np.asarray(arguments[-1])
 
-    def as_call(self, inputs: Rows, clipped: Array) -> tuple[tuple[Any, ...], Rows]:
-        """A call of `tile`."""
-        arguments, sides = self._arguments(inputs, inputs, _NO_FLAGS)
-        return (tile, *arguments[:-1], clipped), sides[0]
-
     def encoding_call(self, batch: Batch, lanes: Array) -> tuple[tuple[Any, ...], Piece]:
         """A call of `tile`."""
         arguments, sides = self._arguments(batch.phi, batch.next_phi, batch.flags)

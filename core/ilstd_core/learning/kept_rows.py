@@ -85,19 +85,6 @@ class KeptRows:
         """Whether one more row fits, and does not double their number."""
         return len(self._columns.get("flags", ())) > self.count and self.until_doubled > 1
 
-    def write(self, cells: Array, rewards: Array, lane: int, columns: Mapping[str, Array]) -> int:
-        """Put one row after the others, if it `has_room`, and return the count to `commit`."""
-        held, at = self._columns, self.count
-        held["phi"][at], held["next_phi"][at], held["rewards"][at] = cells[0], cells[1], rewards[0]
-        held["lanes"][at] = self.is_open.nonzero()[0][lane]
-        for name, column in columns.items():
-            held[name][at] = column[0]
-        return at + 1
-
-    def commit(self, count: int, predicted: Array) -> None:
-        """Keep the row for which `write` gave this `count`. Doing so twice does no harm."""
-        self._columns["values"][count - 1], self.count = predicted[0], count
-
     def batch(self, schema: Schema) -> Batch:
         """All the rows, sharing memory with these."""
         parts: dict[str, Any] = {name: held[: self.count] for name, held in self._columns.items()}

@@ -1,12 +1,12 @@
 """One transition at a time, with the bits of a batch but without the making of one.
 
-The row is written into arrays that last. So the kernels that encode it, learn it and evaluate its
+The row is written into a batch that lasts. So the kernels that encode it, learn it and evaluate its
 next state have their arguments prepared once, and run as one call that no interrupt can divide.
 """
 
-import functools
 import struct
 from collections.abc import Callable
+from functools import partial
 from operator import call
 from typing import Any
 
@@ -14,22 +14,22 @@ import numpy as np
 
 from ilstd_core.data.batch import TERMINATED, TRUNCATED, Batch
 from ilstd_core.data.features import Floats, Rows
+from ilstd_core.data.observations import Observations
 from ilstd_core.forecasts import PARTS
-from ilstd_core.kernels.arrays import read_only_rows, vectors_of
 from ilstd_core.kernels.index import evaluate
 from ilstd_core.kernels.jit import prepared
 from ilstd_core.kernels.limiting import limit
 from ilstd_core.kernels.run import run
-from ilstd_core.kernels.state import State, Transitions
-from ilstd_core.learning.frames import UNLIMITED
+from ilstd_core.learning.frames import transitions_of
 from ilstd_core.learning.model import Model
 from ilstd_core.learning.refitting import Refitter
 
 # A longer vector goes as a batch, whose fixed cost it would outweigh anyway.
 _MOST_ACTIVE = 2048
 _ONES = np.ones(2 * _MOST_ACTIVE).tobytes()
-# The lane, the discount, the ratio and the flags; the three offsets of φ and φ′; the first reward.
-_HEAD = struct.Struct("qddB7x3qd")
+# The three offsets of φ and φ′, the lane, the flags, the discount, the ratio and the first reward.
+_HEAD, _OFFSETS = struct.Struct("3qqB7xddd"), struct.Struct("3q")
+_LEARNT = 1, 0, 0  # What `run` returns if it has learnt the row, and nothing is due.
 
 
 class RowBuffer:
@@ -41,38 +41,30 @@ class RowBuffer:
         self._kept = refitter.kept if refitter else None
         settings, width = model.settings, model.coder.schema.width
         self._gamma, self._signals = settings.gamma, settings.signals
-        self._head = bytearray(_HEAD.size + 8 * (settings.signals - 1))
-        head = np.frombuffer(self._head, np.uint8)
-        self._lane, self._offsets = head[:8].view(np.int64), head[32:56].view(np.int64)
-        self._discount, self._ratio = head[8:24].view(float).reshape(2, 1)
-        self._flags, self._rewards = head[24:25], head[56:].view(float)[None]
         self._most = min(width, _MOST_ACTIVE) if settings.width else width
-        self._inputs = Rows(
-            self._offsets, np.zeros(2 * self._most, np.uint32), np.ones(2 * self._most)
-        )
-        self._index_bytes, self._value_bytes = (each.data.cast("B") for each in self._inputs[1:])
-        self._report = np.zeros((1, PARTS * settings.signals))
-        self.value, self.next_value = self._report[:, : settings.signals], self._rewards.copy()
-        """V(φ) from before the row was learnt, and V(φ′) from after, each of shape (1, signals)."""
-        self._clipped, limited = np.zeros(2, np.bool_), UNLIMITED
-        self._cells = None if settings.width else self._inputs.values.reshape(2, width)
+        self._head = bytearray(_HEAD.size + 8 * (settings.signals - 1))
+        self._pack = partial(_HEAD.pack_into, self._head, 0)
+        words = np.frombuffer(self._head, np.int64)
+        offsets, self._lane, flags = words[:3], words[3:4], words[4:].view(np.uint8)[:1]
+        discount, ratio, rewards = np.split(words[5:].view(np.float64), [1, 2])
+        indices, values = np.zeros(2 * self._most, np.uint32), np.ones(2 * self._most)
+        self._index_bytes, self._value_bytes = indices.data.cast("B"), values.data.cast("B")
+        self._cells = None if settings.width else values.reshape(2, 1, width)
         if self._cells is None:
-            encoder, both = model.coder.as_call(read_only_rows(self._inputs), self._clipped)
-            phi, next_phi = (both._replace(offsets=both.offsets[at : at + 2]) for at in (0, 1))
+            phi, next_phi = (Rows(offsets[at : at + 2], indices, values) for at in (0, 1))
         else:
-            given = self._cells, self._rewards, self._discount, self._lane, self._flags
-            encoder, phi, next_phi, encoded = model.coder.row_call(*given)
-            limited = encoded.rewards, encoded.limits
-        scalars = self._flags, head[:4].view(np.uint32), self._discount, self._ratio
-        self._row = Transitions(
-            vectors_of(phi), self._rewards, vectors_of(next_phi), *scalars, *limited
-        )
-        self._encode = (prepared(*encoder),) if encoder else ()
-        self._calls: tuple[Callable[[], Any], ...] = ()
-        self._asking: tuple[Callable[[], Any], ...] = ()
-        self._prepared_for: tuple[State | None, object] = None, None
-        self._outcome: list[Any] = []
-        self._counts = 0, 0, 0
+            phi, next_phi = map(Observations.of, self._cells)
+        columns = rewards[None], flags, self._lane.view(np.uint32)[:1], discount, ratio
+        self._batch = Batch(phi, next_phi, *columns, *[np.empty((1, 0))] * 3)
+        encoding, piece = model.coder.encoding_call(self._batch, self._lane)
+        self._encode = (prepared(*encoding),) if encoding else ()
+        self._row = transitions_of(piece.batch, self._batch.lanes, piece.encoded)
+        self._report = np.zeros((1, PARTS * settings.signals))
+        self.value, self.next_value = self._report[:, : rewards.size], np.zeros((1, rewards.size))
+        """V(φ) from before the row was learnt, and V(φ′) from after, each of shape (1, signals)."""
+        self._results: list[Any] = []  # Those of the calls, until the row is finished.
+        self._counts = 0, 0, 0  # The rows clipped, the cells missing and the rows kept before it.
+        self._prepare()
 
     def put(self, row: tuple[Any, ...], lane: int) -> bool:
         """Write a checked row, as `ilstd.single_rows` has it. False if it cannot be."""
@@ -82,6 +74,8 @@ class RowBuffer:
             if more and more is not self._model.coder.schema:  # Its labels may differ.
                 return False
             self._value_bytes[:] = state + then
+            if terminated:
+                self._cells[1] = np.nan
         else:
             middle, end = len(state), len(state) + len(then)
             if not middle <= 4 * self._most >= end - middle:
@@ -92,12 +86,9 @@ class RowBuffer:
             self._value_bytes[: 2 * end] = more or _ONES[: 2 * end]
         flags = (TERMINATED if terminated else 0) | (TRUNCATED if truncated else 0)
         discount = self._gamma if discount is None else discount
-        first = reward if self._signals == 1 else 0.0
-        _HEAD.pack_into(
-            self._head, 0, lane, discount, ratio, flags, 0, middle >> 2, end >> 2, first
-        )
         if self._signals > 1:
-            self._rewards[0] = reward
+            self._batch.rewards[0], reward = reward, reward[0]
+        self._pack(0, middle >> 2, end >> 2, lane, flags, discount, ratio, reward)
         return not self._refitter or self._refitter.is_quiet(self._model)
 
     def put_row(self, batch: Batch, t: int, lane: int) -> bool:
@@ -116,42 +107,37 @@ class RowBuffer:
     def learn(self) -> bool:
         """Learn the row that was `put`, and say whether all is done."""
         model = self._model
-        if (
-            model.state is not self._prepared_for[0]
-            or model.candidates is not self._prepared_for[1]
-        ):
+        if model.state is not self._state or model.candidates is not self._candidates:
             self._prepare()
         if self._encode:
-            self._before_encoding()
-        outcome: list[Any] = []
-        self._outcome = outcome
-        outcome += map(call, self._calls)
-        if outcome[len(self._encode)] != (1, 0, 0):
+            kept = self._kept.count if self._kept else 0
+            self._counts = model.state.counters["clipped"][0], model.coder.missing, kept
+        self._results.extend(map(call, self._calls))
+        if self._results[len(self._encode)] != _LEARNT:
             return False
         if self._encode:
-            self._after_encoding()
-            self._keep()
-        self._outcome = []
+            self._count(self._results[0])
+        self._results.clear()
         return True
 
     def finish(self) -> None:
         """Do whatever `learn` has left undone, if it returned False or was interrupted."""
-        if not self._outcome:
+        if not self._results:
             return
-        if self._encode:
-            self._after_encoding()
-        (learnt, stop, cells), self._outcome = self._outcome[len(self._encode)], []
+        results, self._results = self._results, []
+        learnt, stop, cells = results[len(self._encode)]
         self._model.attend(self._row, 0, learnt, stop, cells)
         self._model.advance(self._row, 0, learnt, 1, self._report)
         self._prepare()
         for each in self._calls[len(self._encode) + 1 :]:
             each()
-        self._keep()
+        if self._encode:
+            self._count(results[0])
 
     def forecast(self) -> Floats:
         """A new row of `ilstd_core.forecasts`, with the last step's V(φ′) and surprise."""
         row = self._report.copy()
-        row[:, : self.next_value.size] = self.next_value
+        row[:, : self._signals] = self.next_value
         return row
 
     def answer(self) -> Any:
@@ -163,49 +149,31 @@ class RowBuffer:
         if (end := len(indices)) > 4 * self._most:
             return None
         self._index_bytes[:end], self._value_bytes[: 2 * end] = indices, values or _ONES[: 2 * end]
-        _HEAD.pack_into(self._head, 0, 0, 0.0, 0.0, 0, 0, 0, end >> 2, 0.0)
-        if self._model.state is not self._prepared_for[0]:
+        _OFFSETS.pack_into(self._head, 0, 0, 0, end >> 2)
+        if self._model.state is not self._state:
             self._prepare()
         for each in self._asking:
             each()
         return self.answer()
 
     def _prepare(self) -> None:
-        model, row = self._model, self._row
-        given = model.params, model.state, model.candidates, row, 0, 0, 1, self._report, self._brief
-        weights = model.state.seen.table, model.state.weights.theta
-        ask = prepared(evaluate, *weights, row.next_phi, 0, self.next_value)
-        self._calls = *self._encode, prepared(run, *given), ask
-        self._asking = *self._encode, ask
+        model, state, row = self._model, self._model.state, self._row
+        given = model.params, state, model.candidates, row, 0, 0, 1, self._report, self._brief
+        weights = state.seen.table, state.weights.theta
+        asking = [prepared(evaluate, *weights, row.next_phi, 0, self.next_value)]
         if row.limits.size:
-            self._calls += (
-                prepared(limit, model.state.signals, row.limits[0, 1:], self.next_value),
-            )
-        self._prepared_for = model.state, model.candidates
+            asking.append(prepared(limit, state.signals, row.limits[0, 1:], self.next_value))
+        self._calls: list[Callable[[], Any]] = [*self._encode, prepared(run, *given), *asking]
+        self._asking = [*self._encode, *asking]
+        self._state, self._candidates = state, model.candidates
 
-    def _before_encoding(self) -> None:
-        """Work out the counts that the row will leave, so that setting them twice does no harm."""
-        missing, kept, flags = self._model.coder.missing, 0, int(self._flags[0])
-        self._clipped[:] = False
+    def _count(self, was_clipped: int) -> None:
+        """Count a row that has been encoded and learnt. Doing so twice does no harm."""
+        (clipped, missing, kept), model = self._counts, self._model
+        if was_clipped:
+            model.state.counters["clipped"] = clipped + 1
         if (cells := self._cells) is not None:
-            if flags & TERMINATED:
-                cells[1] = np.nan
-            missing += int(np.count_nonzero(np.isnan(cells if flags == TRUNCATED else cells[0])))
-            if self._kept:
-                kept = self._kept.write(cells, self._rewards, self._lane[0], self._columns)
-        self._counts = int(self._model.state.counters["clipped"][0]), missing, kept
-
-    def _after_encoding(self) -> None:
-        (clipped, self._model.coder.missing, _), count = self._counts, self._outcome[0]
-        if self._cells is None:
-            count = self._clipped[0] or (self._clipped[1] and not self._flags[0] & TERMINATED)
-        if count:
-            self._model.state.counters["clipped"] = clipped + 1
-
-    def _keep(self) -> None:
+            counted = cells if self._batch.flags[0] == TRUNCATED else cells[0]
+            model.coder.missing = missing + int(np.count_nonzero(np.isnan(counted)))
         if self._kept:
-            self._kept.commit(self._counts[2], self.value)
-
-    @functools.cached_property
-    def _columns(self) -> dict[str, Any]:
-        return {"flags": self._flags, "discounts": self._discount, "ratios": self._ratio}
+            self._kept.put(kept, self._batch, self._lane, self.value)

@@ -118,13 +118,6 @@ class AutoCoder(Coder):
             part = batch if len(batch) <= rows else batch.part(start, min(start + rows, len(batch)))
             yield from super().pieces(part, lanes[start:][:rows])
 
-    def row_call(self, *given: Any) -> Any:
-        """The kernel of `pieces`, on one row."""
-        cells, rewards, discount, lane, flags = given
-        sides, rest = (Observations.of(cells[:1]), Observations.of(cells[1:])), [discount] * 4
-        call = self.encoding_call(Batch(*sides, rewards, flags, lane, discount, *rest), lane)[0]
-        return call, call[-1].phi, call[-1].next_phi, call[-1]
-
     def extent(self, batch: Batch, seen: int) -> Extent:
         """Allows for a refit, and for the labels that the batch brings."""
         assert isinstance(batch.phi, Observations)
