@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ilstd_core import checks
 from ilstd_core.checks import settle
-from ilstd_core.data.arrays import numeric_array
+from ilstd_core.data.arrays import numeric_array, per_row
 from ilstd_core.data.features import Floats, Rows, first_outside, magnitude_cause
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import Limits
@@ -93,22 +92,16 @@ def feature_count(actions: Actions, state_features: int, *, raw: bool) -> int:
 
 def as_actions(name: str, given: object, rows: int, actions: Actions) -> Floats:
     """A copy of one action per row, of shape (rows, width). A single one stands for every row."""
-    values, width = _numbers(name, given, actions), action_width(actions)
-    if values.shape == (rows,) and width == 1:
-        values = values[:, None]
-    elif values.shape == (width,) == (rows * width,) or (not values.ndim and width == 1):
-        values = np.broadcast_to(values, (rows, width))
-    if values.shape != (rows, width):
-        wanted = (rows, width) if width > 1 else (rows,)
-        raise InvalidInput(f"{name} must have shape {wanted}, not {values.shape}")
-    return np.array(values, np.float64, order="C")
+    if not actions:
+        raise not_taken(name)
+    return np.array(per_row(name, given, rows, action_width(actions)), np.float64, order="C")
 
 
 def as_policy(name: str, given: object, rows: int, actions: Actions) -> Floats:
     """A copy of a policy's row of probabilities, or its one action, at each of `rows` states."""
     if not isinstance(actions, int):
         return as_actions(name, given, rows, actions)
-    values = _numbers(name, given, actions)
+    values = numeric_array(name, given)
     if values.shape in ((rows, actions), (1, actions)) or (rows, values.shape) == (1, (actions,)):
         return np.array(np.broadcast_to(values, (rows, actions)), np.float64, order="C")
     if values.shape not in ((), (rows,), (rows, 1)):
@@ -182,13 +175,10 @@ def asked(states: Rows, action: object, policy: object, actions: Actions, limits
         return states
     if action is not None and policy is not None:
         raise InvalidInput("give an action or a policy, not both")
+    name = "action" if policy is None else "policy"
     if policy is None:
-        name = "action"
-        rows = certain(name, as_actions(name, action, states.size, actions), actions)
-    else:
-        name = "policy"
-        rows = as_policy(name, policy, states.size, actions)
-    check_policy(name, rows, actions, limits)
+        policy = certain(name, as_actions(name, action, states.size, actions), actions)
+    check_policy(name, rows := as_policy(name, policy, states.size, actions), actions, limits)
     return Choices.of(states, rows)
 
 
@@ -203,12 +193,6 @@ def each_action(states: Rows, actions: Actions) -> Choices:
 def not_taken(name: str) -> InvalidInput:
     """The error for an action or a policy in a session that has none."""
     return InvalidInput(f"this session takes no {name}: create it with the setting actions")
-
-
-def _numbers(name: str, given: object, actions: Actions) -> NDArray[Any]:
-    if not actions:
-        raise not_taken(name)
-    return numeric_array(name, given)
 
 
 def _check_discrete(name: str, values: Floats, count: int) -> None:

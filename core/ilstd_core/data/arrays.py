@@ -44,6 +44,18 @@ def numeric_array(name: str, given: object) -> NDArray[Any]:
     return converted.reshape(array.shape)
 
 
+def per_row(name: str, given: object, rows: int, width: int = 1) -> NDArray[Any]:
+    """`given` in the shape (rows, width). With a width of 1, one value stands for every row."""
+    values = numeric_array(name, given)
+    if values.shape == (rows, width) or (values.shape == (rows * width,) and 1 in (rows, width)):
+        return values.reshape(rows, width)
+    if width == 1 and not values.ndim:
+        return np.full((rows, 1), values)
+    wanted = "be one value" if rows == 1 else f"have shape ({rows},) or be one value"
+    wanted = wanted if width == 1 else f"have shape ({rows}, {width})"
+    raise InvalidInput(f"{name} must {wanted}, but has shape {values.shape}")
+
+
 def any_array(name: str, given: Any) -> NDArray[Any]:
     """`given` as an array of numbers if it plainly is one, else of objects or of its own type."""
     if isinstance(given, list | tuple):

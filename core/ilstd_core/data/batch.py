@@ -8,13 +8,9 @@ from typing import Annotated, Any, cast, get_type_hints
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ilstd_core.data.actions import check_actions, check_policy
-from ilstd_core.data.columns import ACTION, NEXT_POLICY, POLICY, Column, RowSettings
-from ilstd_core.data.features import (
-    Floats,
-    Indices,
-    Rows,
-)
+from ilstd_core.data.actions import action_width, check_actions, check_policy
+from ilstd_core.data.columns import NEXT_POLICY, POLICY, Column, RowSettings
+from ilstd_core.data.features import Floats, Indices, Rows
 from ilstd_core.data.observations import Observations, join_states
 from ilstd_core.limits import MAX_INDEX, Limits
 
@@ -49,7 +45,7 @@ class Batch:
         Floats, Column("discount", low=0, high=1, default=lambda settings: settings.gamma)
     ]
     ratios: Annotated[Floats, Column("ratio", low=0, default=lambda _: 1.0)]
-    actions: Annotated[Floats, ACTION]
+    actions: Annotated[Floats, Column("action", width=lambda given: action_width(given.actions))]
     policies: Annotated[Floats, POLICY]
     next_policies: Annotated[Floats, NEXT_POLICY]
     names: tuple[str, ...] = ()
@@ -78,21 +74,21 @@ class Batch:
 
     def missing_cells(self) -> int:
         """How many cells are missing. A φ′ counts only if it will not be the next φ."""
-        if not (isinstance(self.phi, Observations) and isinstance(self.next_phi, Observations)):
+        if not isinstance(self.phi, Observations):
             return 0
-        last = self.next_phi.cells[self.flags == TRUNCATED]
-        return int(np.count_nonzero(np.isnan(self.phi.cells)) + np.count_nonzero(np.isnan(last)))
+        now, after = map(np.isnan, self.cells)
+        return int(np.count_nonzero(now) + np.count_nonzero(after[self.flags == TRUNCATED]))
 
     def check(self, settings: RowSettings, limits: Limits) -> None:
         """Refuse values that a kernel must never see. Whoever built the batch checked shapes."""
         self.phi.check("phi", settings.width, limits)
         self.next_phi.check("next_phi", settings.width, limits)
-        for name, column in COLUMNS.items():
-            column.check(getattr(self, name), limits)
         if actions := settings.actions:
             check_actions("action", self.actions, actions, limits)
             check_policy("policy", self.policies, actions, limits)
             check_policy("next_policy", self.next_policies, actions, limits, self.terminated)
+        for name, column in COLUMNS.items():
+            column.check(getattr(self, name), limits)
 
 
 COLUMNS: dict[str, Column] = {
@@ -111,11 +107,9 @@ def concatenate(batches: Sequence[Batch], settings: RowSettings) -> Batch:
         if any(part.size for part in parts):
             parts = [column.filled(getattr(b, name), len(b), settings) for b in batches]
         columns[name] = np.concatenate(parts)
-    phi, next_phi = (
-        join_states([getattr(b, side) for b in batches]) for side in ("phi", "next_phi")
-    )
+    sides = join_states([b.phi for b in batches]), join_states([b.next_phi for b in batches])
     names = max(batch.names for batch in batches)
-    return Batch(phi, next_phi, **columns, names=names, level=batches[0].level)
+    return Batch(*sides, **columns, names=names, level=batches[0].level)
 
 
 def flags_of(terminated: ArrayLike, truncated: ArrayLike) -> NDArray[np.uint8]:

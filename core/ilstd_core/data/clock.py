@@ -14,7 +14,7 @@ from ilstd_core.errors import InvalidInput
 
 # This is past the year 5000, so a larger number counts something shorter than seconds.
 _LATEST = 1e11
-_EPOCH = datetime.date(1970, 1, 1).toordinal()
+_EPOCH = datetime.datetime(1970, 1, 1)
 
 
 def without_zone(column: Any) -> Any:
@@ -31,39 +31,31 @@ def without_zone(column: Any) -> Any:
 
 def holds_times(column: NDArray[Any]) -> bool:
     """Whether a column has datetimes."""
-    if column.dtype != object:
-        return column.dtype.kind == "M"
-    return any(issubclass(kind, datetime.date) for kind in set(map(type, column)))
+    kinds = set(map(type, column)) if column.dtype == object else {column.dtype.type}
+    return any(issubclass(kind, datetime.date | np.datetime64) for kind in kinds)
 
 
 def as_seconds(title: str, column: NDArray[Any]) -> Floats:
     """The cells of a clock, with NaN for those that are missing."""
     if column.dtype.kind == "M":
-        seconds: Floats = (column - np.datetime64(0, "us")) / np.timedelta64(1, "s")
-    elif column.dtype.kind in "iuf":
-        seconds = column.astype(np.float64)
-    else:
-        found = [seconds_of(cell) for cell in column]
-        if None in found:
-            raise not_a_time(found.index(None), title, column.tolist()[found.index(None)])
-        seconds = np.array(found, np.float64)
-    check_seconds(title, seconds)
-    return seconds
+        column = (column - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    elif column.dtype.kind not in "iuf":
+        column = np.array([_seconds(*each, title) for each in enumerate(column.tolist())])
+    check_seconds(title, column := column.astype(np.float64))
+    return column
 
 
-def seconds_of(cell: Any) -> float | None:
-    """One cell of a clock, which may be ISO 8601 text. None if it is no time."""
+def _seconds(row: int, cell: Any, title: str) -> float:
+    """One cell of a clock, which may be ISO 8601 text."""
     if isinstance(cell, str) and "-" in cell:
         with suppress(ValueError):
             cell = datetime.datetime.fromisoformat(cell)
-    number = None if isinstance(cell, bool | np.bool_) else as_number(cell)
-    if number is not None or not isinstance(cell, datetime.date):
+    if not isinstance(cell, bool | np.bool_) and (number := as_number(cell)) is not None:
         return number
-    seconds = 86_400 * (cell.toordinal() - _EPOCH)
-    if not isinstance(cell, datetime.datetime):
-        return float(seconds)
-    seconds += 3600 * cell.hour + 60 * cell.minute + cell.second
-    return (seconds * 10**6 + cell.microsecond) / 1e6
+    if not isinstance(cell, datetime.date):
+        raise not_a_time(row, title, cell)
+    time = cell.time() if isinstance(cell, datetime.datetime) else datetime.time()
+    return (datetime.datetime.combine(cell, time) - _EPOCH).total_seconds()
 
 
 def check_seconds(title: str, seconds: Floats) -> None:

@@ -1,14 +1,14 @@
 """What a batch's column is. Its conversion, its checks and its default follow from that."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd_core.data import actions
-from ilstd_core.data.arrays import numeric_array
+from ilstd_core.data.actions import Actions, not_taken, policy_width
+from ilstd_core.data.arrays import per_row
 from ilstd_core.data.features import first_outside, magnitude_cause, whole_numbers
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import Limits
@@ -24,7 +24,7 @@ class RowSettings(Protocol):
     @property
     def signals(self) -> int: ...  # noqa: D102
     @property
-    def actions(self) -> actions.Actions: ...  # noqa: D102
+    def actions(self) -> Actions: ...  # noqa: D102
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Column:
         if self.default is not None:
             return np.empty(0, self.dtype)
         if all(shape := self.shape(rows, settings)):
-            raise InvalidInput(f"{self.keyword} must be real numbers, but it is missing")
+            raise InvalidInput(f"row 0: {self.keyword} is missing, and this session needs it")
         return np.empty(shape, self.dtype)
 
     def filled(self, values: NDArray[Any], rows: int, settings: RowSettings) -> NDArray[Any]:
@@ -67,8 +67,9 @@ class Column:
             self.default and type(given) in (int, float) and given == self.default(settings)
         ):
             return self.left_out(rows, settings)
-        shape = self.shape(rows, settings)
-        values = per_row(self.keyword, given, rows, shape[1] if self.width else 1)
+        if 0 in (shape := self.shape(rows, settings))[1:]:
+            raise not_taken(self.keyword)
+        values = per_row(self.keyword, given, *shape)
         if self.dtype is np.uint32:
             return whole_numbers(self.keyword, values).reshape(shape)
         return values.astype(self.dtype, order="C").reshape(shape)
@@ -84,48 +85,5 @@ class Column:
             raise InvalidInput(f"row {at * len(values) // values.size}: {self.keyword} {cause}")
 
 
-@dataclass(frozen=True)
-class ActionColumn(Column):
-    """An action or a policy. `Batch.check` judges the three together, as `actions` says."""
-
-    read: Callable[[str, object, int, actions.Actions], NDArray[Any]] = actions.as_policy
-
-    def left_out(self, rows: int, settings: RowSettings) -> NDArray[Any]:
-        """No numbers, in a session without actions."""
-        if settings.actions:
-            raise InvalidInput(
-                f"row 0: {self.keyword} is missing, and a session with actions needs it"
-            )
-        return np.empty((rows, 0))
-
-    def convert(self, given: object, rows: int, settings: RowSettings) -> NDArray[Any]:
-        """See `Column`."""
-        if given is None:
-            return self.left_out(rows, settings)
-        return self.read(self.keyword, given, rows, settings.actions)
-
-    def check(self, values: NDArray[Any], limits: Limits) -> None:
-        """Nothing, as the range depends on the settings."""
-
-
-ACTION = ActionColumn(
-    "action", width=lambda settings: actions.action_width(settings.actions), read=actions.as_actions
-)
-POLICY, NEXT_POLICY = (
-    ActionColumn(keyword, width=lambda settings: actions.policy_width(settings.actions))
-    for keyword in ("policy", "next_policy")
-)
-
-
-def per_row(name: str, given: object, rows: int, width: int = 1) -> NDArray[Any]:
-    """`given` in the shape (rows, width). With a width of 1, one value stands for every row."""
-    values = numeric_array(name, given)
-    if not width:
-        raise InvalidInput(f"this session takes no {name}")
-    if values.shape == (rows, width) or (values.shape == (rows * width,) and 1 in (rows, width)):
-        return values.reshape(rows, width)
-    if width > 1:
-        raise InvalidInput(f"{name} must have shape ({rows}, {width}), not {values.shape}")
-    if values.ndim:
-        raise InvalidInput(f"{name} must be one value or have shape ({rows},), not {values.shape}")
-    return np.full((rows, 1), values)
+POLICY = Column("policy", width=lambda settings: policy_width(settings.actions))
+NEXT_POLICY = replace(POLICY, keyword="next_policy")

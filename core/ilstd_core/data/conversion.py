@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ilstd_core.data.actions import as_policy
+from ilstd_core.data.arrays import numeric_array, per_row
 from ilstd_core.data.batch import COLUMNS, Batch, flags_of
-from ilstd_core.data.columns import NEXT_POLICY, RowSettings, per_row
+from ilstd_core.data.columns import NEXT_POLICY, RowSettings
 from ilstd_core.data.features import Features
 from ilstd_core.data.schema import Schema
 from ilstd_core.data.states import as_states
@@ -35,8 +37,13 @@ def make_batch(
     states, names = as_states("phi", phi, width, schema, single=single)
     rows = states.size
     ended = _flag("terminated", terminated, rows)
-    _check_missing(next_phi, ended, single=single)
+    if not single and type(next_phi) in (list, tuple) and len(next_phi) == rows:
+        _only_at_ends(
+            "next_phi may be None",
+            ended | np.array([row is not None for row in next_phi], np.bool_),
+        )
     if next_phi is None:
+        _only_at_ends("next_phi may be None", ended)
         next_states = states.blank()
     else:
         schema = schema.expecting(states, names)
@@ -44,11 +51,14 @@ def make_batch(
     if next_states.size != rows:
         raise InvalidInput(f"phi has {rows} rows but next_phi has {next_states.size}")
     keywords.update(zip((c.keyword for c in COLUMNS.values() if c.default), optional, strict=False))
-    keywords.update(reward=reward, flags=flags_of(ended, _flag("truncated", truncated, rows)))
+    keywords["reward"] = numeric_array("reward", reward)
+    keywords["flags"] = flags_of(ended, _flag("truncated", truncated, rows))
     if settings.actions and keywords.get("next_policy") is None:
-        for row in np.flatnonzero(~ended):
-            raise InvalidInput(f"row {row}: next_policy may be left out only when terminated")
+        _only_at_ends("next_policy may be left out", ended)
         keywords["next_policy"] = np.zeros(NEXT_POLICY.shape(rows, settings))
+    for name in ("policy", "next_policy"):
+        if keywords.get(name) is not None:
+            keywords[name] = as_policy(name, keywords[name], rows, settings.actions)
     columns: dict[str, Any] = {
         name: column.convert(keywords.get(column.keyword), rows, settings)
         for name, column in COLUMNS.items()
@@ -66,13 +76,6 @@ def _flag(name: str, given: ArrayLike, rows: int) -> NDArray[np.bool_]:
     return column.astype(np.bool_, copy=False)
 
 
-def _check_missing(next_phi: Features, terminated: NDArray[np.bool_], *, single: bool) -> None:
-    if next_phi is None:
-        missing = np.flatnonzero(~terminated).tolist()
-    elif not single and type(next_phi) in (list, tuple):
-        pairs = enumerate(zip(next_phi, terminated, strict=False))
-        missing = [row for row, (given, ended) in pairs if given is None and not ended]
-    else:
-        return
-    if missing:
-        raise InvalidInput(f"row {missing[0]}: next_phi may be None only when terminated")
+def _only_at_ends(what: str, allowed: NDArray[np.bool_]) -> None:
+    for row in np.flatnonzero(~allowed):
+        raise InvalidInput(f"row {row}: {what} only when terminated")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ilstd_core.data.arrays import any_array, if_imported, numeric_array
+from ilstd_core.data.arrays import if_imported, numeric_array
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, Limits
 
@@ -78,8 +78,6 @@ class Rows(NamedTuple):
             at = int(np.argmax(self.indices >= width))
             cause = f"has index {self.indices[at]}, outside 0 to {width - 1}"
             raise InvalidInput(f"row {self._row_of(at)}: {name} {cause}")
-        if self.values.size > _SAMPLE and _norm(self.values) <= limits.magnitude:
-            return  # That takes one pass over the values, where the extremes take two.
         if (at := first_outside(self.values, -limits.magnitude, limits.magnitude)) >= 0:
             cause = magnitude_cause(self.values[at], limits)
             raise InvalidInput(f"row {self._row_of(at)}: {name} at {self.indices[at]} {cause}")
@@ -194,9 +192,7 @@ def magnitude_cause(value: float, limits: Limits) -> str:
     """Say what is wrong with a value that is too large or not finite."""
     if np.isfinite(value):
         return f"is {value:g}, over the limit of ±{limits.magnitude:g} (max-magnitude)"
-    return (
-        f"is {value} (missing or masked)" if np.isnan(value) else f"is {value}, not a finite number"
-    )
+    return "is nan (missing or masked)" if np.isnan(value) else f"is {value}, not a finite number"
 
 
 def as_vector(name: str, given: Features, width: int) -> Sparse:
@@ -211,20 +207,10 @@ def as_vector(name: str, given: Features, width: int) -> Sparse:
     return _vector(rows.indices, rows.values)
 
 
-def is_single(given: Features) -> bool:
-    """Whether `given` is one vector rather than a batch."""
-    if isinstance(given, Sparse | Rows):
-        return isinstance(given, Sparse)
-    if isinstance(given, list | tuple):
-        listed = not given or given[0] is None or isinstance(given[0], Sparse | list | tuple)
-        return not (listed or any_array("phi", given[0]).ndim)
-    return (given.ndim if hasattr(given, "ndim") else any_array("phi", given).ndim) < 2
-
-
 def as_rows(name: str, given: Features, width: int, *, single: bool = False) -> Rows:
     """Convert a batch of vectors in any accepted form, or one vector if `single`."""
     if isinstance(given, Rows):
-        return _consistent(name, given)
+        return given
     if isinstance(given, Sparse):
         if not single:
             raise InvalidInput(f"{name} must be a batch: give sparse() 2-D arrays, or a list")
@@ -233,8 +219,11 @@ def as_rows(name: str, given: Features, width: int, *, single: bool = False) -> 
         matrix = (given.reshape(1, -1) if single and given.ndim == 1 else given).tocsr()
         _check_shape(name, matrix.shape, width)
         values = numeric_array(name, matrix.data).astype(np.float64)
-        indices = whole_numbers("index", matrix.indices)
-        return _consistent(name, Rows(matrix.indptr.astype(np.int64), indices, values))
+        rows = Rows(matrix.indptr.astype(np.int64), whole_numbers("index", matrix.indices), values)
+        ends = rows.offsets[-1], rows.indices.size
+        if rows.offsets[0] or (rows.lengths() < 0).any() or set(ends) != {values.size}:
+            raise InvalidInput(f"{name} is a malformed sparse matrix")
+        return rows
     listed = isinstance(given, list | tuple) and not single
     if listed and (not given or any(row is None or isinstance(row, Sparse) for row in given)):
         return stack([EMPTY if row is None else as_vector(name, row, width) for row in given])
@@ -300,11 +289,6 @@ def join(parts: Sequence[Rows]) -> Rows:
 _ONE = np.ones(1).tobytes()
 
 
-@np.errstate(all="ignore")
-def _norm(values: Floats) -> float:
-    return float(np.linalg.norm(values))
-
-
 def _vector(indices: Indices, values: Floats) -> Sparse:
     vector = Sparse()
     vector.index_bytes, vector.value_bytes = indices.tobytes(), values.tobytes()
@@ -329,16 +313,6 @@ def dense_vector(dense: NDArray[Any]) -> Sparse:
 # vectors NumPy is quicker than a list.
 _DENSE = [(_PACKERS[n](*range(n)), struct.Struct(f"<{n}d").pack) for n in range(65)]
 EMPTY = _vector(NO_INDICES, NO_FLOATS)
-
-
-def _consistent(name: str, rows: Rows) -> Rows:
-    offsets, indices, values = rows
-    ordered = (
-        offsets[0] == 0 and offsets[-1] == indices.size and (offsets[1:] >= offsets[:-1]).all()
-    )
-    if not ordered or values.size not in (0, indices.size):
-        raise InvalidInput(f"{name} is a malformed sparse matrix")
-    return rows
 
 
 def _check_shape(name: str, shape: tuple[int, ...], width: int) -> None:

@@ -1,7 +1,9 @@
 """Raw observations as the system holds them: a matrix of cells, with names and labels beside it."""
 
 import reprlib
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -14,6 +16,8 @@ from ilstd_core.limits import Limits
 Label: TypeAlias = tuple[int, str]
 """A column, and a text that occurs in it. The whole number 3 is the same label as the text "3"."""
 
+UNSEEN_LABEL = -1
+"""The number of a label that a session does not hold, in a query or with a frozen schema."""
 # Each column and label is a feature, and A grows as their number squared.
 MAX_COLUMNS, MAX_LABELS = 4096, 1024
 # With these, a message that carries every name and label twice still fits the wire.
@@ -31,6 +35,7 @@ class Observations(Rows):
 
     cells: Floats
     """Of shape (rows, columns)."""
+    width: int
     names: tuple[str, ...]
     """Empty if the columns go by position."""
     labels: tuple[Label, ...]
@@ -54,17 +59,12 @@ class Observations(Rows):
         columns[:] = np.arange(cells.shape[1])
         made = cls(even_offsets(*cells.shape), columns.ravel(), cells.ravel())
         made.cells, made.names, made.labels, made.history = cells, names, labels, history
-        made.clock = clock
+        made.width, made.clock = cells.shape[1], clock
         return made
 
     def with_cells(self, cells: Floats, history: "Observations | None" = None) -> "Observations":
         """Other rows of the same columns and labels."""
         return self.of(cells, self.names, self.labels, history, self.clock)
-
-    @property
-    def width(self) -> int:
-        """How many columns there are."""
-        return int(self.cells.shape[1])
 
     @property
     def label_columns(self) -> list[int]:
@@ -108,28 +108,32 @@ class Observations(Rows):
         if self.history:
             self.history.check("history", width, limits)
 
-    def relabelled(self, labels: tuple[Label, ...], numbers: Sequence[int]) -> "Observations":
-        """The same rows over other `labels`, in which the old label i is `numbers[i]`."""
-        cells, columns = self.cells.copy(), self.label_columns
-        old = np.nan_to_num(cells[:, columns], nan=len(numbers)).astype(np.intp)
-        cells[:, columns] = np.array([*numbers, np.nan])[old]
-        return self.of(cells, self.names, labels, self.history, self.clock)
-
-    def used_labels(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The indices of the labels that occur, and the first row of each."""
+    def occurring(self) -> dict[Label, int]:
+        """The labels that occur, each with its first row."""
         columns = self.label_columns
         used, first = np.unique(self.cells[:, columns], return_index=True)
-        present = ~np.isnan(used)
-        return used[present].astype(np.intp), first[present] // max(len(columns), 1)
+        pairs = zip(used[~np.isnan(used)].tolist(), first.tolist(), strict=False)  # NaN sorts last.
+        return {self.labels[int(at)]: place // len(columns) for at, place in pairs}
 
-    def compact(self) -> "Observations":
-        """The same rows, without the labels that do not occur in them."""
+    def over(self, labels: tuple[Label, ...], numbers: Mapping[Label, int]) -> "Observations":
+        """The same rows over other `labels`, whose `numbers` are their places."""
+        cells, columns = self.cells.copy(), self.label_columns
+        new = np.array([*(numbers.get(label, UNSEEN_LABEL) for label in self.labels), np.nan])
+        cells[:, columns] = new[np.nan_to_num(cells[:, columns], nan=-1).astype(np.intp)]
+        return self.of(cells, self.names, labels, self.history, self.clock)
+
+    def compact(self, columns: Container[int] = range(MAX_COLUMNS)) -> "Observations":
+        """The same rows, with only the labels that occur in these `columns`."""
         if not self.labels:
             return self
-        used = self.used_labels()[0]
-        numbers = np.zeros(len(self.labels), int)
-        numbers[used] = np.arange(used.size)
-        return self.relabelled(tuple(self.labels[at] for at in used), numbers.tolist())
+        labels = tuple(label for label in self.occurring() if label[0] in columns)
+        return self.over(labels, numbered(labels))
+
+    def reordered(self, order: list[int], names: tuple[str, ...]) -> "Observations":
+        """The columns at `order`, under these `names`."""
+        kept = self.compact(places := numbered(order))
+        labels = tuple((places[column], text) for column, text in kept.labels)
+        return self.of(kept.cells[:, order], names, labels, clock=places.get(self.clock))
 
     def with_labels_in(self, columns: Iterable[int]) -> "Observations":
         """The same rows, with the whole numbers of these `columns` taken as labels."""
@@ -161,11 +165,15 @@ def join_states(parts: Sequence[Rows]) -> Rows:
     if any(table.labels is not labels for table in tables):
         columns = {column for table in tables for column in table.label_columns}
         tables = [table.with_labels_in(columns) for table in tables]
-        labels = tuple(dict.fromkeys(label for table in tables for label in table.labels))
-        numbers = {label: number for number, label in enumerate(labels)}
-        tables = [t.relabelled(labels, [numbers[label] for label in t.labels]) for t in tables]
+        numbers = numbered(labels := tuple(dict.fromkeys(chain(*(t.labels for t in tables)))))
+        tables = [table.over(labels, numbers) for table in tables]
     cells = np.concatenate([table.cells for table in tables])
     return Observations.of(cells, first.names, labels, clock=first.clock)
+
+
+def numbered(items: Iterable[Any]) -> dict[Any, int]:
+    """Each item's place."""
+    return {item: place for place, item in enumerate(items)}
 
 
 def column_title(names: Sequence[str], column: int) -> str:
@@ -203,9 +211,7 @@ def check_text(kind: str, text: str) -> None:
 
 def check_names(names: Sequence[str]) -> None:
     """Refuse column names that are too long, or that repeat."""
-    seen: set[str] = set()
-    for name in names:
+    for name, count in Counter(names).items():
         check_text("the column name", name)
-        if name in seen:
+        if count > 1:
             raise InvalidInput(f"two columns are named {name!r}")
-        seen.add(name)

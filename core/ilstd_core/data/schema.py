@@ -4,7 +4,8 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from itertools import compress
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,11 +21,9 @@ from ilstd_core.data.observations import (
     check_text,
     check_width,
     column_title,
+    numbered,
 )
 from ilstd_core.errors import InvalidInput, LimitExceeded
-
-UNSEEN_LABEL = -1
-"""The number of a label that the schema does not hold, in a query or with a frozen schema."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Schema:
     @cached_property
     def numbers(self) -> dict[Label, int]:
         """Each label's place in `labels`."""
-        return {label: number for number, label in enumerate(self.labels)}
+        return numbered(self.labels)
 
     @cached_property
     def labelled(self) -> list[int]:
@@ -61,7 +60,7 @@ class Schema:
     def label_columns(self) -> frozenset[int]:
         """The columns that are known to hold labels."""
         declared = self.declared(self.names, self.width) if self.started else ()
-        return frozenset(column for column, _ in self.labels).union(declared)
+        return frozenset({*self.labelled, *declared})
 
     def declared(self, names: Sequence[str], width: int) -> set[int]:
         """Where `categories` are, among columns of these names and this number."""
@@ -83,26 +82,22 @@ class Schema:
 
     def after(self, batch: Batch) -> "Schema":
         """This schema with what `batch` adds to it. Refuses a batch that does not fit."""
-        if not len(batch):
+        if not len(batch) or (self.clock is None and self.fits(batch)):
             return self
-        if not isinstance(batch.phi, Observations):
-            return self._after_vectors(batch.names)
-        if self.clock is None and self._holds(batch.phi) and self._holds(batch.next_phi):
-            return self
-        schema = self if self.started else self._started_by(batch.phi)
+        if not isinstance(batch.phi, Observations):  # Vectors have a fixed width and no labels.
+            return self._with_names(batch.names)
+        schema = self._started_by(batch.phi)
         sides = schema._aligned_sides(batch)
         if isinstance(schema.clock, int):
             for side in sides:
                 check_seconds(side.title(schema.clock), side.cells[:, schema.clock])
-        if schema.frozen or not (schema.undecided or sides[0].labels or sides[1].labels):
-            return schema
-        return schema._with_cells(sides)
+        return schema if schema.frozen else schema._with_cells(sides)
 
     def fits(self, batch: Batch) -> bool:
         """Whether `batch` is in this schema's columns and label numbers as it stands."""
         if not isinstance(batch.phi, Observations):
             return self.started and batch.names in ((), self.names)
-        return self._holds(batch.phi) and self._holds(batch.next_phi)
+        return self._holds(batch.phi) and self._holds(cast(Observations, batch.next_phi))
 
     def conform(self, batch: Batch) -> Batch:
         """A batch that `after` has taken, `aligned` and with this schema's label numbers."""
@@ -127,28 +122,26 @@ class Schema:
 
     def match(self, asked: Observations, name: str = "phi") -> Observations:
         """The observations of a query, as `conform` would give them."""
-        if not (self.started or asked.size):
+        if not (self.started or asked.size) or (self._holds(asked) and not asked.history):
             return asked
-        if self._holds(asked) and not asked.history:
-            return asked
-        schema = self if self.started else self._started_by(asked)
+        schema, history = self._started_by(asked), asked.history
         matched = schema._numbered(schema._aligned(name, asked))
-        if (history := asked.history) and not history.size:
-            return matched.with_cells(matched.cells, matched.with_cells(matched.cells[:0]))
-        return matched.with_cells(matched.cells, history and schema.match(history, "history"))
+        if history:
+            empty = matched.with_cells(matched.cells[:0])
+            history = schema.match(history, "history") if history.size else empty
+        return matched.with_cells(matched.cells, history)
 
     def expecting(self, phi: Rows, names: tuple[str, ...]) -> "Schema":
         """The schema by which to read the φ′ that go with `phi`, whose columns have these names."""
         if not isinstance(phi, Observations):
             return replace(self, names=names) if names and not self.names else self
-        schema = self if self.started or not phi.width else self._started_by(phi)
-        if not (new := set(phi.label_columns) - schema.label_columns):
-            return schema
-        return replace(schema, categories=(*schema.categories, *new))
+        schema = self._started_by(phi) if phi.width else self
+        new = set(phi.label_columns) - schema.label_columns
+        return replace(schema, categories=(*schema.categories, *new)) if new else schema
 
     def order(self, name: str, given: Sequence[str]) -> list[int]:
         """Where each of this schema's columns is among the `given` names."""
-        places = {each: place for place, each in enumerate(given)}
+        places = numbered(given)
         if missing := [each for each in self.names if each not in places]:
             listed = reprlib.repr(missing)[1:-1] if len(missing) > 1 else repr(missing[0])
             raise InvalidInput(f"{name} has no column named {listed}")
@@ -190,55 +183,44 @@ class Schema:
             raise InvalidInput("the table of columns is inconsistent")
         return schema
 
-    def _holds(self, given: Rows) -> bool:
+    def _holds(self, given: Observations) -> bool:
         """Whether `given` is in this schema's columns and label numbers already."""
-        assert isinstance(given, Observations)
         same = given.width == self.width and given.names == self.names
         same = same and given.labels is self.labels and given.clock in (None, self.clock)
-        return same and self._is_complete
+        is_complete = not self.undecided and len(self.labelled) == len(self.label_columns)
+        return same and self.started and is_complete
 
-    @cached_property
-    def _is_complete(self) -> bool:
-        """Whether every column has shown a number or a label."""
-        shown = {column for column, _ in self.labels}
-        return self.started and not self.undecided and shown == self.label_columns
-
-    def _after_vectors(self, names: tuple[str, ...]) -> "Schema":
-        """Tiles and plain features have a fixed width, and only ever learn names."""
-        if names and names != self.names:
+    def _with_names(self, names: tuple[str, ...]) -> "Schema":
+        if names:
             self.check_count("phi", len(names))
             check_names(names)
-            if not self.names:
-                return replace(self, names=names, started=True)
             self.order("phi", names)
-        return self if self.started else replace(self, started=True)
+        extended = replace(self, names=self.names or names, started=True)
+        return self if extended == self else extended
 
     def _started_by(self, first: Observations) -> "Schema":
+        """With the columns of the `first` observations, unless it has started already."""
+        if self.started:
+            return self
         if not self.names:
             self.check_count("phi", first.width)
             check_names(first.names)
         names, width = self.names or first.names, self.width or first.width
         clock = self.clock_among(names, width)
         if clock is None and first.clock is not None:
-            found = first.names[first.clock] if first.names else first.clock
-            clock = names.index(found) if found in names else None if first.names else first.clock
+            clock = numbered(names).get(first.names[first.clock]) if first.names else first.clock
         undecided = tuple(sorted(set(range(width)) - self.declared(names, width) - {clock}))
         started = replace(self, width=width, names=names, started=True)
         return replace(started, undecided=undecided, clock=clock)
 
     def _aligned_sides(self, batch: Batch) -> tuple[Observations, Observations]:
-        phi, next_phi, ended = batch.phi, batch.next_phi, batch.terminated
-        assert isinstance(phi, Observations)
-        assert isinstance(next_phi, Observations)
-        if ended.all():
+        phi, next_phi = cast("list[Observations]", [batch.phi, batch.next_phi])
+        if (ended := batch.terminated).all():
             next_phi = Observations.of(np.full((len(batch), self.width), np.nan))
         elif ended.any():
-            cells = np.where(ended[:, None], np.nan, next_phi.cells)
-            next_phi = next_phi.with_cells(cells)
+            next_phi = next_phi.with_cells(np.where(ended[:, None], np.nan, next_phi.cells))
         phi, next_phi = self._aligned("phi", phi), self._aligned("next_phi", next_phi)
-        if phi.labels is next_phi.labels:
-            return phi, next_phi
-        either = {*phi.label_columns, *next_phi.label_columns}
+        either = () if phi.labels is next_phi.labels else phi.label_columns + next_phi.label_columns
         return phi.with_labels_in(either), next_phi.with_labels_in(either)
 
     def _aligned(self, name: str, given: Observations) -> Observations:
@@ -247,44 +229,31 @@ class Schema:
             return given
         if given.names and not self.names:
             raise InvalidInput(f"{name} has named columns, but the session's have no names")
-        if given.names in ((), self.names):
-            self.check_count(name, given.width)
-            if given.names != self.names:
-                given = Observations.of(given.cells, self.names, given.labels, clock=given.clock)
-        else:
-            order = self.order(name, given.names)
-            places = {old: new for new, old in enumerate(order)}
-            kept = [column in places for column, _ in given.labels]
-            labels = tuple((places[old], text) for old, text in given.labels if old in places)
-            cells = given.relabelled((), (np.cumsum(kept) - 1).tolist()).cells[:, order]
-            clock = None if given.clock is None else places.get(given.clock)
-            given = Observations.of(cells, self.names, labels, clock=clock)
+        if given.names and given.names != self.names:
+            given = given.reordered(self.order(name, given.names), self.names)
+        self.check_count(name, given.width)
+        if given.names != self.names:
+            given = Observations.of(given.cells, self.names, given.labels, clock=given.clock)
         if given.clock is not None and given.clock != self.clock:
             raise not_the_clock(f"{given.title(given.clock)} of {name}")
         if given.labels is not self.labels:
             given = given.compact()
-            self._refuse_text_among_numbers(name, given)
+            for column in set(given.label_columns) - {*self.label_columns, *self.undecided}:
+                row, text = min((r, t) for (c, t), r in given.occurring().items() if c == column)
+                refusal = not_a_time if column == self.clock else text_among_numbers
+                raise refusal(row, f"{given.title(column)} of {name}", text)
         return given.with_labels_in(self.label_columns)
 
-    def _refuse_text_among_numbers(self, name: str, given: Observations) -> None:
-        for column in set(given.label_columns) - self.label_columns - set(self.undecided):
-            for row in np.flatnonzero(~np.isnan(given.cells[:, column])):
-                text = given.labels[int(given.cells[row, column])][1]
-                refusal = not_a_time if column == self.clock else text_among_numbers
-                raise refusal(int(row), f"{given.title(column)} of {name}", text)
-
     def _with_cells(self, sides: tuple[Observations, Observations]) -> "Schema":
-        undecided = np.array(self.undecided, int)
-        for side in sides:
-            undecided = undecided[np.isnan(side.cells[:, undecided]).all(axis=0)]
-        found = [
-            (row, is_next, side.labels[at])
-            for is_next, side in enumerate(sides)
-            if side.labels and side.labels is not self.labels
-            for at, row in zip(*side.used_labels(), strict=True)
-            if side.labels[at] not in self.numbers
-        ]
-        if not found and undecided.size == len(self.undecided):
+        """With the new labels of aligned sides, and what they show of the undecided columns."""
+        undecided, found = list(self.undecided), list[tuple[int, int, Label]]()
+        for is_next, side in enumerate(sides):
+            if undecided:
+                undecided = list(compress(undecided, np.isnan(side.cells[:, undecided]).all(0)))
+            if side.labels and side.labels is not self.labels:
+                pairs = side.occurring().items()
+                found += [(row, is_next, new) for new, row in pairs if new not in self.numbers]
+        if not found and len(undecided) == len(self.undecided):
             return self
         labels = dict.fromkeys(self.labels)
         for row, _, label in sorted(found):
@@ -296,13 +265,12 @@ class Schema:
                     f"limit of {MAX_LABELS:,} labels in a session; leave out columns of "
                     "identifiers, and group rare labels"
                 )
-        return replace(self, labels=tuple(labels), undecided=tuple(undecided.tolist()))
+        return replace(self, labels=tuple(labels), undecided=tuple(undecided))
 
     def _numbered(self, given: Observations) -> Observations:
         """Aligned observations over this schema's labels."""
         if given.labels is not self.labels and (given.labels or self.labels):
-            numbers = [self.numbers.get(label, UNSEEN_LABEL) for label in given.labels]
-            given = given.relabelled(self.labels, numbers)
+            given = given.over(self.labels, self.numbers)
         if not self.undecided:
             return given
         cells = given.cells.copy()

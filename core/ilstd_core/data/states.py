@@ -9,32 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ilstd_core.data import features, observations, tables
 from ilstd_core.data.arrays import any_array, as_number, numeric_array
 from ilstd_core.data.clock import as_seconds, holds_times, not_the_clock
-from ilstd_core.data.features import (
-    Features,
-    Floats,
-    Rows,
-    Sparse,
-    as_rows,
-    as_vector,
-    from_dense,
-    is_single,
-    stack,
-)
-from ilstd_core.data.observations import (
-    Label,
-    Observations,
-    check_names,
-    check_text,
-    column_title,
-    not_a_label,
-)
+from ilstd_core.data.features import Features, Floats, Rows, Sparse
+from ilstd_core.data.observations import Label, Observations, column_title
 from ilstd_core.data.schema import Cells, Schema, text_among_numbers
-from ilstd_core.data.tables import Table, flatten, is_named, paths_to, read_table
+from ilstd_core.data.tables import is_named, paths_to
 from ilstd_core.errors import InvalidInput
-
-_paths_to = functools.lru_cache(maxsize=64)(paths_to)
 
 
 def as_states(
@@ -45,11 +27,13 @@ def as_states(
     A width of 0 stands for an encoder of raw observations.
     """
     if not width:
-        observations = as_observations(name, given, schema, single=single)
-        return observations, observations.names
+        raw = as_observations(name, given, schema, single=single)
+        return raw, raw.names
     if is_named(given, single=single):
         return _named_vectors(name, given, schema, single=single)
-    return (stack([as_vector(name, given, width)]) if single else as_rows(name, given, width)), ()
+    if single:
+        return features.stack([features.as_vector(name, given, width)]), ()
+    return features.as_rows(name, given, width), ()
 
 
 def is_one_state(given: Features, width: int, schema: Schema) -> bool:
@@ -60,18 +44,23 @@ def is_one_state(given: Features, width: int, schema: Schema) -> bool:
         if type(given) is list and all(is_named(row, single=True) for row in given):
             return False
         try:
-            names = flatten("phi", given, _paths_to(schema.names) if schema.names else None)[0]
+            names = tables.flatten("phi", given, paths_to(schema.names))[0]
         except InvalidInput:
             return False
         if schema.names:
             return all(it in names for at, it in enumerate(schema.names) if at != schema.clock)
         return not width or len(names) == width
-    if width or isinstance(given, Sparse | Rows):
-        return is_single(given)
+    if isinstance(given, Sparse | Rows):
+        return isinstance(given, Sparse)
+    if width and isinstance(given, list | tuple):
+        listed = not given or given[0] is None or isinstance(given[0], Sparse | list | tuple)
+        return not (listed or any_array("phi", given[0]).ndim)
     try:
         shape = tuple(given.shape) if hasattr(given, "shape") else any_array("phi", given).shape
     except InvalidInput:  # Its parts differ in shape, as those of a Tuple space may.
         return type(given) is tuple
+    if width:
+        return len(shape) < 2
     if len(shape) < 2:
         return shape in ((), (1,)) or (shape != (0,) and schema.width != 1)
     return shape[0] > 1 and math.prod(shape) == schema.width
@@ -89,11 +78,11 @@ def as_observations(
     if given is None or isinstance(given, Sparse | Rows):
         kind = "None" if given is None else "sparse(...), which needs the setting features=..."
         raise InvalidInput(f"{name} must be an observation, not {kind}")
-    wanted = _paths_to(schema.names) if schema.names else None
-    names, columns, categorical = read_table(name, given, single=single, wanted=wanted)
+    wanted = paths_to(schema.names)
+    names, columns, categorical = tables.read_table(name, given, single=single, wanted=wanted)
     names, columns = _with_clock(name, names, columns, schema)
     if schema.names and (names or is_named(given, single=single)):
-        check_names(names)
+        observations.check_names(names)
         names, columns = schema.names, [columns[at] for at in schema.order(name, names)]
     elif isinstance(columns, np.ndarray) and not len(columns) and not single:
         return Observations.of(np.full((columns.shape[1], schema.width), np.nan))
@@ -157,7 +146,7 @@ def _label_numbers(title: str, column: NDArray[Any], at: int, labels: dict[Label
     @functools.cache
     def number(cell: Any) -> float:
         if isinstance(cell, str):
-            check_text(f"row {len(numbers)}: in {title}, the label", cell)
+            observations.check_text(f"row {len(numbers)}: in {title}, the label", cell)
             return labels.setdefault((at, str.__str__(cell)), len(labels))
         value = as_number(cell)
         if value is not None and math.isnan(value):
@@ -169,7 +158,7 @@ def _label_numbers(title: str, column: NDArray[Any], at: int, labels: dict[Label
     try:
         numbers.extend(map(number, cells))
     except TypeError:
-        raise not_a_label(len(numbers), title, cells[len(numbers)]) from None
+        raise observations.not_a_label(len(numbers), title, cells[len(numbers)]) from None
     return np.array(numbers, np.float64)
 
 
@@ -177,8 +166,7 @@ def _named_vectors(
     name: str, given: Any, schema: Schema, *, single: bool
 ) -> tuple[Rows, tuple[str, ...]]:
     """Named columns for tiles or plain features, which took a DataFrame by position at first."""
-    table: Table = read_table(name, given, single=single, wanted=None)
-    names, columns, known = table.names, list(table.columns), schema.names
+    (names, columns, _), known = tables.read_table(name, given, single=single), schema.names
     if len(set(names)) < len(names):
         _warn_of_position(name, names, "some have the same name")
         names = ()
@@ -194,7 +182,7 @@ def _named_vectors(
     dense = np.array(list(map(numeric_array, titles, columns)), np.float64).T
     if single and len(dense) != 1:
         raise InvalidInput(f"{name} must be one vector, not a batch of {len(dense)}")
-    return from_dense(dense), names
+    return features.from_dense(dense), names
 
 
 def _only_renamed(names: tuple[str, ...], known: tuple[str, ...]) -> bool:

@@ -3,9 +3,10 @@
 A column inside a mapping is named by its path, such as `arm.angle` or `position[2]`.
 """
 
+import functools
 import math
-from collections.abc import Container, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from ilstd_core.errors import InvalidInput, LimitExceeded
 # stacked frames; higher would let 28×28 digits through, on which random features do poorly.
 _IMAGE_SIDE, _IMAGE_CELLS = 16, 512
 _CELLS = frozenset({float, int, bool, str, type(None), np.float64, np.float32, np.int64, np.bool_})
+_Parts: TypeAlias = Iterable[tuple[Any, Any]]
 
 
 class Table(NamedTuple):
@@ -34,16 +36,13 @@ class Table(NamedTuple):
 
 def is_named(given: Any, *, single: bool) -> bool:
     """Whether an observation, or a batch of them, names its columns."""
-    if type(given) is np.ndarray:
-        return given.dtype.names is not None
-    if type(given) in (list, tuple):
-        items = given if single else [row for row in given[:1] if row is not None]
-        return any(type(item) not in _CELLS and is_named(item, single=True) for item in items)
+    if type(given) in (list, tuple) and not single:
+        return bool(given) and is_named(given[0], single=True)
     return _parts(given, single=single) is not None
 
 
-def read_table(name: str, given: Any, *, single: bool, wanted: Container[str] | None) -> Table:
-    """One observation or a batch. Of named parts, only those whose path is `wanted` are read."""
+def read_table(name: str, given: Any, *, single: bool, wanted: Container[str] = ()) -> Table:
+    """One observation or a batch. If any paths are `wanted`, other named parts are not read."""
     if single and not hasattr(given, "columns"):
         return _from_rows(name, [given], wanted)
     if _parts(given, single=False) is not None:
@@ -58,29 +57,24 @@ def read_table(name: str, given: Any, *, single: bool, wanted: Container[str] | 
 
 
 def flatten(
-    name: str, given: Any, wanted: Container[str] | None = None, path: str = ""
+    name: str, given: Any, wanted: Container[str] | None = None
 ) -> tuple[list[str], list[Any]]:
     """The names, if it has any, and the cells of one observation."""
-    parts = None if type(given) in _CELLS else _parts(given, single=True)
-    if parts is None and type(given) in (list, tuple) and is_named(given, single=True):
-        parts = enumerate(given)
-    if parts is None:
-        cells = _cells(f"{name}[{path!r}]" if path else name, given)
-        return _numbered(path, len(cells)) if path else [], cells
+    if (parts := _parts(given, single=True)) is None:
+        return [], _cells(name, given)
     names, cells = [], []
-    for key, part in parts:
-        inner = f"{path}.{key}" if path else str(key)
-        if wanted is None or inner in wanted:
-            more_names, more_cells = flatten(name, part, wanted, inner)
-            names += more_names or [inner] * len(more_cells)
-            cells += more_cells
+    for path, leaf in _leaves(parts, wanted, single=True):
+        own = [leaf] if type(leaf) in _CELLS else _cells(f"{name}[{path!r}]", leaf)
+        names += _numbered(path, len(own))
+        cells += own
     return names, cells
 
 
-def paths_to(names: Iterable[str]) -> set[str]:
+@functools.lru_cache(maxsize=64)
+def paths_to(names: tuple[str, ...]) -> frozenset[str]:
     """The names, and the path of every part that holds one of them."""
-    paths = set(names)
-    return paths | {name[:at] for name in paths for at, sign in enumerate(name) if sign in ".["}
+    holders = (name[:at] for name in names for at, sign in enumerate(name) if sign in ".[")
+    return frozenset((*names, *holders))
 
 
 def check_not_image(name: str, shape: tuple[int, ...]) -> None:
@@ -92,26 +86,46 @@ def check_not_image(name: str, shape: tuple[int, ...]) -> None:
         )
 
 
-def _parts(given: Any, *, single: bool) -> Iterable[tuple[Any, Any]] | None:
-    """The keys and values of something that names its parts."""
-    if isinstance(given, Rows | Sparse) or hasattr(type(given), "toarray"):
-        return None  # Some sparse forms are named tuples or mappings inside.
-    if isinstance(given, Mapping):
-        return given.items()
-    if isinstance(given, tuple):
-        return given._asdict().items() if hasattr(given, "_asdict") else None
+def _parts(given: Any, *, single: bool) -> _Parts | None:
+    """The keys and values of something that names its parts, or lists some that do."""
     if isinstance(given, np.ndarray | np.void):
         return ((key, given[key]) for key in given.dtype.names) if given.dtype.names else None
+    if type(given) in (list, tuple):
+        inner = (item for item in given if type(item) not in _CELLS) if single else ()
+        return enumerate(given) if any(is_named(item, single=True) for item in inner) else None
+    if isinstance(given, Rows | Sparse) or hasattr(type(given), "toarray"):
+        return None  # Some sparse forms are named tuples or mappings inside.
+    if isinstance(given, Mapping) or hasattr(type(given), "_asdict"):
+        return (given if isinstance(given, Mapping) else given._asdict()).items()
     if hasattr(given, "columns"):  # A table of pandas, Polars or Arrow.
         keys = list(given.column_names if hasattr(type(given), "column_names") else given.columns)
         if keys == list(range(len(keys))):
             return None  # These are pandas' stand-ins for names.
         return given.items() if hasattr(type(given), "items") else ((k, given[k]) for k in keys)
     if hasattr(given, "iloc"):  # A pandas Series, which is a row or a column.
-        if len(given) and all(isinstance(key, str) for key in given.index) and single:
+        if single and len(given) and all(isinstance(key, str) for key in given.index):
             return given.items()  # type: ignore[no-any-return]
         return [(given.name, given)] if isinstance(given.name, str) and not single else None
     return None
+
+
+def _leaves(
+    parts: _Parts, wanted: Container[str] | None, *, single: bool, prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
+    """The innermost of nested `parts`, each with its path."""
+    for key, part in parts:
+        path = f"{prefix}{key}"
+        if wanted and path not in wanted:
+            continue
+        is_leaf = type(part) in _CELLS or (not single and _is_series(part))
+        if is_leaf or (inner := _parts(part, single=single)) is None:
+            yield path, part
+        else:
+            yield from _leaves(inner, wanted, single=single, prefix=f"{path}.")
+
+
+def _is_series(part: Any) -> bool:
+    return hasattr(part, "iloc") and part.ndim == 1
 
 
 def _numbered(path: str, count: int) -> list[str]:
@@ -138,7 +152,7 @@ def _cells(name: str, given: Any) -> list[Any]:
     return [cell for item in given for cell in _cells(name, item)]
 
 
-def _from_rows(name: str, rows: Any, wanted: Container[str] | None) -> Table:
+def _from_rows(name: str, rows: Any, wanted: Container[str]) -> Table:
     """A row that is None has every cell missing."""
     flat = {at: flatten(name, row, wanted) for at, row in enumerate(rows) if row is not None}
     names, first = next(iter(flat.values()), ([], []))
@@ -158,33 +172,18 @@ def _from_rows(name: str, rows: Any, wanted: Container[str] | None) -> Table:
     return Table(tuple(names), cells.T)
 
 
-def _from_columns(name: str, given: Any, wanted: Container[str] | None) -> Table:
-    names: list[str] = []
-    columns: list[NDArray[Any]] = []
-    categorical = set()
-
-    def visit(path: str, part: Any) -> None:
-        nested = None if path and hasattr(part, "iloc") and part.ndim == 1 else part
-        if (parts := _parts(nested, single=False)) is not None:
-            for key, inner in parts:
-                inner_path = f"{path}.{key}" if path else str(key)
-                if wanted is None or inner_path in wanted:
-                    visit(inner_path, inner)
-            return
-        if str(getattr(part, "dtype", "")) == "category":
+def _from_columns(name: str, given: Any, wanted: Container[str]) -> Table:
+    names, columns, categorical = list[str](), list[NDArray[Any]](), set[str]()
+    for path, leaf in _leaves(_parts(given, single=False) or (), wanted, single=False):
+        if str(getattr(leaf, "dtype", "")) == "category":
             categorical.add(path)
-        part = without_zone(part)
-        if hasattr(part, "iloc") and part.ndim == 1:  # A nullable integer would lose its digits.
+        if _is_series(part := without_zone(leaf)):  # A nullable integer would lose its digits.
             part = np.asarray(part if isinstance(part.dtype, np.dtype) else part.astype(object))
-        table = read_table(f"{name}[{path!r}]", part, single=False, wanted=None)
-        inner_names = [f"{path}.{each}" for each in table.names]
-        width = len(table.columns)
-        names.extend(inner_names or _numbered(path, width or 1))
-        columns.extend(table.columns if width else [np.full(len(part), math.nan)])
-
-    visit("", given)
-    for title, column in zip(names, columns, strict=True):
-        if len(column) != len(columns[0]):
-            cause = f"has {len(column)} rows but {names[0]!r} has {len(columns[0])}"
-            raise InvalidInput(f"column {title!r} of {name} {cause}")
+        table = read_table(f"{name}[{path!r}]", part, single=False)
+        own = list(table.columns) or [np.full(len(part), math.nan)]
+        names += [f"{path}.{each}" for each in table.names] or _numbered(path, len(own))
+        columns += own
+        if len(own[0]) != len(columns[0]):
+            cause = f"has {len(own[0])} rows but {names[0]!r} has {len(columns[0])}"
+            raise InvalidInput(f"column {path!r} of {name} {cause}")
     return Table(tuple(names), columns, frozenset(categorical))
