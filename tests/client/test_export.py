@@ -144,6 +144,21 @@ def test_columns_of_labels_alone_keep_their_combinations_whatever_their_names(ex
     assert_agree(exported(evaluator).run(asked)[0], evaluator.values(asked))
 
 
+def test_booleans_and_whole_floats_are_the_labels_that_they_were_in_python(exported):
+    table = {"on": np.random.default_rng(0).random(200) < 0.5}
+    evaluator = taught(table, np.roll(table["on"], 1), encoder=ilstd.Auto(categories=["on"]))
+    model = exported(evaluator)
+    assert sorted(model.metadata["known_labels"]["on"]) == ["0", "1"]
+    for kind in (bool, int, float):
+        assert_agree(model.run({"on": table["on"].astype(kind)})[0], evaluator.values(table))
+
+
+def test_a_column_that_float32_cannot_resolve_is_warned_of(exported):
+    wave = np.sin(0.1 * np.arange(100))
+    with pytest.warns(UserWarning, match=r"too coarse for the columns \['north'\]"):
+        exported(taught({"north": 5e6 + wave, "east": 100 + wave}, wave))
+
+
 def test_the_clock_keeps_its_seconds(exported):
     time = 1.7e9 + 1801 * np.arange(ROWS)
     table = {"time": time, "noise": np.random.default_rng(0).normal(size=ROWS).astype(np.float32)}

@@ -219,6 +219,13 @@ def test_nested_observations_are_named_by_their_paths(make):
     assert target.ask().values({"arm": {"angle": angles}, "grid": grids}).tolist() == expected
 
 
+def test_a_column_may_have_an_empty_name(make):
+    table, target = pd.DataFrame({"": [1.0, 2, 4], "x": [0, 1, 0]}), make(gamma=0.9)
+    target.feed.add_batch(table[:-1], 1.0, table[1:])
+    assert target.ask().columns == ("", "x")
+    assert target.ask().value(records(table)[1]) == target.ask().values(table)[1]
+
+
 def test_step_tells_one_observation_from_a_batch(make):
     for one in (0.5, np.ones(3), np.ones((2, 3)), (1, np.ones(2)), {"x": np.ones(2), "y": 1}):
         target = make(gamma=0.9)

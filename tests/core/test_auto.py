@@ -127,6 +127,16 @@ def test_one_wild_value_changes_little(row):
     assert error_on(x) < 1.2 * clean_error()
 
 
+def test_a_state_far_from_the_data_or_with_an_unseen_label_is_said_to_be_unseen():
+    x, evaluator = np.sin(0.1 * np.arange(601)), ilstd.Evaluator(gamma=0.5)
+    rows = list(zip(x, itertools.cycle("ab")))
+    evaluator.add_batch(rows[:-1], x[1:], rows[1:])
+    for state, is_unseen in [((1.1, "a"), False), ((100, "a"), True), ((0, "typo"), True)]:
+        estimate = evaluator.estimate(state)
+        assert ("unseen_state" in [each.code for each in estimate.warnings]) == is_unseen
+        assert np.isinf(estimate.high) == is_unseen
+
+
 def test_a_column_may_start_constant():
     x = wander()[0]
     late = np.where((np.arange(len(x)) < 300)[:, None] & [False, True, False], 0.0, x)

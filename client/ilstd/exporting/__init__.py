@@ -35,9 +35,9 @@ def export(source: Evaluator | Session, path: str | os.PathLike[str]) -> None:
     function.check()
     if settings.actions:
         raise InvalidInput("a session with actions cannot be exported: its values need a policy")
+    if not (steps or function.seen):
+        raise InvalidInput("there is nothing to export before the first transition")
     if isinstance(function.coder, AutoCoder):
-        if not steps:
-            raise InvalidInput("there is nothing to export before the first transition")
         auto = AutoGraph(graph, function, function.coder)
         value, metadata = auto.value, auto.metadata
     elif settings.encoder or function.counts.sum() <= _DENSE_SHARE * steps * settings.width:
@@ -48,7 +48,7 @@ def export(source: Evaluator | Session, path: str | os.PathLike[str]) -> None:
     else:
         given = graph.input("observations", np.float32, ("rows", settings.width))
         value = given.cast() @ evaluator.weights().reshape(settings.width, -1)
-        metadata = {"columns": evaluator.columns or list(range(settings.width))}
+        metadata = {"columns": evaluator.columns or list(range(settings.width)), "labels": {}}
     if settings.signals == 1:
         graph.output("value", value.columns(0), np.float32, ("rows",))
     else:

@@ -4,6 +4,7 @@ It follows the core's `kernels.observing`, `encoding` and `limiting`, which give
 """
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ _OWN_NAMES = "observations", "clock", "trends", "value", "next_trends"
 # What float32 may add to a standardised cell that passes through `trends`, as a share of its range.
 _ROUNDING = 1e-6
 
+# A column is warned of if float32 rounds it by this share of its spread: half the promised error.
+_COARSE = 5e-4
+
 
 class AutoGraph:
     """Adds the inputs and the nodes to a graph. Each row is a stream of its own."""
@@ -30,6 +34,13 @@ class AutoGraph:
         numeric = [c for c in range(schema.width) if c not in {*schema.label_columns, schema.clock}]
         self.metadata: dict[str, Any] = {"columns": [self._names[c] for c in numeric]}
 
+        errors = np.spacing(np.abs(self._scales.centre), dtype=np.float32) / 2 * self._scales.gain
+        if coarse := [self._names[c] for c in self._map.columns[errors > _COARSE] if c in numeric]:
+            warnings.warn(
+                f"float32 is too coarse for the columns {coarse}, so the model's values will "
+                "differ from the session's: subtract each one's offset before learning from it",
+                stacklevel=3,
+            )
         given = graph.input("observations", np.float32, ("rows", len(numeric))).cast()
         self._zero = (given < given).any(1).cast()  # A column with a 0 for each row.
         # A column that is constant, or has turned out to hold labels, is read as 0.
@@ -150,7 +161,7 @@ class AutoGraph:
         """The indicator of each label, and of each known combination of labels."""
         known, taken = self._coder.schema.labels, {*_OWN_NAMES}
         labels = self._zero * np.zeros(len(known))
-        self.metadata["labels"] = {}
+        self.metadata |= {"labels": {}, "known_labels": {}}
         for column in sorted(self._coder.schema.label_columns):
             title = name = self._names[column]
             name = name if name and isinstance(name, str) else f"column_{column}"
@@ -159,7 +170,9 @@ class AutoGraph:
             taken.add(name)
             self.metadata["labels"][name] = title
             text = self._graph.input(name, np.object_, ("rows",)).apply("Unsqueeze", [1])
-            if own := {label: at for at, (c, label) in enumerate(known) if c == column}:
+            own = {label: at for at, (c, label) in enumerate(known) if c == column}
+            self.metadata["known_labels"][name] = [*own]
+            if own := {other: at for label, at in own.items() for other in _spellings(label)} | own:
                 table = {"keys_strings": [*own], "values_int64s": [*own.values()]}
                 number = text.apply("LabelEncoder", domain="ai.onnx.ml", default_int64=-1, **table)
                 labels += number.apply("Equal", np.arange(len(known))).cast()
@@ -180,3 +193,9 @@ class AutoGraph:
         reach = bounds.REACH * followed.free
         near = value.clip(now - reach, now + reach)
         return has_now.choose(near - self._function.signals["distrust"] * (near - now), value)
+
+
+def _spellings(label: str) -> list[str]:
+    """Other texts for a label that may have been a whole float or a boolean."""
+    booleans = {"0": ["False", "false"], "1": ["True", "true"]}.get(label, [])
+    return [f"{label}.0", *booleans] if label.removeprefix("-").isdecimal() else []

@@ -38,10 +38,8 @@ def make_batch(
     rows = states.size
     ended = _flag("terminated", terminated, rows)
     if not single and type(next_phi) in (list, tuple) and len(next_phi) == rows:
-        _only_at_ends(
-            "next_phi may be None",
-            ended | np.array([row is not None for row in next_phi], np.bool_),
-        )
+        is_given = np.array([row is not None for row in next_phi], np.bool_)
+        _only_at_ends("next_phi may be None", ended | is_given)
     if next_phi is None:
         _only_at_ends("next_phi may be None", ended)
         next_states = states.blank()

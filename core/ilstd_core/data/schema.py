@@ -4,7 +4,6 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import compress
 from typing import Any, cast
 
 import numpy as np
@@ -246,10 +245,10 @@ class Schema:
 
     def _with_cells(self, sides: tuple[Observations, Observations]) -> "Schema":
         """With the new labels of aligned sides, and what they show of the undecided columns."""
-        undecided, found = list(self.undecided), list[tuple[int, int, Label]]()
+        undecided, found = np.array(self.undecided, int), list[tuple[int, int, Label]]()
         for is_next, side in enumerate(sides):
-            if undecided:
-                undecided = list(compress(undecided, np.isnan(side.cells[:, undecided]).all(0)))
+            if undecided.size:
+                undecided = undecided[np.isnan(side.cells[:, undecided]).all(axis=0)]
             if side.labels and side.labels is not self.labels:
                 pairs = side.occurring().items()
                 found += [(row, is_next, new) for new, row in pairs if new not in self.numbers]
@@ -265,7 +264,7 @@ class Schema:
                     f"limit of {MAX_LABELS:,} labels in a session; leave out columns of "
                     "identifiers, and group rare labels"
                 )
-        return replace(self, labels=tuple(labels), undecided=tuple(undecided))
+        return replace(self, labels=tuple(labels), undecided=tuple(undecided.tolist()))
 
     def _numbered(self, given: Observations) -> Observations:
         """Aligned observations over this schema's labels."""

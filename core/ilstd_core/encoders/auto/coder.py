@@ -3,21 +3,22 @@
 import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.data.batch import Batch
 from ilstd_core.data.features import Floats, Indices, Rows
-from ilstd_core.data.observations import MAX_LABELS, Observations
+from ilstd_core.data.observations import MAX_LABELS, UNSEEN_LABEL, Observations
 from ilstd_core.data.schema import Schema
-from ilstd_core.encoders.auto import feature_map, fitting, following, rhythms, saving
+from ilstd_core.encoders.auto import feature_map, fitting, following, rhythms, saving, scaling
 from ilstd_core.encoders.auto.options import MAX_COMBINATIONS, MAX_LINEAR, Options
 from ilstd_core.encoders.base import Coder, Extent, Layout, Piece
 from ilstd_core.kernels.arrays import lengthened, total_bytes
 from ilstd_core.kernels.bounds import Bounds
 from ilstd_core.kernels.encoding import FeatureMap, Memory
+from ilstd_core.kernels.observing import FOLLOWED
 
 # The features are fitted to at most this many transitions, or fewer if they would hold this many
 # cells. More gives better features, for more memory until then and a longer pause.
@@ -104,6 +105,17 @@ class AutoCoder(Coder):
         """See `kernels.bounds`."""
         return self._states(inputs, features=False)[1] if self._bounded else None
 
+    def outside(self, inputs: Rows) -> NDArray[np.bool_] | None:
+        """Which states have an unseen label, or an outlier in a column where those are rare."""
+        if self._auto.fitted or not self.schema.started:
+            return None  # A frozen encoder's range and labels are not this session's.
+        cells, scales = self.schema.match(cast(Observations, inputs)).cells, self.fitted.scales
+        readings = cells[:, self.fitted.columns]
+        outliers = np.isnan(scaling.standardised(scales, readings)) & ~np.isnan(readings)
+        outliers &= (scales.gain > 0) & (scales.outliers < FOLLOWED)
+        labels = cells[:, sorted(self.schema.label_columns)]
+        return np.asarray(outliers.any(axis=1) | (labels == UNSEEN_LABEL).any(axis=1))
+
     def encoding_call(self, batch: Batch, lanes: NDArray[Any]) -> tuple[tuple[Any, ...], Piece]:
         """A call of `kernels.encoding.encode`."""
         state, labelled = (self.fitted, self.bounds, self._lanes), self.schema.labelled
@@ -120,16 +132,15 @@ class AutoCoder(Coder):
 
     def extent(self, batch: Batch, seen: int) -> Extent:
         """Allows for a refit, and for the labels that the batch brings."""
-        assert isinstance(batch.phi, Observations)
-        assert isinstance(batch.next_phi, Observations)
-        schema, width, dense = self.schema, batch.phi.width, self.dense
+        phi, next_phi = cast("list[Observations]", [batch.phi, batch.next_phi])
+        schema, width, dense = self.schema, phi.width, self.dense
         if not self._auto.fitted:
-            waves = 2 * rhythms.MOST_PERIODS * ((schema.clock, batch.phi.clock) != (None, None))
+            waves = 2 * rhythms.MOST_PERIODS * ((schema.clock, phi.clock) != (None, None))
             dense = fitting.unfitted(self._auto, Schema(width)).units.stop
             dense += waves + self._auto.size
-        given = len(batch.phi.label_columns)
+        given = len(phi.label_columns)
         labelled = max(len(schema.label_columns), len(schema.categories), given)
-        indicators = len({*schema.labels, *batch.phi.labels, *batch.next_phi.labels})
+        indicators = len({*schema.labels, *phi.labels, *next_phi.labels})
         # Any whole number that comes bare in a column of labels may be a new one.
         indicators = min(indicators + 2 * len(batch) * (labelled - given), MAX_LABELS)
         if labelled >= width > 1:
@@ -176,8 +187,7 @@ class AutoCoder(Coder):
         self.last_refit = 0 if self._auto.fitted else min(_MOST_KEPT, most)
 
     def _states(self, inputs: Rows, *, features: bool) -> tuple[Rows, Floats]:
-        assert isinstance(inputs, Observations)
-        asked = self.schema.match(inputs)
+        asked = self.schema.match(cast(Observations, inputs))
         return feature_map.states(self.fitted, self.bounds, asked, features=features)
 
     def _with_discounts(self, batch: Batch) -> Batch:
