@@ -9,11 +9,12 @@ import contextlib
 import functools
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable
-from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeAlias, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar
 
 import ilstd
 from ilstd.network.routes import Tls, TokenSource
 from ilstd.threads import Job, Latch
+from ilstd.writer import BaseWriter
 from ilstd_core.encoders.base import Encoder
 
 __all__ = ["Client", "Session", "Writer", "connect"]
@@ -73,84 +74,59 @@ def _giving_session(method: _Method[_Given, ilstd.Session]) -> _Awaited[_Given, 
 def _adding(method: _Method[_Given, _Result]) -> _Awaited[_Given, _Result]:
     @functools.wraps(method)
     async def call(self: "Writer", /, *args: _Given.args, **kwargs: _Given.kwargs) -> Any:
-        writer = self._opened()
+        self._check_opened()
         self._calls += 1
         if not self._calls % _ADDS_PER_TURN:
             await asyncio.sleep(0)
-        while room := writer._ask_for_room():
+        while room := self._ask_for_room():
             await _wait(room)
-        values: Any = method(writer, *args, **kwargs)  # It accepts all the transitions, or none.
+        values: Any = method(self, *args, **kwargs)  # It accepts all the transitions, or none.
         return None if values is None else await values
 
     return call
 
 
-class _NonBlocking(ilstd.Writer):
-    """Where a blocking writer would wait, this returns something to await."""
-
-    async def _after(self, latch: Latch, then: Callable[[], Any]) -> Any:
-        await _wait(latch)
-        return then()
-
-    def _make_room(self) -> None:
-        """`_adding` has done so."""
-
-
-class Writer:
+class Writer(BaseWriter):
     """From `Session.writer`. Enter it with `async with`, or await it and later its `close`.
 
     A cancelled `add` or `add_batch` has added nothing. A `step` or `replay` that is cancelled while
     it waits for its values is still learnt, once. A cancelled `flush` or `close` goes on.
     """
 
-    def __init__(self, session: ilstd.Session, resume: str | None) -> None:
-        self._session, self._resume, self._calls = session, resume, 0
-        self._writer: ilstd.Writer | None = None
+    _calls = 0
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
-        if not self._writer:
-            writer = self._session._writer(_NonBlocking, self._resume)
-            await writer._open()
-            self._writer = writer
+        await self._open()
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_details: object) -> None:
-        await self._opened()._close(after_error=kind is not None)
+        await self._close(after_error=kind is not None)
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a writer cannot be copied or pickled: send its session, and open another")
-
-    @property
-    def settings(self) -> ilstd.Settings:
-        """What the session was created with."""
-        return self._session.settings
-
-    @property
-    def durable(self) -> int:
-        """How many of this writer's transitions, from the first, have been acknowledged."""
-        return self._writer.durable if self._writer else 0
-
-    add = _adding(ilstd.Writer.add)
-    add_batch = _adding(ilstd.Writer.add_batch)
-    step = _adding(ilstd.Writer.step)
-    replay = _adding(ilstd.Writer.replay)
+    add = _adding(BaseWriter.add)  # type: ignore[assignment]
+    add_batch = _adding(BaseWriter.add_batch)  # type: ignore[assignment]
+    step = _adding(BaseWriter.step)
+    replay = _adding(BaseWriter.replay)
 
     async def flush(self) -> None:
         """Wait until all that was added is durable and learnt."""
-        await self._opened()._flush()
+        self._check_opened()
+        await self._flush()
 
     async def close(self) -> None:
         """Flush, and free the writer's traces on the server."""
-        if self._writer:
-            await self._writer._close(after_error=False)
+        if self._sender.has_opened:
+            await self._close(after_error=False)
 
-    def _opened(self) -> ilstd.Writer:
-        if not self._writer:
+    async def _after(self, latch: Latch, then: Callable[[], Any]) -> Any:
+        await _wait(latch)
+        return then()
+
+    def _check_opened(self) -> None:
+        if not self._sender.has_opened:
             raise ilstd.WriterLost("the writer is not open: await it, or use `async with`")
-        return self._writer
 
 
 class Session:
@@ -185,7 +161,7 @@ class Session:
 
     def writer(self, *, resume: str | None = None) -> Writer:
         """A writer, which opens when it is entered or awaited. See `ilstd.Session.writer`."""
-        return Writer(self._blocking, resume)
+        return Writer(self._blocking._sender(resume))
 
     value = _awaited(ilstd.Session.value)
     values = _awaited(ilstd.Session.values)

@@ -12,6 +12,7 @@ from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import Features, Floats, Indices, Offsets, Rows, Sparse, views
 from ilstd_core.data.schema import Schema
 from ilstd_core.encoders.base import Encoder
+from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import Estimate, Over
 from ilstd_core.forecasts import Forecast
 from ilstd_core.learning.learner import Learner
@@ -31,7 +32,7 @@ class Evaluator(AddingMixin, QueryMixin):
 
     def __init__(self, *, limits: Limits | None = None, **settings: Any) -> None:
         checked = Settings.of(settings)
-        checked.check_within(limits or Limits())  # Before anything is allocated.
+        checked.check_within(_or_default(limits))  # Before anything is allocated.
         self._start(Learner(checked), limits)
 
     def __getstate__(self) -> tuple[bytes, Limits | None]:
@@ -83,7 +84,7 @@ class Evaluator(AddingMixin, QueryMixin):
 
     def _start(self, learner: Learner, limits: Limits | None) -> None:
         settings, self._given_limits = learner.settings, limits
-        super().__init__(settings, limits or Limits(lanes=2**63 - 1, session_memory=2**63 - 1))
+        super().__init__(settings, _or_default(limits))
         settings.check_within(self._limits)
         may_outgrow = limits is not None or (
             settings.method.keeps_inverse and settings.weight_count > self._limits.lstd_features
@@ -150,6 +151,12 @@ class Evaluator(AddingMixin, QueryMixin):
 
     def _weights(self) -> tuple[Indices, Floats]:
         return self._embedded.read(lambda learner: learner.value_function().weights())
+
+
+def _or_default(limits: Limits | None) -> Limits:
+    if not isinstance(limits, Limits | None):
+        raise InvalidInput(f"limits must be an ilstd.Limits, not {type(limits).__name__}")
+    return limits or Limits(lanes=2**63 - 1, session_memory=2**63 - 1)
 
 
 def _restored(file: IO[bytes], name: str) -> Learner:

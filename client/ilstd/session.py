@@ -81,7 +81,7 @@ class Session(QueryMixin):
                 rows, in calls of any size. Those that were learnt are skipped, and their values
                 are NaN. If it adds fewer than those, `close` raises `WriterLost`.
         """
-        writer = self._writer(Writer, resume)
+        writer = Writer(self._sender(resume))
         writer._open()
         return writer
 
@@ -112,11 +112,9 @@ class Session(QueryMixin):
         with checkpoint.replacing(path) as file:
             self._download(file)
 
-    def _writer(self, kind: type[Writer], resume: str | None) -> Writer:
-        """A writer that is yet to be opened."""
+    def _sender(self, resume: str | None) -> Sender:
         resume = resume if resume is None else checks.identifier("resume", resume)
-        sender = Sender(self._connection, self.info, self.settings, resume)
-        return kind(sender, self.settings, self._limits)
+        return Sender(self._connection, self.info, self.settings, resume)
 
     def _attached_writer(self) -> Writer:
         """A writer whose rows every query of the session in this process reflects."""

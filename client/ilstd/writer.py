@@ -6,6 +6,7 @@ an interrupt or a cancellation finds them either all accepted or not at all.
 
 import warnings
 import weakref
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NoReturn, Self, cast
@@ -18,38 +19,24 @@ from ilstd.interface.single_rows import Row
 from ilstd.stream import lifetime
 from ilstd.stream.loop import loop
 from ilstd.stream.outbox import Request
-from ilstd.stream.sender import Sender
+from ilstd.stream.sender import Sender, live
 from ilstd.threads import Latch
 from ilstd_core.data.batch import Batch, Prediction, concatenate
 from ilstd_core.data.observations import Observations
 from ilstd_core.data.schema import Cells, Schema
 from ilstd_core.data.tables import is_named
 from ilstd_core.errors import Diverged
-from ilstd_core.limits import Limits
-from ilstd_core.settings import Settings
 from ilstd_core.stats import DISCONTINUITY_WARNING
 from ilstd_proto.estimates import decode_warnings
 
 
-class Writer(AddingMixin):
-    """From `Session.writer`. It batches in the background, and waits when the server is behind.
+class BaseWriter(AddingMixin):
+    """A writer but for how it waits, in which the blocking one and the asyncio one differ."""
 
-    It rides out restarts and broken connections, and every transition is learnt exactly once. If
-    the server refuses a batch, every later call raises that error, whose `durable` says how many
-    transitions made it. An interrupted call has added all of its transitions or none. Thread-safe.
-    """
-
-    def __init__(self, sender: Sender, settings: Settings, limits: Limits) -> None:
-        super().__init__(settings, limits)
+    def __init__(self, sender: Sender) -> None:
+        super().__init__(sender.outbox.settings, sender.outbox.limits)
         self._sender, self._pending, self._round = sender, sender.pending, 0
         self._extended = sender.schema, sender.schema
-        weakref.finalize(self, lambda: sender.close().then(sender.report)).atexit = False
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: type[BaseException] | None, *_details: Any) -> None:
-        self._close(after_error=kind is not None)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a writer cannot be copied or pickled: send its session, and open another")
@@ -59,21 +46,17 @@ class Writer(AddingMixin):
         """How many of this writer's transitions, from the first, have been acknowledged."""
         return self._sender.outbox.durable
 
-    def flush(self) -> None:
-        """Wait until all that was added is durable and learnt."""
-        self._flush()
-
-    def close(self) -> None:
-        """Flush, and free the writer's traces on the server."""
-        self._close(after_error=False)
-
+    @abstractmethod
     def _after(self, latch: Latch, then: Callable[[], Any]) -> Any:
-        """Wait, and call `then`. Under asyncio this gives something to await instead."""
-        latch.wait()
-        return then()
+        """Wait and call `then`, or give a coroutine that does."""
+
+    def _make_room(self) -> None:
+        """Return when more may be added, unless the caller has seen to that."""
 
     def _open(self) -> Any:
-        lifetime.begin(sender := self._sender)
+        if (sender := self._sender) not in live and not sender.ended.is_set:
+            weakref.finalize(self, lambda: sender.close().then(sender.report)).atexit = False
+            lifetime.begin(sender)
         return self._after(sender.answered, lambda: self._check(sender.has_opened))
 
     def _flush(self) -> Any:
@@ -111,10 +94,6 @@ class Writer(AddingMixin):
             return None
         self._check(not self._sender.closing)
         return self._sender.submit(Request())
-
-    def _make_room(self) -> None:
-        while room := self._ask_for_room():
-            room.wait()
 
     def _hold(self, row: Row) -> None:
         pending = self._pending
@@ -181,3 +160,34 @@ class Writer(AddingMixin):
         sides = cast("list[Observations]", [batch.phi, batch.next_phi])
         phi, next_phi = (Observations.of(s.cells, (), s.labels, clock=s.clock) for s in sides)
         return replace(batch, phi=phi, next_phi=next_phi)
+
+
+class Writer(BaseWriter):
+    """From `Session.writer`. It batches in the background, and waits when the server is behind.
+
+    It rides out restarts and broken connections, and every transition is learnt exactly once. If
+    the server refuses a batch, every later call raises that error, whose `durable` says how many
+    transitions made it. An interrupted call has added all of its transitions or none. Thread-safe.
+    """
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_details: Any) -> None:
+        self._close(after_error=kind is not None)
+
+    def flush(self) -> None:
+        """Wait until all that was added is durable and learnt."""
+        self._flush()
+
+    def close(self) -> None:
+        """Flush, and free the writer's traces on the server."""
+        self._close(after_error=False)
+
+    def _after(self, latch: Latch, then: Callable[[], Any]) -> Any:
+        latch.wait()
+        return then()
+
+    def _make_room(self) -> None:
+        while room := self._ask_for_room():
+            room.wait()

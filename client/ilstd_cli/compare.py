@@ -7,7 +7,6 @@ import numpy as np
 import typer
 
 import ilstd
-from ilstd.interface import QueryMixin
 from ilstd_cli import remote, showing
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, ESTIMATORS_DISAGREE
@@ -46,10 +45,10 @@ def command(
     if a == b:
         raise InvalidInput(f"cannot compare {a!r} with itself: the two need separate data")
     if files:
-        ours, theirs = _policy_values(ilstd.Evaluator.load(a), ilstd.Evaluator.load(b), level)
+        ours, theirs = (ilstd.Evaluator.load(path).policy_value(level) for path in (a, b))
     else:
         with remote.connect(server, tls, tls_ca) as client:
-            ours, theirs = _policy_values(client.session(a), client.session(b), level)
+            ours, theirs = (client.session(name).policy_value(level) for name in (a, b))
     if signal is not None:
         if signal >= (count := np.size(ours.value)):
             raise InvalidInput(f"--signal must be under {count}, the number of signals")
@@ -70,12 +69,6 @@ def command(
     raise typer.Exit(_STATUS[verdict])
 
 
-def _policy_values(
-    a: QueryMixin, b: QueryMixin, level: float
-) -> tuple[ilstd.Estimate, ilstd.Estimate]:
-    return a.policy_value(level), b.policy_value(level)
-
-
 def _verdict(difference: ilstd.Estimate, margin: float, *, costs: bool) -> str:
     if untrusted(difference) or ESTIMATORS_DISAGREE in (w.code for w in difference.warnings):
         return "undecided"
@@ -88,14 +81,11 @@ def _verdict(difference: ilstd.Estimate, margin: float, *, costs: bool) -> str:
 
 
 def _sentence(verdict: str, a: str, b: str, margin: float) -> str:
-    if verdict == "undecided":
-        return f"the data does not show whether {a} is {_goal(b, margin)}."
-    if verdict == "fail" and not margin:
-        return f"{a} is worse than {b}."
-    return f"{a} is {'not ' * (verdict == 'fail')}{_goal(b, margin)}."
-
-
-def _goal(b: str, margin: float) -> str:
+    goal = f"better than {b}" + (f" by {-margin:g}" if margin else "")
     if margin > 0:
-        return f"within {margin:g} of {b} or better"
-    return f"better than {b}" + (f" by {-margin:g}" if margin else "")
+        goal = f"within {margin:g} of {b} or better"
+    if verdict == "undecided":
+        return f"the data does not show whether {a} is {goal}."
+    if verdict == "fail":
+        return f"{a} is not {goal}." if margin else f"{a} is worse than {b}."
+    return f"{a} is {goal}."

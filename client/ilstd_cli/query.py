@@ -8,7 +8,6 @@ import typer
 
 import ilstd
 from ilstd_cli import remote, showing
-from ilstd_core.data.features import Sparse, as_vector
 from ilstd_core.data.schema import Schema
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, checked_level, in_order
@@ -17,7 +16,9 @@ from ilstd_lab import terminal
 CONTEXT = {"ignore_unknown_options": True}  # Or a state such as -0.1,0 would be taken for one.
 
 
+@remote.connected
 def command(
+    client: ilstd.Client,
     session: Annotated[str, typer.Argument(help="The session.")],
     states: Annotated[
         list[str], typer.Argument(help="Each like 3,17 or 3:0.5,17:0.5.", metavar="STATE...")
@@ -28,9 +29,6 @@ def command(
         typer.Option(help="If the session has actions: one action, or probabilities like 0.2,0.8."),
     ] = None,
     level: showing.Level = DEFAULT_LEVEL,
-    server: remote.Address = remote.DEFAULT_ADDRESS,
-    tls: remote.Tls = False,
-    tls_ca: remote.TlsCa = None,
     as_json: terminal.JsonFlag = False,
 ) -> None:
     """Ask what states are worth, and how far sampling noise may have moved each value.
@@ -42,14 +40,12 @@ def command(
     for word in (session, *states):
         if word.startswith("--"):
             raise typer.BadParameter(f"there is no option {word}")
-    with remote.connect(server, tls, tls_ca) as client:
-        target = client.session(session)
-        whole = dense or target.settings.encoder is not None
-        width = target.settings.width
-        schema = target._current_schema() if not width else None
-        phis = [_cells(s, schema) if schema else _parse(s, whole, width) for s in states]
-        coverage = target.coverage(phis).tolist()
-        estimates = [_estimate(target, phi, checked_level(level), _choice(policy)) for phi in phis]
+    target = client.session(session)
+    width, whole = target.settings.width, dense or target.settings.encoder is not None
+    schema = None if width else target._current_schema()
+    phis = [_cells(s, schema) if schema else _parse(s, whole, width) for s in states]
+    coverage = target.coverage(phis).tolist()
+    estimates = [_estimate(target, phi, checked_level(level), _choice(policy)) for phi in phis]
     rows = list(zip(states, estimates, coverage, strict=True))
     if as_json:
         terminal.print_json([{"state": s, **showing.plain(e), "coverage": n} for s, e, n in rows])
@@ -72,7 +68,7 @@ def _choice(policy: str | None) -> list[float] | None:
     try:
         return None if policy is None else [float(entry) for entry in policy.split(",")]
     except ValueError:
-        raise ilstd.InvalidInput(f"--policy must be numbers, not {policy!r}") from None
+        raise InvalidInput(f"--policy must be numbers, not {policy!r}") from None
 
 
 def _cells(state: str, schema: Schema) -> list[object] | dict[str, object]:
@@ -92,19 +88,20 @@ def _cells(state: str, schema: Schema) -> list[object] | dict[str, object]:
     return {name: cell(text, places.get(name, -1)) for name, text in pairs}
 
 
-def _parse(state: str, whole: bool, width: int) -> Sparse:
+def _parse(state: str, whole: bool, width: int) -> object:
+    """A whole vector, or the active features of one."""
+    entries = state.split(",")
+    if whole and len(entries) != width:
+        raise InvalidInput(f"the state {state!r} must have {width} numbers")
+    if not whole and len(entries) == width > 1 and ":" not in state:
+        raise InvalidInput(f"the state {state!r} looks whole: give --dense, or else INDEX:VALUE")
     try:
         if whole:
-            given: object = [float(entry) for entry in state.split(",")]
-        else:
-            pairs = [entry.partition(":") for entry in state.split(",")]
-            values = [float(value if colon else 1) for _, colon, value in pairs]
-            given = ilstd.sparse([int(index) for index, _, _ in pairs], values)
-    except InvalidInput:
-        raise
+            return [float(entry) for entry in entries]
+        pairs = [entry.partition(":") for entry in entries]
+        indices = [int(index) for index, _, _ in pairs]
+        values = [float(value if colon else 1) for _, colon, value in pairs]
     except ValueError:
         form = "numbers" if whole else "INDEX or INDEX:VALUE (or give --dense)"
         raise InvalidInput(f"the state {state!r} must list {form}, with commas between") from None
-    if whole and state.count(",") + 1 != width:
-        raise InvalidInput(f"the state {state!r} must have {width} numbers")
-    return as_vector("the state", given, width)
+    return ilstd.sparse(indices, values)

@@ -1,8 +1,10 @@
 """`ilstd serve`."""
 
+import inspect
 import logging
 import os
 import re
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,143 +14,85 @@ from ilstd.extras import require
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import Limits
-from ilstd_server.config import Config, half_of_memory
+from ilstd_server.config import Config
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 
-def _option(name: str, text: str, **more: Any) -> Any:
-    variable = f"ILSTD_{name.upper().replace('-', '_')}"
-    return typer.Option(f"--{name}", envvar=variable, help=text, **more)
-
-
-def _limit(name: str, text: str) -> Any:
-    return _option(f"max-{name}", text, min=1)
-
-
-def _size(name: str, text: str) -> Any:
-    return _option(name, text, metavar="SIZE")
-
-
-def command(
-    listen: Annotated[
-        str, _option("listen", "Where to serve gRPC. Port 0 picks a free one.")
-    ] = Config.listen,
-    metrics: Annotated[str, _option("metrics", "Where to serve /metrics.")] = Config.metrics,
-    data_dir: Annotated[Path, _option("data-dir", "Where sessions are kept.")] = Config.data_dir,
-    checkpoint_interval: Annotated[
-        float, _option("checkpoint-interval", "Seconds from a change to its checkpoint.")
-    ] = Config.checkpoint_interval,
-    checkpoint_bytes: Annotated[
-        str, _size("checkpoint-bytes", "Journal of one session that brings it forward.")
-    ] = "256MiB",
-    backup_to: Annotated[
-        str | None,
-        _option("backup-to", "A folder, or a URL such as s3://bucket/path.", metavar="URL"),
-    ] = None,
-    backup_interval: Annotated[
-        float, _option("backup-interval", "Seconds between backups of what has changed.")
-    ] = Config.backup_interval,
-    backup_keep: Annotated[
-        int, _option("backup-keep", "Backups to keep, and copies of each session.", min=1)
-    ] = Config.backup_keep,
-    tls_cert: Annotated[Path | None, _option("tls-cert", "The PEM certificate chain.")] = None,
-    tls_key: Annotated[Path | None, _option("tls-key", "Its PEM private key.")] = None,
-    token_file: Annotated[
-        Path | None,
-        _option("token-file", "Tokens with full rights, one per line. Or set ILSTD_TOKEN."),
-    ] = None,
-    query_token_file: Annotated[
-        Path | None,
-        _option("query-token-file", "Tokens that may only query. Or set ILSTD_QUERY_TOKEN."),
-    ] = None,
-    token_dir: Annotated[
-        Path | None,
-        _option("token-dir", "A folder with the file `tokens` and, if wanted, `query-tokens`."),
-    ] = None,
-    insecure: Annotated[
-        bool, _option("insecure", "Listen beyond loopback without TLS and tokens.")
-    ] = False,
-    shard: Annotated[str, _option("shard", "Be shard I of N, from 0.", metavar="I/N")] = "0/1",
-    moving_from: Annotated[
-        int, _option("moving-from", "The previous N, while `ilstd reshard` has yet to run.", min=0)
-    ] = 0,
-    max_sessions: Annotated[int, _limit("sessions", "Sessions.")] = Config.max_sessions,
-    max_streams: Annotated[
-        int, _limit("streams", "Connected writers of the server.")
-    ] = Config.max_streams,
-    max_memory: Annotated[
-        str | None,
-        _size(
-            "max-memory", "Sessions, input and copies in all. Default: half the machine's memory."
-        ),
-    ] = None,
-    max_session_memory: Annotated[
-        str, _size("max-session-memory", "State of one session.")
-    ] = "4GiB",
-    max_writers: Annotated[int, _limit("writers", "Writers of a session.")] = Limits.writers,
-    max_lanes: Annotated[int, _limit("lanes", "Lanes of a session.")] = Limits.lanes,
-    max_batch_rows: Annotated[int, _limit("batch-rows", "Rows in a message.")] = Limits.batch_rows,
-    max_active_features: Annotated[
-        int, _limit("active-features", "Non-zero features in a row.")
-    ] = Limits.active_features,
-    max_updates: Annotated[int, _limit("updates", "Updates per step.")] = Limits.updates,
-    max_signals: Annotated[int, _limit("signals", "Signals of a session.")] = Limits.signals,
-    max_lstd_features: Annotated[
-        int, _limit("lstd-features", "Features that an LSTD session may see.")
-    ] = Limits.lstd_features,
-    max_magnitude: Annotated[
-        float, _limit("magnitude", "Size of a feature value, reward or ratio.")
-    ] = Limits.magnitude,
-    max_metric_sessions: Annotated[
-        int, _option("max-metric-sessions", "Sessions with their own series.", min=0)
-    ] = Config.max_metric_sessions,
-) -> None:
-    """Run a server until SIGTERM or Ctrl-C."""
-    index, count = _shard(shard, moving_from)
-    if backup_to:
-        require("fsspec")
-    config = Config(
-        listen=listen,
-        metrics=metrics,
-        data_dir=data_dir,
-        checkpoint_interval=checks.number("--checkpoint-interval", checkpoint_interval, 0.01, 1e9),
-        checkpoint_bytes=_bytes("--checkpoint-bytes", checkpoint_bytes),
-        backup_to=backup_to,
-        backup_interval=checks.number("--backup-interval", backup_interval, 0.01, 1e9),
-        backup_keep=backup_keep,
-        limits=Limits(
-            writers=max_writers,
-            lanes=max_lanes,
-            batch_rows=max_batch_rows,
-            active_features=max_active_features,
-            updates=max_updates,
-            signals=max_signals,
-            lstd_features=max_lstd_features,
-            magnitude=max_magnitude,
-            session_memory=_bytes("--max-session-memory", max_session_memory),
-        ),
-        max_sessions=max_sessions,
-        max_streams=max_streams,
-        max_memory=_bytes("--max-memory", max_memory) if max_memory else half_of_memory(),
-        max_metric_sessions=max_metric_sessions,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        tokens=tuple(os.environ.get("ILSTD_TOKEN", "").split()),
-        query_tokens=tuple(os.environ.get("ILSTD_QUERY_TOKEN", "").split()),
-        token_file=token_file,
-        query_token_file=query_token_file,
-        token_dir=token_dir,
-        insecure=insecure,
-        shard=index,
-        shards=count,
-        moving_from=moving_from,
+def _option(
+    name: str, kind: type, text: str, default: Any = None, **more: Any
+) -> inspect.Parameter:
+    """An option with a variable. Its default is that of its namesake in `Config` or `Limits`."""
+    field = name.replace("-", "_")
+    if default is None:
+        default = getattr(Config, field, getattr(Limits, field.removeprefix("max_"), None))
+    option = typer.Option(f"--{name}", envvar=f"ILSTD_{field.upper()}", help=text, **more)
+    hint = Annotated[kind, option]  # type: ignore[valid-type]
+    return inspect.Parameter(
+        field, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=hint
     )
+
+
+_OPTIONS = [
+    _option("listen", str, "Where to serve gRPC. Port 0 picks a free one."),
+    _option("metrics", str, "Where to serve the page and /metrics."),
+    _option("data-dir", Path, "Where sessions are kept."),
+    _option("checkpoint-interval", float, "Seconds from a change to its checkpoint."),
+    _option("checkpoint-bytes", str, "Size of a journal that brings it forward.", "256MiB"),
+    _option("backup-to", str, "A folder, or a URL such as s3://bucket/path.", metavar="URL"),
+    _option("backup-interval", float, "Seconds between backups of what has changed."),
+    _option("backup-keep", int, "Backups to keep, and copies of each session.", min=1),
+    _option("tls-cert", Path, "The PEM certificate chain."),
+    _option("tls-key", Path, "Its PEM private key."),
+    _option("token-file", Path, "Tokens with full rights, one per line. Or set ILSTD_TOKEN."),
+    _option("query-token-file", Path, "Tokens that may only query. Or set ILSTD_QUERY_TOKEN."),
+    _option("token-dir", Path, "A folder with the file `tokens` and, if wanted, `query-tokens`."),
+    _option("insecure", bool, "Listen beyond loopback without TLS and tokens."),
+    _option("shard", str, "Be shard I of N, from 0.", "0/1", metavar="I/N"),
+    _option("moving-from", int, "The previous N, while `ilstd reshard` has yet to run.", min=0),
+    _option("max-sessions", int, "Sessions.", min=1),
+    _option("max-streams", int, "Connected writers of the server.", min=1),
+    _option("max-memory", str, "Size of sessions, input and copies. Default: half the machine's."),
+    _option("max-session-memory", str, "Size of the state of one session.", "4GiB"),
+    _option("max-writers", int, "Writers of a session.", min=1),
+    _option("max-lanes", int, "Lanes of a session.", min=1),
+    _option("max-batch-rows", int, "Rows in a message.", min=1),
+    _option("max-active-features", int, "Non-zero features in a row.", min=1),
+    _option("max-updates", int, "Updates per step.", min=1),
+    _option("max-signals", int, "Signals of a session.", min=1),
+    _option("max-lstd-features", int, "Features that an LSTD session may see.", min=1),
+    _option("max-magnitude", float, "Size of a feature value, reward or ratio.", min=1),
+    _option("max-metric-sessions", int, "Sessions with their own series.", min=0),
+]
+
+
+def command(**options: Any) -> None:
+    """Run a server until SIGTERM or Ctrl-C. Give sizes as in 500MB or 4GiB."""
+    given = {name: value for name, value in options.items() if value is not None}
+    given["shard"], given["shards"] = _shard(given["shard"], given["moving_from"])
+    for name in given.keys() & {"checkpoint_bytes", "max_memory", "max_session_memory"}:
+        given[name] = _bytes(_flag(name), given[name])
+    for name in ("checkpoint_interval", "backup_interval"):
+        checks.number(_flag(name), given[name], 0.01, 1e9)
+    if given.get("backup_to"):
+        require("fsspec")
+    limits = Limits(**{field.name: given.pop(f"max_{field.name}") for field in fields(Limits)})
+    tokens, query_tokens = (
+        tuple(os.environ.get(name, "").split()) for name in ("ILSTD_TOKEN", "ILSTD_QUERY_TOKEN")
+    )
+    config = Config(limits=limits, tokens=tokens, query_tokens=query_tokens, **given)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     from ilstd_server.server import serve  # noqa: PLC0415 - it loads numba.
 
     serve(config)
+
+
+command.__signature__ = inspect.Signature(_OPTIONS)  # type: ignore[attr-defined]
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _bytes(option: str, text: str) -> int:

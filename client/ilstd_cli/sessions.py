@@ -21,6 +21,7 @@ from ilstd_lab import terminal
 
 command = typer.Typer(rich_markup_mode=None)
 Name = Annotated[str, typer.Argument(help="The session.")]
+Target = Annotated[Path, typer.Argument(help="The file to write.")]
 _HEADERS = "session", "state", "steps", "episodes", "seen", "memory", "error", "constant"
 _WATCH_EVERY = 1.0
 
@@ -103,11 +104,7 @@ def checkpoint(client: ilstd.Client, name: Name) -> None:
 
 @command.command()
 @remote.connected
-def save(
-    client: ilstd.Client,
-    name: Name,
-    file: Annotated[Path, typer.Argument(help="Where to write it.")],
-) -> None:
+def save(client: ilstd.Client, name: Name, file: Target) -> None:
     """Copy a session to a checkpoint file on this machine."""
     client.session(name).save(file)
     print(f"saved {name} to {file}")
@@ -115,11 +112,7 @@ def save(
 
 @command.command()
 @remote.connected
-def export(
-    client: ilstd.Client,
-    name: Name,
-    file: Annotated[Path, typer.Argument(help="Where to write it, such as value.onnx.")],
-) -> None:
+def export(client: ilstd.Client, name: Name, file: Target) -> None:
     """Write a session's value function as an ONNX model on this machine."""
     ilstd.export(client.session(name), file)
     print(f"exported {name} to {file}")

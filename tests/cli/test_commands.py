@@ -116,6 +116,7 @@ def test_the_server_may_be_named_on_either_side_of_a_subcommand(server, client, 
     ("words", "status", "cause"),
     [
         (["query", "{}", "7"], 1, "index 7"),
+        (["query", "{}", "0,1,0,0,1"], 1, "give --dense"),
         (["query", "{}", "1.5"], 1, "INDEX:VALUE"),
         (["query", "{}", "--dense", "1,2"], 1, "5 numbers"),
         (["query", "{}", "1", "--jsno"], 2, "no option --jsno"),

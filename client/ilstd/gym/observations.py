@@ -1,6 +1,7 @@
 """From the observations of a space to the states that a session takes."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,15 @@ _ARRAYS = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 def check_space(space: spaces.Space[Any], settings: Settings, schema: Schema) -> None:
     """Refuse a space whose observations the session could never take."""
-    shapes = [part.shape or () for part in _leaves(space)]
+    shapes: list[tuple[int, ...]] = []
+    _by_part(lambda part: shapes.append(part.shape or ()), space)
     width = sum(map(math.prod, shapes))
     if not settings.width:
         for shape in shapes:
             check_not_image("an observation", shape)
         check_width("an observation", width)
-        names = flatten("an observation", _zeros(space))[0]
+        zeros = _by_part(lambda part: np.zeros(part.shape), space)  # A sample would use its seed.
+        names = flatten("an observation", zeros)[0]
         if names and schema.names:
             schema.order("an observation", names)
         else:
@@ -44,7 +47,7 @@ def check_space(space: spaces.Space[Any], settings: Settings, schema: Schema) ->
 def general_form(space: spaces.Space[Any], settings: Settings, observation: Any) -> Features:
     """An observation in the form that says all that its space does."""
     if not settings.width:
-        return _with_labels(space, observation)
+        return _by_part(_with_labels, space, observation)
     if isinstance(space, spaces.Discrete) and settings.encoder is None:
         return sparse([np.asarray(observation).item() - int(space.start)])
     return observation
@@ -63,50 +66,35 @@ def split(space: spaces.Space[Any], batch: Any) -> list[Any]:
 
 def stacked(space: spaces.Space[Any], observations: list[Any]) -> Any:
     """A batch of observations, as a vector environment would give it."""
+
+    def stack(part: Any, *given: Any) -> Any:
+        return numeric_array("observations", list(given)).reshape(-1, *part.shape)
+
+    return _by_part(stack, space, *observations)
+
+
+def _by_part(change: Callable[..., Any], space: spaces.Space[Any], *given: Any) -> Any:
+    """What `change` makes of each array of a space and of observations, nested as those are."""
     if isinstance(space, spaces.Dict):
-        return {key: stacked(part, [o[key] for o in observations]) for key, part in space.items()}
+        return {key: _by_part(change, space[key], *(each[key] for each in given)) for key in space}
     if isinstance(space, spaces.Tuple):
-        return tuple(stacked(part, [o[at] for o in observations]) for at, part in enumerate(space))
-    return numeric_array("observations", observations).reshape(-1, *space.shape or ())
-
-
-def _leaves(space: spaces.Space[Any]) -> list[spaces.Space[Any]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.values() if isinstance(space, spaces.Dict) else space
-        return [leaf for part in parts for leaf in _leaves(part)]
+        return tuple(_by_part(change, *parts) for parts in zip(space, *given, strict=False))
     if not isinstance(space, _ARRAYS):
         raise InvalidInput(
             "observations must be Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple "
             f"of those, not {type(space).__name__}: wrap the environment in TransformObservation"
         )
-    return [space]
+    return change(space, *given)
 
 
-def _zeros(space: spaces.Space[Any]) -> Any:
-    """Something shaped like an observation. Sampling one would move the space's generator."""
-    if isinstance(space, spaces.Dict):
-        return {key: _zeros(part) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(_zeros, space))
-    return np.zeros(space.shape or ())
+def _with_labels(space: Any, observation: Any) -> Any:
+    """Discrete cells become text, which makes their columns labels.
 
-
-def _with_labels(space: spaces.Space[Any], observation: Any) -> Any:
-    """The observation with its discrete parts as text, which makes their columns labels."""
-    if isinstance(space, spaces.Dict):
-        return {key: _with_labels(part, observation[key]) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(_with_labels, space, observation))
-    if not _holds_labels(space):
+    Very many, such as the bytes of a memory, would pass the limit on labels, and stay numbers.
+    """
+    labels = space.nvec.sum() if isinstance(space, spaces.MultiDiscrete) else 0
+    labels = 2 * math.prod(space.shape) if isinstance(space, spaces.MultiBinary) else labels
+    if isinstance(space, spaces.Box) or labels > MAX_LABELS:
         return observation
     cells = flatten("an observation", observation)[1]
     return [str(int(cell)) if cell is not None and cell % 1 == 0 else cell for cell in cells]
-
-
-def _holds_labels(space: spaces.Space[Any]) -> bool:
-    """Many discrete parts, such as the bytes of a memory, would pass the limit on labels."""
-    if isinstance(space, spaces.MultiDiscrete):
-        return bool(space.nvec.sum() <= MAX_LABELS)
-    if isinstance(space, spaces.MultiBinary):
-        return 2 * math.prod(space.shape) <= MAX_LABELS
-    return isinstance(space, spaces.Discrete)

@@ -16,7 +16,26 @@ from ilstd_core.data.tables import flatten
 from ilstd_core.errors import InvalidInput
 
 
-class Attached(Wrapper[Any, Any, Any, Any]):
+class _Recording:
+    """What the two have in common."""
+
+    env: Any
+    _recorder: Recorder
+
+    def flush(self) -> None:
+        """Wait until every step is durable and learnt, but the one that each lane holds back."""
+        self._recorder.flush()
+
+    def close(self, **kwargs: Any) -> None:
+        """Truncate the running episodes, wait until all is learnt, and close the environment."""
+        try:
+            if "_recorder" in vars(self):  # Some releases close even a refused wrapper, in del.
+                self._recorder.close()
+        finally:
+            self.env.close(**kwargs)
+
+
+class Attached(_Recording, Wrapper[Any, Any, Any, Any]):
     """An environment whose steps are learnt from."""
 
     def __init__(self, env: Env[Any, Any], target: Target, policy: Policy | None = None) -> None:
@@ -27,7 +46,8 @@ class Attached(Wrapper[Any, Any, Any, Any]):
     @property
     def spec(self) -> EnvSpec | None:  # type: ignore[override]
         """The inner environment's, so that what is made from it feeds no target."""
-        return self.env.spec
+        spec: EnvSpec | None = self.env.spec
+        return spec
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Begin an episode, truncating the one that is running."""
@@ -43,19 +63,8 @@ class Attached(Wrapper[Any, Any, Any, Any]):
         self._lane.step(result[0], choice, taken, result[1], result[2], result[3])
         return result
 
-    def flush(self) -> None:
-        """Wait until every step is durable and learnt, but the one that each lane holds back."""
-        self._recorder.flush()
 
-    def close(self) -> None:
-        """Truncate the running episode, wait until all is learnt, and close the environment."""
-        try:
-            self._recorder.close()
-        finally:
-            self.env.close()
-
-
-class AttachedVector(VectorWrapper):
+class AttachedVector(_Recording, VectorWrapper):
     """A vector environment whose steps are learnt from, a lane for each of its environments."""
 
     def __init__(
@@ -107,18 +116,6 @@ class AttachedVector(VectorWrapper):
         else:
             self._recorder.each(Lane.step, *columns)
         return result
-
-    def flush(self) -> None:
-        """Wait until every step is durable and learnt, but the one that each lane holds back."""
-        self._recorder.flush()
-
-    def close(self, **kwargs: Any) -> None:
-        """Truncate the running episodes, wait until all is learnt, and close the environments."""
-        try:
-            if hasattr(self, "_recorder"):  # Some releases close even a refused wrapper, in del.
-                self._recorder.close()
-        finally:
-            self.env.close(**kwargs)
 
     def _finals(self, infos: Any, ends: list[Any]) -> dict[int, Any]:
         """The last observation and choice of each environment that has already reset itself."""

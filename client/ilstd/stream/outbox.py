@@ -75,7 +75,7 @@ class Outbox:
     """Requests become messages, which are sent, perhaps sent again, and settled."""
 
     def __init__(self, opening: pb.OpenWriter, settings: Settings, limits: Limits) -> None:
-        self.opening, self._settings, self._limits = opening, settings, limits
+        self.opening, self.settings, self.limits = opening, settings, limits
         self._max_rows = max_rows(settings, limits)
         self.accepted = self.durable = self.discontinuities = 0
         self.acknowledged = 0
@@ -184,7 +184,7 @@ class Outbox:
 
     def _encode(self, request: Request) -> Iterator[tuple[int, bytes]]:
         """Each message of a request, with its count of rows, once those before it are numbered."""
-        batch, settings, start = request.batch, self._settings, request.skipped
+        batch, settings, start = request.batch, self.settings, request.skipped
         if isinstance(batch, list):
             whole, message = not start and request.rows <= self._max_rows, pb.IngestRequest()
             if whole and pack_rows(batch, settings, (numbered := message.batch).packed):
@@ -196,7 +196,7 @@ class Outbox:
                 yield request.rows, message.SerializeToString()
                 return
             batch = replace(gather(batch, settings), level=request.level)
-        most = max_rows(settings, self._limits, PARTS if request.level else 1)
+        most = max_rows(settings, self.limits, PARTS if request.level else 1)
         while batch and start < len(batch):
             allowed = max(_FIRST_ROWS, int(_GROWTH * self._numbered))
             stop = len(batch) if request.prediction else min(start + allowed, len(batch))
