@@ -4,14 +4,15 @@ Section numbers refer to Geramifard's 2007 thesis, "Incremental Least-Squares Te
 Difference Learning".
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ilstd_core import checks
 from ilstd_core.checks import settle
 from ilstd_core.errors import InvalidInput
-from ilstd_core.limits import MAX_INDEX, MAX_MAGNITUDE
+from ilstd_core.limits import MAX_INDEX, MAX_MAGNITUDE, Limits
 
 SELECTIONS = ("scaled", "greedy", "random", "uniform")
 STEPS = ("auto", "steepest")
@@ -43,6 +44,11 @@ class Schedule:
         if self.per is not None:
             checks.choice("per", self.per, SCALINGS)
 
+    def parameters(self) -> dict[str, Any]:
+        """This rule's fields of the kernels' `Params`."""
+        sizes = {"alpha0": self.alpha0, "n0": self.n0, "exponent": self.exponent}
+        return {"step_rule": f"per_{self.per or 'none'}", **sizes}
+
 
 @dataclass(frozen=True)
 class EpsilonGreedy:
@@ -52,6 +58,10 @@ class EpsilonGreedy:
 
     def __post_init__(self) -> None:
         settle(self, epsilon=checks.number("epsilon", self.epsilon, 0, 1))
+
+    def parameters(self) -> dict[str, Any]:
+        """This rule's fields of the kernels' `Params`."""
+        return {"selection": "epsilon_greedy", "epsilon": self.epsilon}
 
 
 @dataclass(frozen=True)
@@ -64,35 +74,59 @@ class Boltzmann:
     def __post_init__(self) -> None:
         settle(self, tau=_positive("tau", self.tau), psi=checks.number("psi", self.psi, 0, 1))
 
+    def parameters(self) -> dict[str, Any]:
+        """This rule's fields of the kernels' `Params`."""
+        return {"selection": "boltzmann", "tau": self.tau, "psi": self.psi}
 
-class _Method:
-    """What the rest of the system may ask of a method."""
+
+class _Method(ABC):
+    """What the rest of the system may ask of a method, so that nothing switches on its class."""
 
     keeps_matrix: ClassVar[bool] = True
     """Whether it accumulates A and b, and so can be solved and merged."""
     keeps_inverse: ClassVar[bool] = False
     """Whether it maintains (A + ridge·I)⁻¹ instead of the residual μ."""
+    can_forget: ClassVar[bool] = False
+    """Whether it works with `half_life`."""
 
     @property
     def refines(self) -> bool:
         """Whether it solves for all weights as the data grows, and guards against divergence."""
-        return isinstance(self, ILSTD) and bool(self.refine)
+        return False
 
     @property
     def given_ridge(self) -> float | None:
         """The ridge that the user asked for, if any."""
-        return getattr(self, "omega", getattr(self, "ridge", None))
+        return None
 
     @property
     def chooses_ridge(self) -> bool:
         """Whether each refinement chooses the ridge from the data."""
-        is_automatic = isinstance(self, ILSTD) and self.step == "auto" and self.ridge is None
-        return is_automatic and self.refines
+        return False
 
     @property
     def stacks(self) -> bool:
         """Whether, on dense features, it stacks the solutions at several ridges."""
-        return isinstance(self, ILSTD) and self.selection == "scaled" and self.chooses_ridge
+        return False
+
+    @property
+    def has_dead_band(self) -> bool:
+        """Whether it skips the steps that are lost in the noise."""
+        return False
+
+    @abstractmethod
+    def parameters(self) -> dict[str, Any]:
+        """Its fields of the kernels' `Params`, with enumerations by name."""
+
+    @abstractmethod
+    def divergence_advice(self) -> str:
+        """What to tell the user if it diverges."""
+
+    def check_features(self, features: int) -> None:  # noqa: B027 - by default any number will do.
+        """Refuse a number of features that it cannot work with."""
+
+    def check_within(self, limits: Limits) -> None:  # noqa: B027
+        """Refuse arguments that are past `limits`."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +150,8 @@ class ILSTD(_Method):
     refine: bool | None = None
     ridge: float | None = None
 
+    can_forget = True
+
     def __post_init__(self) -> None:
         checks.choice("selection", self.selection, SELECTIONS, EpsilonGreedy, Boltzmann)
         checks.choice("step", self.step, STEPS, Schedule)
@@ -134,10 +170,55 @@ class ILSTD(_Method):
         if self.ridge is not None:
             settle(self, ridge=checks.number("ridge", self.ridge, 0, MAX_MAGNITUDE))
 
+    @property
+    def refines(self) -> bool:
+        """As `refine` says."""
+        return bool(self.refine)
+
+    @property
+    def given_ridge(self) -> float | None:
+        """As `ridge` says."""
+        return self.ridge
+
+    @property
+    def chooses_ridge(self) -> bool:
+        """Only with the automatic step, and no ridge given."""
+        return self.refines and self.step == "auto" and self.ridge is None
+
+    @property
+    def stacks(self) -> bool:
+        """Only if it chooses its ridge, and picks coordinates as by default."""
+        return self.chooses_ridge and self.selection == "scaled"
+
+    @property
+    def has_dead_band(self) -> bool:
+        """Only the default method does, so that any other follows the papers step for step."""
+        return self == _DEFAULT
+
+    def parameters(self) -> dict[str, Any]:
+        """Its fields of the kernels' `Params`."""
+        step, rule = self.step, self.selection
+        return {
+            "kind": "ilstd",
+            "updates": self.updates,
+            "relative_cutoff": step == "auto",
+            **({"step_rule": step} if isinstance(step, str) else step.parameters()),
+            **({"selection": rule} if isinstance(rule, str) else rule.parameters()),
+        }
+
     def divergence_advice(self) -> str:
         """What to tell the user if it diverges."""
         smaller = "" if isinstance(self.step, str) else "a smaller alpha0, per='episode' or "
         return f"iLSTD diverged. {_RECOVER}; {smaller}the default ILSTD() avoids it"
+
+    def check_features(self, features: int) -> None:
+        """Refuse least probabilities of selection that sum to over 1."""
+        if self.parameters().get("psi", 0) * features > 1:
+            raise InvalidInput(f"psi must be at most 1/features, {1 / features:g}")
+
+    def check_within(self, limits: Limits) -> None:
+        """Refuse too many updates."""
+        limits.check("updates", self.updates, "updates a step")
 
 
 @dataclass(frozen=True)
@@ -150,6 +231,10 @@ class TD(_Method):
 
     def __post_init__(self) -> None:
         checks.choice("TD's step", self.step, (), Schedule)
+
+    def parameters(self) -> dict[str, Any]:
+        """Its fields of the kernels' `Params`."""
+        return {"kind": "td", **self.step.parameters()}
 
     def divergence_advice(self) -> str:
         """What to tell the user if it diverges."""
@@ -167,6 +252,15 @@ class LSTD(_Method):
     def __post_init__(self) -> None:
         settle(self, omega=checks.number("omega", self.omega, 1 / MAX_MAGNITUDE, MAX_MAGNITUDE))
 
+    @property
+    def given_ridge(self) -> float:
+        """As `omega` says."""
+        return self.omega
+
+    def parameters(self) -> dict[str, Any]:
+        """Its fields of the kernels' `Params`."""
+        return {"kind": "lstd"}
+
     def divergence_advice(self) -> str:
         """What to tell the user if it diverges."""
         cause = "LSTD diverged, as A + omega·I became singular"
@@ -174,3 +268,4 @@ class LSTD(_Method):
 
 
 Method = ILSTD | TD | LSTD
+_DEFAULT = ILSTD()

@@ -13,7 +13,7 @@ from ilstd_core.encoders.base import Encoder, Plain
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import MAX_INDEX, Limits
-from ilstd_core.methods import ILSTD, LSTD, TD, Boltzmann, Method
+from ilstd_core.methods import ILSTD, LSTD, TD, Method
 
 # Fitted features never hold the true values. A longer trace makes up for more of what they miss,
 # and takes more noise from the returns.
@@ -65,7 +65,7 @@ class Settings:
         checks.choice("method", self.method, (), ILSTD, TD, LSTD)
         if self.half_life is not None:
             settle(self, half_life=checks.number("half_life", self.half_life, 1, 1e15))
-            if not isinstance(self.method, ILSTD):
+            if not self.method.can_forget:
                 raise InvalidInput("half_life works only with the method ILSTD")
         if self.encoder is not None:
             _check_encoder(self.encoder)
@@ -81,9 +81,7 @@ class Settings:
                 f"with these actions, {self.features:,} features need {self.weight_count:,} "
                 f"weights, over the limit of {MAX_INDEX:,}: use fewer features"
             )
-        rule = getattr(self.method, "selection", None)
-        if isinstance(rule, Boltzmann) and rule.psi * self.weight_count > 1:
-            raise InvalidInput(f"psi must be at most 1/features, {1 / self.weight_count:g}")
+        self.method.check_features(self.weight_count)
 
     @cached_property
     def weight_count(self) -> int:
@@ -103,7 +101,7 @@ class Settings:
     def check_within(self, limits: Limits) -> None:
         """Refuse settings that `limits` would never let learn."""
         limits.check("signals", self.signals, "signals")
-        limits.check("updates", getattr(self.method, "updates", 0), "updates a step")
+        self.method.check_within(limits)
         self.encoding.check_within(limits)
 
     def differences(self, other: "Settings") -> str:

@@ -27,7 +27,7 @@ MODULES = "ilstd", "ilstd.gym", "ilstd.simulators", "ilstd.aio", "ilstd.logs"
 # Users are handed these, and never construct them.
 RETURNED_ONLY = {"Client", "Session", "SessionInfo", "Stats", "Writer"}
 # Undocumented methods by which the packages talk to each other.
-INTERNAL = {"close_all", "check", "check_within"}
+INTERNAL = {"close_all", "check", "check_within", "stacks"}
 PROTOCOLS = {"__enter__", "__exit__", "__aenter__", "__aexit__", "__len__", "__float__"}
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from ilstd_core.kernels import refining
 from ilstd_core.kernels.guard import MIN_INTERVAL
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.methods import ILSTD
 from ilstd_core.settings import Settings
 from ilstd_core.solving import guard
 from ilstd_core.solving.solve import SMALL, solve
@@ -29,7 +28,7 @@ _TIE = 2.0
 # The default method skips a step that would move its weight by under a fifth of the weight's
 # standard error. That is about this share of the TD errors' variance, in terms of μⱼ²/Cⱼ. Wider
 # saves more searching, and lags further behind the data.
-_DEFAULT, _DEAD_BAND = ILSTD(), 0.05
+_DEAD_BAND = 0.05
 # Bounds on GMRES iterations. Fewer make no headway on a long horizon; more hold up learning.
 _MIN_ITERATIONS, _MAX_ITERATIONS = 20, 200
 # GMRES stops once the residual has shrunk by this factor. Tighter only fits sampling noise.
@@ -54,7 +53,7 @@ def refine(state: State, settings: Settings, stack: Stack | None) -> float:
     if not (steps >= counters["refine_at"] or troubled or doubtful):
         return residual
     variance = verdicts["noise"] ** 2
-    if settings.method == _DEFAULT:  # Any other follows the papers step for step.
+    if settings.method.has_dead_band:
         signals["dead_band"] = _DEAD_BAND * variance
     span = min(steps, (settings.half_life or math.inf) / _GROWTH)
     if stack:
