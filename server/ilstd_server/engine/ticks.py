@@ -319,9 +319,9 @@ class Inbox:
             request.credit.release(self._memory)
         if request.decoded and not isinstance(outcome, Error):
             instruments.acknowledgement.observe(time.monotonic() - request.arrived)
-            if request.records and session.published:
+            if request.credit:
                 instruments.transitions += request.rows
-                session.writers.announce(session.published.machine.learner.coder.schema)
+                session.writers.announce(request.credit.schema)
             if not self._warned and outcome.discontinuities:
                 self._warned = True
                 _log.warning("session %s: %s", session.name, DISCONTINUITY_WARNING)

@@ -153,9 +153,23 @@ class Database:
         """The bytes on disk."""
         return sum(file.stat().st_size for file in self.path.parent.glob(f"{self.path.name}*"))
 
+    @property
+    def is_untidy(self) -> bool:
+        """Whether `tidy` is due."""
+        return self._recent_bytes > _RECENT_BYTES
+
+    def tidy(self) -> None:
+        """Move `recent` to `records`. If that fails, its rows are as safe where they are."""
+        self._recent_bytes = 0
+        with contextlib.suppress(*_FAILURES), self._db:
+            holds_any = self._db.execute("SELECT 1 FROM recent LIMIT 1").fetchall()
+            if holds_any and self._has_room_for(_RECENT_BYTES):
+                self._db.execute("INSERT INTO records SELECT * FROM recent ORDER BY uid, revision")
+                self._db.execute("DELETE FROM recent")
+
     def close(self) -> None:
         """Tidy up for a quick start, and close."""
-        self._empty_recent()
+        self.tidy()
         self._db.close()
         self.marks.rewrite()
 
@@ -193,10 +207,9 @@ class Database:
         """As of the start, each with its stored checksum."""
         self.facts: dict[str, str] = dict(db.execute("SELECT name, value FROM facts"))
         self.requests = [row[0] for row in db.execute("SELECT id FROM requests ORDER BY rowid")]
-        self._recent_bytes = 0
         with contextlib.suppress(sqlite3.OperationalError):  # On a full disk the next commit tries.
             self._migrate()
-        self._empty_recent()
+        self.tidy()
 
     def _migrate(self) -> None:
         if self._format < FORMAT:
@@ -224,8 +237,6 @@ class Database:
             self.marks.note(marks)
             self._keep_reserve()
         self._recent_bytes += sum(len(record.payload) + _ROW_OVERHEAD_BYTES for record in recent)
-        if self._recent_bytes > _RECENT_BYTES:
-            self._empty_recent()
         return ""
 
     def _insert(self, table: str, records: list[Record]) -> None:
@@ -236,15 +247,6 @@ class Database:
                 values += uid, revision, str(kind), writer, record.crc(), payload
             rows = ", ".join(["(?, ?, ?, ?, ?, ?)"] * len(part))
             self._db.execute(f"INSERT INTO {table} VALUES {rows}", values)
-
-    def _empty_recent(self) -> None:
-        """Move its rows to `records`. If that fails, they are as safe where they are."""
-        self._recent_bytes = 0
-        with contextlib.suppress(*_FAILURES), self._db:
-            holds_any = self._db.execute("SELECT 1 FROM recent LIMIT 1").fetchall()
-            if holds_any and self._has_room_for(_RECENT_BYTES):
-                self._db.execute("INSERT INTO records SELECT * FROM recent ORDER BY uid, revision")
-                self._db.execute("DELETE FROM recent")
 
     def _selection(self) -> str:
         select = "SELECT revision, kind, writer, payload, crc FROM {} WHERE uid=?1 AND revision>?2"

@@ -97,6 +97,8 @@ class Journal:
             for (_, done), cause in zip(group, causes, strict=True):
                 if not done.cancelled():
                     done.set_result(cause)
+            if self.database.is_untidy:  # A tick learns meanwhile.
+                await self._run(self.database.tidy)
         self._committing = None
 
     def _run(self, function: Callable[..., Result], *arguments: Any) -> "asyncio.Future[Result]":
