@@ -137,12 +137,10 @@ class _Actor:
     def __init__(self, writer: ilstd.aio.Writer, agent: Agent, tally: Tally) -> None:
         self.writer, self._tally = writer, tally
         self._transitions = itertools.cycle(agent.transitions)
-        self.sent = self.timed = 0
 
     def send(self, call: Callable[..., Awaitable[Any]]) -> Awaitable[Any]:
         """Pass the next transition to one of the writer's methods."""
         phi, reward, next_phi = next(self._transitions)
-        self.sent += 1
         self._tally.sent += 1
         self._tally.episodes += next_phi is None
         return call(phi, reward, next_phi, terminated=next_phi is None)
@@ -175,20 +173,19 @@ async def _act(
 async def _keep_rate(
     actors: list[_Actor], began: float, rate: float, count: int, tally: Tally
 ) -> None:
-    """Times count from when a transition was due, so a crowd that falls behind hides no lag."""
-    total, gap, turn, owing = count * len(actors), 1 / rate / len(actors), 0, dict[_Actor, float]()
-    while turn < total or owing:
-        due = min(total, int((time.perf_counter() - began) / gap) + 1)
-        for place in (each % len(actors) for each in range(turn, due)):
-            await (actor := actors[place]).send(actor.writer.add)
-            owing[actor] = began + place * gap
-        turn, now = due, time.perf_counter()
-        for actor in [each for each in owing if each.writer.durable > each.timed]:
-            start, durable = owing[actor], actor.writer.durable
-            tally.acknowledgements += [now - start - t / rate for t in range(actor.timed, durable)]
-            actor.timed = durable
-            if durable == actor.sent:
-                del owing[actor]
-        if owing and turn == total and now > began + total * gap + _LAST_LAG_SECONDS:
-            await next(iter(owing)).writer.flush()  # It raises, if the writer has failed.
+    """Times count from when a transition was due until it and all before it are durable.
+
+    So a crowd that falls behind hides no lag, and looking costs the same however many are owed.
+    """
+    total, gap, sent, timed = count * len(actors), 1 / rate / len(actors), 0, 0
+    while timed < total:
+        for _ in range(sent, min(total, int((time.perf_counter() - began) / gap) + 1)):
+            await (actor := actors[sent % len(actors)]).send(actor.writer.add)
+            sent += 1
+        now = time.perf_counter() - began
+        while timed < sent and actors[timed % len(actors)].writer.durable > timed // len(actors):
+            tally.acknowledgements.append(now - timed * gap)
+            timed += 1
+        if timed < sent == total and now > total * gap + _LAST_LAG_SECONDS:
+            await actors[timed % len(actors)].writer.flush()  # It raises, if the writer has failed.
         await asyncio.sleep(_ROUND_SECONDS)
