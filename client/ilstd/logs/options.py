@@ -1,17 +1,11 @@
-"""What the caller asked for, checked as far as it can be without reading the log.
-
-Each field is a keyword of `ilstd.logs.replay` and, with dashes, an option of `ilstd replay`.
-"""
+"""The keywords of `ilstd.logs.replay`, from which `ilstd replay` makes its options and its help."""
 
 import io
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
-from enum import StrEnum
-from itertools import combinations
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from ilstd.client import Client
 from ilstd_core import checks
@@ -21,139 +15,112 @@ from ilstd_core.estimates import DEFAULT_LEVEL, checked_level
 if TYPE_CHECKING:
     from ilstd.evaluator import Evaluator
 
-WHITESPACE = "whitespace"
+Progress: TypeAlias = Callable[[str, int, int | None], None]
+"""Told a pass's title, how many more rows it has done, and how many it has in all, if known."""
+Text: TypeAlias = str | None
+Texts: TypeAlias = tuple[str, ...]
+Duration: TypeAlias = str | float | None
+File: TypeAlias = str | os.PathLike[str] | None
+
+FORMATS = "csv", "jsonl", "parquet", "excel", "arrays"
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _UNIT_NAMES = {"µs": "us", "sec": "s", "second": "s", "minute": "min", "m": "min", "hour": "h"}
 _UNIT_NAMES |= {"hr": "h", "day": "d"}
-_Options = TypeVar("_Options", "Dialect", "Layout", "Destination", "Outputs")
-
-
-class Format(StrEnum):
-    """The kinds of file. CSV stands for any separator, and ARRAYS for HDF5 and .npz."""
-
-    CSV = "csv"
-    JSONL = "jsonl"
-    PARQUET = "parquet"
-    EXCEL = "excel"
-    ARRAYS = "arrays"
-
-
-class Ending(StrEnum):
-    """How an episode ends."""
-
-    TERMINATED = "terminated"
-    TRUNCATED = "truncated"
+_NEEDS = dict.fromkeys(("horizon", "max_gap", "time_format", "long"), "time")
+_NEEDS |= {"every": "long", "probability": "action", "continuous": "action"}
+_TOGETHER = ("action", "policy"), ("server", "session")
+_APART = (
+    ("predict", "reward_on_arrival"),
+    ("probability", "ratio"),
+    ("probability", "continuous"),
+    ("server", "load"),
+    ("skip_after_header", "no_header"),
+)
 
 
 @dataclass(frozen=True)
-class Dialect:
-    """How the files are written."""
+class Options:
+    """What the caller asked for. A field has its type, its value's name in help, and its help."""
 
-    format: Format | None = None
-    delimiter: str | None = None
-    decimal_comma: bool = False
-    skip_lines: int = 0
-    skip_after_header: int = 0
-    no_header: bool = False
-    short_rows: bool = False
-    encoding: str = "utf-8"
-    sheet: str | None = None
-    missing: Sequence[str] = ()
+    predict: Annotated[Texts, "A,B", "Predict each of these columns over the horizon."] = ()
+    reward: Annotated[Texts, "COLUMN", "The reward for the step out of each row."] = ()
+    gamma: Annotated[float | None, "G", "The discount γ."] = None
+    horizon: Annotated[Duration, "DURATION", "With --time, discount by time, such as 6h."] = None
+    observe: Annotated[Texts, "A,B,C", "The state's columns, or A,...,Z. Default: all usable."] = ()
+    ignore: Annotated[Texts, "A,B", "Do not observe these columns."] = ()
+    labels: Annotated[Texts, "A,B", "These columns' numbers are labels."] = ()
 
-    def __post_init__(self) -> None:
-        _check_choice("--format", self.format, Format)
-        checks.whole("--skip-lines", self.skip_lines, 0, 2**62)
-        checks.whole("--skip-after-header", self.skip_after_header, 0, 2**62)
-        if self.skip_after_header and self.no_header:
-            raise InvalidInput("--skip-after-header does not go with --no-header: use --skip-lines")
-        if self.delimiter == "\\t":
-            object.__setattr__(self, "delimiter", "\t")
-        if self.delimiter not in (None, WHITESPACE) and not re.fullmatch(
-            '[^"\r\n]', self.delimiter
-        ):
-            raise InvalidInput("--delimiter must be one character, \\t for a tab, or whitespace")
-        try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding)
-        except LookupError:
-            raise InvalidInput(
-                f"--encoding: Python knows no text encoding {self.encoding!r}; common ones are "
-                "utf-8, cp1252, latin-1 and utf-16"
-            ) from None
+    time: Annotated[Texts, "COLUMN", "Order the rows by this or DATE,TIME, and cut at gaps."] = ()
+    time_format: Annotated[Text, "FORMAT", "Such as '%d/%m/%Y %H:%M', or a unit such as ms."] = None
+    max_gap: Annotated[Duration, "DURATION", "A longer step is a gap. Default: 10 usual."] = None
+    long: Annotated[Texts, "SENSOR,VALUE", "With --time, each row is one sensor's reading."] = ()
+    every: Annotated[Duration, "DURATION", "With --long, make one row of each such period."] = None
 
+    reward_on_arrival: Annotated[bool, "", "A reward and flags are of the step into a row."] = False
+    episode: Annotated[Text, "COLUMN", "Each row's episode or machine. They may interleave."] = None
+    step: Annotated[Text, "COLUMN", "Counts each episode's steps, to show starts and order."] = None
+    terminated: Annotated[Text, "COLUMN", "True where an episode ends for good."] = None
+    truncated: Annotated[Text, "COLUMN", "True where an episode is cut short."] = None
+    ends: Annotated[Text, "terminated|truncated", "How episodes with no flag end."] = None
+    step_limit: Annotated[int | None, "N", "Episodes of N steps were cut short."] = None
 
-@dataclass(frozen=True)
-class Layout:
-    """What the log's columns and rows mean. Column names are as the caller gave them."""
+    ratio: Annotated[Text, "COLUMN", "Each step's importance ratio ρ."] = None
+    action: Annotated[Texts, "COLUMN", "The action taken. Discrete ones count from 0."] = ()
+    policy: Annotated[Texts, "A,B", "The evaluated policy's probabilities, or its action."] = ()
+    probability: Annotated[Text, "COLUMN", "The acting policy's, of the action taken."] = None
+    continuous: Annotated[bool, "", "Actions are real numbers, a column per dimension."] = False
 
-    gamma: float | None = None
-    horizon: str | float | None = None
-    predict: Sequence[str] = ()
-    reward: Sequence[str] = ()
-    observe: Sequence[str] = ()
-    ignore: Sequence[str] = ()
-    labels: Sequence[str] = ()
-    group: Sequence[str] = ()
-    reward_on_arrival: bool = False
-    episode: str | None = None
-    step: str | None = None
-    terminated: str | None = None
-    truncated: str | None = None
-    ends: Ending | None = None
-    step_limit: int | None = None
-    time: Sequence[str] = ()
-    time_format: str | None = None
-    max_gap: str | float | None = None
-    long: Sequence[str] = ()
-    every: str | float | None = None
-    ratio: str | None = None
-    action: Sequence[str] = ()
-    policy: Sequence[str] = ()
-    probability: str | None = None
-    continuous: bool = False
+    lam: Annotated[float | None, "L", "The trace decay λ. Default: 0.9, or 0 with tiles."] = None
+    half_life: Annotated[float | None, "STEPS", "Forget, with this half-life."] = None
+    tilings: Annotated[int | None, "N", "Use tiles, with N shifted grids. Default: 8."] = None
+    bins: Annotated[int | None, "N", "Use tiles, N across each range. Default: 8."] = None
+    group: Annotated[Texts, "A,B", "Use tiles: these columns together, the others alone."] = ()
 
-    def __post_init__(self) -> None:
-        if (self.gamma is None) == (self.horizon is None):
-            raise InvalidInput("give either --gamma G or, with --time, --horizon DURATION")
-        if self.gamma is not None:
-            checks.number("--gamma", self.gamma, 0, 1)
-        if bool(self.predict) == bool(self.reward):
-            raise InvalidInput("give either --predict COLUMN or --reward COLUMN")
-        if self.predict and self.gamma == 1:
-            raise InvalidInput(
-                "--predict needs --gamma below 1, as its reward is (1 − γ) × a value"
-            )
-        if self.predict and self.reward_on_arrival:
-            raise InvalidInput("--reward-on-arrival goes with --reward, not --predict")
-        self._check_actions()
-        _check_choice("--ends", self.ends, Ending)
-        if self.step_limit is not None:
-            checks.whole("--step-limit", self.step_limit, 1, 2**62)
-        for name in ("horizon", "max_gap", "time_format", "long"):
-            if getattr(self, name) not in (None, ()) and not self.time:
-                raise InvalidInput(f"{flag(name)} needs --time COLUMN")
-        if self.every is not None and not self.long:
-            raise InvalidInput("--every goes with --long")
-        for name in ("horizon", "max_gap", "every"):
-            self.seconds(name, 1.0)
+    predictions: Annotated[File, "OUT.csv", "Write each row's value, return and ranges."] = None
+    plot: Annotated[File, "OUT.png", "Plot the predictions and their errors."] = None
+    level: Annotated[float, "P", "Of the intervals and ranges. Default: 0.95."] = DEFAULT_LEVEL
+    save: Annotated[File, "OUT.npz", "Save what was learnt."] = None
+    load: Annotated["File | Evaluator", "IN.npz", "Go on from a saved file."] = None
+    server: Annotated[Text | Client, "HOST:PORT", "Learn on this server."] = None
+    session: Annotated[Text, "NAME", "The server's session, created if need be."] = None
 
-    def _check_actions(self) -> None:
-        if bool(self.action) != bool(self.policy):
-            raise InvalidInput("--action and --policy go together")
-        for name in ("probability", "continuous"):
-            if getattr(self, name) and not self.action:
-                raise InvalidInput(f"{flag(name)} needs --action and --policy")
-        if self.probability and (self.ratio or self.continuous):
-            raise InvalidInput("--probability goes with neither --ratio nor --continuous")
+    format: Annotated[Text, "|".join(FORMATS), "Default: by the file's extension, else csv."] = None
+    delimiter: Annotated[Text, "CHAR", "Or whitespace. Default: , ; | or tab, as fits."] = None
+    decimal_comma: Annotated[bool, "", "Numbers are written as 1,5."] = False
+    skip_lines: Annotated[int, "N", "Lines above the header."] = 0
+    skip_after_header: Annotated[int, "N", "Lines below the header, such as units."] = 0
+    short_rows: Annotated[bool, "", "The cells that a row lacks at its end are empty."] = False
+    no_header: Annotated[bool, "", "Name the columns 1, 2, 3 and so on."] = False
+    encoding: Annotated[str, "NAME", "Such as cp1252 or utf-16. Default: utf-8."] = "utf-8"
+    sheet: Annotated[Text, "NAME", "A workbook's sheet. Default: the first."] = None
+    missing: Annotated[Texts, "MARK", "Stands for a missing cell, such as -200 or ?."] = ()
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> "Options":
+        """The options, checked as far as they can be without the log. None is the default."""
+        types, given = {each.name: each.type for each in fields(cls)}, {}
+        for name, value in keywords.items():
+            if name not in types:
+                raise InvalidInput(f"unknown option {name!r}; the options are {', '.join(types)}")
+            if value is not None:
+                given[name] = _converted(name, value, types[name])
+        options = cls(**given)
+        options._check_combination()
+        options._check_values()
+        return options
 
     @property
     def arriving(self) -> bool:
         """Whether a row's reward and flags belong to the step into it, not the step out of it."""
         return bool(self.predict) or self.reward_on_arrival
 
+    def has(self, name: str) -> bool:
+        """Whether that option differs from its default."""
+        return bool(getattr(self, name) != getattr(Options, name))
+
     def seconds(self, name: str, plain_unit: float | None) -> float | None:
         """The duration in that field, if given. A bare number counts `plain_unit` seconds each."""
-        given = getattr(self, name)
-        if given is None:
+        if (given := getattr(self, name)) is None:
             return None
         if hasattr(given, "total_seconds"):
             given = f"{given.total_seconds()}s"
@@ -166,77 +133,43 @@ class Layout:
             f"{flag(name)} must be a duration such as 500ms, 30s, 10min, 6h or 2d, not {given!r}"
         )
 
+    def _check_combination(self) -> None:
+        if self.has("gamma") == self.has("horizon"):
+            raise InvalidInput("give either --gamma G or, with --time, --horizon DURATION")
+        if self.has("predict") == self.has("reward"):
+            raise InvalidInput("give either --predict COLUMN or --reward COLUMN")
+        if self.predict and self.gamma == 1:
+            raise InvalidInput("--predict needs --gamma below 1: its reward is (1 − γ) × a value")
+        for first, second in _TOGETHER:
+            if self.has(first) != self.has(second):
+                raise InvalidInput(f"{flag(first)} and {flag(second)} go together")
+        for first, second in _NEEDS.items():
+            if self.has(first) and not self.has(second):
+                raise InvalidInput(f"{flag(first)} needs {flag(second)}")
+        for first, second in _APART:
+            if self.has(first) and self.has(second):
+                raise InvalidInput(f"{flag(first)} does not go with {flag(second)}")
 
-@dataclass(frozen=True)
-class Destination:
-    """Who learns, and with which settings. A setting is None unless the caller gave it."""
-
-    lam: float | None = None
-    half_life: float | None = None
-    tilings: int | None = None
-    bins: int | None = None
-    load: "str | os.PathLike[str] | Evaluator | None" = None
-    server: str | Client | None = None
-    session: str | None = None
-
-    def __post_init__(self) -> None:
-        if (self.server is None) != (self.session is None):
-            raise InvalidInput("--server and --session go together; without them, use --save")
-        if self.server is not None and self.load is not None:
-            raise InvalidInput("--load is for learning in this process, not with --server")
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """The files to write, and the confidence level of their intervals."""
-
-    predictions: str | os.PathLike[str] | None = None
-    plot: str | os.PathLike[str] | None = None
-    save: str | os.PathLike[str] | None = None
-    level: float = DEFAULT_LEVEL
-
-    def __post_init__(self) -> None:
+    def _check_values(self) -> None:
         checked_level(self.level)
-
-    def check(self, logs: Iterable[Path], load: object) -> None:
-        """Refuse, before the long work, files that cannot be written or would replace another."""
-        paths = {"--predictions": self.predictions, "--plot": self.plot, "--save": self.save}
-        written = [(option, Path(path)) for option, path in paths.items() if path]
-        read = [("the log", path) for path in logs]
-        read += [("--load", Path(load))] if isinstance(load, str | os.PathLike) else []
-        for option, path in written:
-            if path.is_dir():
-                raise InvalidInput(f"{option}: {path} is a directory")
-            if not path.parent.is_dir():
-                raise InvalidInput(f"{option}: there is no directory {path.parent}")
-        pairs = [*((old, new) for old in read for new in written), *combinations(written, 2)]
-        for (first, old), (second, new) in pairs:
-            if (first, second) != ("--load", "--save") and _same(old, new):
-                raise InvalidInput(f"{second} would overwrite {first}, {old}")
-
-
-def check_known(options: Iterable[str]) -> None:
-    """Refuse a keyword that is no option."""
-    known = [each.name for kind in (Layout, Dialect, Destination, Outputs) for each in fields(kind)]
-    for name in sorted(set(options) - set(known)):
-        raise InvalidInput(f"unknown option {name!r}; the options are {', '.join(known)}")
-
-
-def take(kind: type[_Options], options: dict[str, Any]) -> _Options:
-    """The options of one kind. None stands for the default."""
-    given: dict[str, Any] = {}
-    for field in fields(kind):
-        value = options.get(field.name)
-        if value is not None and field.default == ():
-            several = isinstance(value, Iterable) and not isinstance(value, str)
-            given[field.name] = tuple(map(_listed, value if several else [value]))
-        elif isinstance(value, list | tuple):
-            if len(value) > 1:
-                raise InvalidInput(f"{flag(field.name)} takes one value: run a replay for each")
-            given |= dict(zip([field.name], value, strict=False))
-        elif value is not None:
-            given[field.name] = str(value) if field.type == str | None else value
-    return kind(**given)
+        if self.has("gamma"):
+            checks.number("--gamma", self.gamma, 0, 1)
+        for name, choices in (("format", FORMATS), ("ends", ("terminated", "truncated"))):
+            if self.has(name):
+                checks.choice(flag(name), getattr(self, name), choices)
+        for name in filter(self.has, ("step_limit", "skip_lines", "skip_after_header")):
+            checks.whole(flag(name), getattr(self, name), 1, 2**62)
+        for name in ("horizon", "max_gap", "every"):
+            self.seconds(name, 1.0)
+        if self.delimiter is not None and not re.fullmatch(r'[^"\r\n]|whitespace', self.delimiter):
+            raise InvalidInput("--delimiter must be one character, \\t for a tab, or whitespace")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except LookupError:
+            raise InvalidInput(
+                f"--encoding: Python knows no text encoding {self.encoding!r}; common ones are "
+                "utf-8, cp1252, latin-1 and utf-16"
+            ) from None
 
 
 def flag(name: str) -> str:
@@ -244,16 +177,16 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _listed(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-
-
-def _check_choice(option: str, given: object, choices: type[StrEnum]) -> None:
-    if given is not None and given not in list(choices):
-        raise InvalidInput(f"{option} must be one of {', '.join(choices)}, not {given!r}")
-
-
-def _same(first: Path, second: Path) -> bool:
-    if first.exists() and second.exists():
-        return first.samefile(second)
-    return first.resolve() == second.resolve()
+def _converted(name: str, value: Any, annotation: Any) -> Any:
+    """A keyword's value as its field holds it. A list stands for an option that is repeated."""
+    if annotation.__origin__ == Texts:
+        values = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        lists = (each if isinstance(each, list | tuple) else [each] for each in values)
+        return tuple(",".join(map(str, each)) for each in lists)
+    if isinstance(value, list | tuple):
+        if len(value) > 1:
+            raise InvalidInput(f"{flag(name)} takes one value: run a replay for each")
+        return value[0] if value else getattr(Options, name)
+    if name == "delimiter" and value == "\\t":
+        return "\t"
+    return str(value) if annotation.__origin__ == Text else value

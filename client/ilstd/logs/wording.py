@@ -1,6 +1,6 @@
 """Pieces of messages."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 
 _EXCERPT = 60
@@ -22,11 +22,6 @@ def listing(names: Sequence[str]) -> str:
 def some(count: int, noun: str) -> str:
     """A count with its noun, such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def with_notes(message: str, notes: Iterable[str]) -> str:
-    """A refusal, followed by the notes that may explain it."""
-    return " ".join([message, *(f"(Note: {note})" for note in notes)])
 
 
 def duration(seconds: float) -> str:

@@ -322,3 +322,95 @@ def test_many_episodes_of_the_greatest_length_were_cut_short():
     assert result.episodes["truncated"] == table.timeouts.sum()
     with pytest.raises(ilstd.InvalidInput, match=r"--step-limit 30.*--ends terminated"):
         replayed(played(PENDULUM)[["episodes", "observations", "rewards"]], episode="episodes")
+
+
+def terminating(task, episodes=80):
+    table = played(task, episodes)
+    return table[table.groupby("episodes").terminals.transform("any")].reset_index(drop=True)
+
+
+@pytest.mark.parametrize("names", [D4RL, BARE, ["episodes", *BARE], ["steps", *BARE]])
+@pytest.mark.parametrize("task", [CARTPOLE, LAKE])
+def test_flags_that_are_one_row_early_are_moved(task, names):
+    table = terminating(task).assign(rewards=-1.0)
+    early = table.assign(terminals=table.terminals.shift(-1, fill_value=False))
+    with pytest.warns(match="for those of the row after"):
+        assert found(mapping(early, names)) == truth(table)
+
+
+@pytest.mark.parametrize("task", [*TASKS, "CliffWalking-v1"])
+def test_shuffled_rows_with_nothing_to_order_them_are_refused(task):
+    table = played(task, 120)
+    assert found(mapping(table, D4RL[:5])) == truth(table, whole=False)
+    shuffled = mapping(table.sample(frac=1, random_state=0), D4RL[:5])
+    with pytest.raises(ilstd.InvalidInput, match=r"as if they were shuffled.*`episodes`"):
+        found(shuffled)
+    assert found(shuffled, episodes=0 * shuffled["rewards"])
+
+
+@pytest.mark.parametrize("ending", [0.05, 0.3, "fixed"])
+def test_contexts_that_are_drawn_afresh_at_each_step_are_not_shuffled_rows(ending):
+    random = np.random.default_rng(0)
+    ends = np.arange(3000) % 5 == 4 if ending == "fixed" else random.random(3000) < ending
+    x, ends[-1] = random.normal(size=(3000, 2)), True
+    assert len(found({"observations": x, "rewards": x[:, 0], "terminals": ends})) == ends.sum()
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+@pytest.mark.parametrize(
+    "count", [lambda run: 40 - len(run), lambda _: 5, lambda run: len(run) % 2]
+)
+def test_a_flag_that_stays_set_is_found_among_states_that_do_not_jump(count, zeros):
+    table = terminating(LAKE, 200)
+    padded = extended(table, count, **{"next_observations": 0})
+    states = padded.observations.mask(zeros & padded.terminals.shift(fill_value=False), 0)
+    log = mapping(padded, BARE) | {"observations": np.eye(16)[states]}
+    assert found(log) == truth(table)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("bounces", [0.3, 0.9])
+@pytest.mark.parametrize("own_state", [0, 7])
+def test_discrete_episodes_of_one_step_are_no_padding(bounces, own_state):
+    short = np.random.default_rng(0).random(1500) < bounces
+    states = np.concatenate([[own_state] if each else [0, 1, 2] for each in short])
+    ends = np.concatenate([[True] if each else [False, False, True] for each in short])
+    assert len(found({"observations": states, "rewards": 1.0 + ends, "terminals": ends})) == 1500
+
+
+def with_done(table):
+    return table.assign(terminals=table.terminals | table.timeouts)
+
+
+@pytest.mark.parametrize("names", [BARE, [*BARE, "next_observations"], ["episodes", *BARE]])
+def test_a_done_flag_that_includes_a_time_limit_that_nothing_marks_is_found(names):
+    table = played(CARTPOLE, 80)
+    table = table.assign(terminals=table.terminals & ~table.timeouts)
+    with pytest.warns(match="found a time limit.* 30 steps"):
+        episodes = found(mapping(with_done(table), names))
+    assert episodes == truth(table, whole="next_observations" in names)
+
+
+def test_done_flags_at_one_fixed_length_are_refused_unless_the_state_shows_the_end():
+    table = with_done(played(PENDULUM))
+    with pytest.raises(ilstd.InvalidInput, match=r"30 steps.*`timeouts` that are all false"):
+        found(mapping(table, BARE))
+    log = table[["observations", "rewards", "terminals"]]
+    with pytest.raises(ilstd.InvalidInput, match=r"--step-limit 30.*--ends terminated"):
+        replayed(log, terminated="terminals")
+    assert replayed(log, terminated="terminals", step_limit=30).episodes["truncated"] == 40
+    assert replayed(log, terminated="terminals", ends="terminated").episodes["terminated"] == 40
+    timed = mapping(table, BARE)
+    timed["observations"] = np.c_[timed["observations"], 1 - table.steps / 30]
+    assert found(timed) == truth(table)
+
+
+def test_environments_side_by_side_and_batches_on_lines_are_refused_by_name(tmp_path):
+    log = {name: np.zeros((50, 4)) for name in ("observations", "rewards", "dones")}
+    np.savez(tmp_path / "buffer.npz", **log)
+    for read in (found, replayed):
+        with pytest.raises(ilstd.InvalidInput, match=r"\(50, 4\).*Stable-Baselines3.*swapaxes"):
+            read(tmp_path / "buffer.npz")
+    (tmp_path / "out.json").write_text('{"type": "SampleBatch", "obs": "BCJN", "rewards": [1, 1]}')
+    with pytest.raises(ilstd.InvalidInput, match="RLlib's batches"):
+        replayed(tmp_path / "out.json")

@@ -244,7 +244,7 @@ def test_one_large_row_group_of_parquet_is_read_in_pieces(tmp_path, monkeypatch)
         table.Table, "add", lambda *_: held.append(pa.total_allocated_bytes() - before)
     )
     with log.open("rb") as file, database.scratch() as scratch:
-        arrays.read_parquet(table.Table(scratch, None), file, "log")
+        arrays.read_parquet(table.Table(scratch, None, []), file, "log")
     assert max(held) < cells.nbytes / 2
 
 
@@ -396,3 +396,10 @@ def test_reading_changes_no_setting_of_the_process_and_fetches_no_extension(tmp_
     with database.scratch() as scratch:
         fetches = "FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
         assert scratch.run(f"SELECT value {fetches}") == [("false",)] * 2
+
+
+@pytest.mark.parametrize(("line", "cause"), [("1,2", "has fewer"), ('1,2,"open', "has over")])
+def test_a_fault_in_one_of_many_files_is_named_by_its_own_line(tmp_path, line, cause):
+    for day in range(3):
+        saved(tmp_path / f"day{day}.csv", with_line(7, line) if day == 1 else CLEAN)
+    assert f"day1.csv, line 7 {cause}" in refusal(tmp_path, OPTIONS)

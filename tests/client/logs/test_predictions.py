@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ilstd
-from ilstd.logs import plot
+from ilstd.logs.replaying import plot
 from ilstd_core.data.observations import Observations
 from tests.support.replaying import refusal, replay, run, waves, write_log
 

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ilstd
-from ilstd.logs import spool
 from ilstd.logs.reading import database
+from ilstd.logs.replaying import spool
 from tests.support.replaying import refusal, replay, run, waves, write_log
 
 PREDICT = "--observe x,y --predict x --gamma 0.8 --lam 0.7 --tilings 8"
@@ -196,7 +196,7 @@ def test_no_bit_depends_on_the_chunks(tmp_path, monkeypatch, reward):
     whole = replay(log, options, "--truncated", "cut")
     assert whole.result["rmse"]["all"]["scored"] > 40
     for rows in (1, 7, 64):
-        monkeypatch.setattr(spool, "CHUNK_BYTES", spool.row_type(2, 1).itemsize * rows)
+        monkeypatch.setattr(spool, "CHUNK_BYTES", 180 * rows)
         monkeypatch.setattr(database, "BLOCK_ROWS", rows)
         chunked = replay(log, options, "--truncated", "cut")
         np.testing.assert_equal(tuple(chunked), tuple(whole))

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd.logs.datasets.base import Dataset, Piece
+from ilstd.logs.episodes import Remedies, Rules, create_rows, find_episodes
+from ilstd.logs.reading.arrays import refuse_side_by_side
 from ilstd.logs.reading.database import Database, block_rows
-from ilstd.logs.reading.episodes import find_episodes
-from ilstd.logs.reading.evidence import Rules, create_rows
 from ilstd_core.data.actions import MAX_ACTIONS, Actions, Continuous
 from ilstd_core.data.arrays import any_array, numeric_array
 from ilstd_core.data.features import Features
@@ -25,7 +25,10 @@ ALIASES = {
     **{name: (name,) for name in (_PROBABILITIES, "episodes", "steps")},
 }
 """The optional columns, with the names that libraries give them."""
-_OPTIONS = {"episode": "`episodes`", "step": "`steps`", "truncated": "`timeouts`"}
+_REMEDIES = Remedies(
+    *("`episodes`", "`steps`", "`timeouts`", "`timeouts` that are true there"),
+    *("`timeouts` that are all false", "`episodes` that are all 0"),
+)
 # Transitions in a piece. More call the policy less often, and take more memory.
 _ROWS = 4096
 
@@ -41,9 +44,11 @@ class D4rl(Dataset):
         width = _flat(self._read("observations", np.arange(1))).shape[1]
         probes, size = create_rows(database, width), block_rows(width)
         for start in range(0, rows, size):
-            database.append("rows", self._facts(np.arange(start, min(start + size, rows)), probes))
+            facts = self._facts(np.arange(start, min(start + size, rows)), probes)
+            database.connection.register("block", _each(facts, np.ascontiguousarray))
+            database.run("INSERT INTO rows BY NAME FROM block")
         following, seeks = _NEXT * (_NEXT in self._columns), "timeouts" not in self._columns
-        rules = Rules("row {}".format, _OPTIONS.__getitem__, following, seeks_limit=seeks)
+        rules = Rules("row {}".format, _REMEDIES, following, seeks_limit=seeks)
         self.notes = tuple(find_episodes(database, rules).notes)
         (self.endless,) = database.one(
             "SELECT count(*) = 1 AND NOT bool_or(terminated) FROM plan WHERE last"
@@ -61,7 +66,7 @@ class D4rl(Dataset):
     def pieces(self) -> Iterator[Piece]:
         """See `Dataset`."""
         cells = "n", "following", "terminated", "truncated"
-        for rows, following, terminated, truncated in self._database.blocks("steps", cells, _ROWS):
+        for rows, following, terminated, truncated in self._database.blocks(cells, "steps", _ROWS):
             held = np.union1d(rows, following[following >= 0])
             observations, now = self._read("observations", held), np.searchsorted(held, rows)
             then = np.where(terminated, now, np.searchsorted(held, following))
@@ -95,7 +100,7 @@ class D4rl(Dataset):
         """What the table `rows` holds of those rows."""
         cells = _flat(observations := self._read("observations", rows))
         rewards = np.nan_to_num(self._numbers("rewards", rows).astype(float), nan=1)
-        facts = {"n": rows, "file": 0 * rows, "here": _hashes(cells)}
+        facts = {"n": rows, "here": _hashes(cells)}
         facts |= {x: np.nan_to_num(cells[:, at], posinf=0, neginf=0) for x, at in probes.items()}
         facts["reward"] = np.abs(rewards).reshape(rows.size, -1).max(axis=1)
         for ours, name in (("terminated", "terminals"), ("truncated", "timeouts")):
@@ -147,6 +152,7 @@ class D4rl(Dataset):
 
 def _columns(data: Any, acts: bool, given: dict[str, Any]) -> dict[str, Any]:
     """The columns that are read, under D4RL's names. `given` has columns, or their names."""
+    refuse_side_by_side(data)
     names = {name: name for name in ("observations", *["actions"] * acts, "rewards", "terminals")}
     names |= {name: each for name, each in given.items() if isinstance(each, str)}
     if missing := [each for each in names.values() if each not in data]:

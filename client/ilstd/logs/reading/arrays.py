@@ -4,7 +4,7 @@ import json
 import math
 import reprlib
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import reduce
@@ -23,10 +23,12 @@ from ilstd.logs.wording import excerpt, listing
 from ilstd_core.data.arrays import as_number
 from ilstd_core.errors import InvalidInput
 
+_FLAGS = "terminals", "timeouts", "dones", "episode_starts"
+
 
 def read_frame(table: Table, data: Any) -> None:
     """Add a pandas DataFrame, a mapping of columns, or a table that Arrow takes, as Polars' are."""
-    table.origins.append("row")
+    table.begin("row")
     if hasattr(data, "iloc"):
         if any(data.index.names) or data.index.dtype.kind in "mM":
             data = data.reset_index(allow_duplicates=True)
@@ -98,8 +100,9 @@ def read_parquet(table: Table, file: IO[bytes], name: str) -> list[Key]:
     return header_keys(names)
 
 
-def add_columns(table: Table, keys: list[Key], columns: list[Any], done: int = 0) -> None:
-    """Add rows that follow `done` others. A column of several dimensions has parts."""
+def add_columns(table: Table, keys: list[Key], columns: list[Any]) -> None:
+    """Add rows. A column of several dimensions has parts."""
+    refuse_side_by_side({key.name: column for key, column in zip(keys, columns, strict=True)})
     shapes = [getattr(column, "shape", (0,))[1:] for column in columns]
     size = block_rows(sum(min(math.prod(shape), MAX_PARTS) for shape in shapes))
     for start in range(0, rows := max(map(len, columns), default=0), size):
@@ -110,11 +113,30 @@ def add_columns(table: Table, keys: list[Key], columns: list[Any], done: int = 0
                 continue
             cells = getattr(column, "iloc", column)[start:stop]
             for index in np.ndindex(shape):
-                parts[reduce(Key.part, index, key)] = _cells(cells[:, *index] if index else cells)
-        block = {f"c{at}": np.ascontiguousarray(each) for at, each in enumerate(parts.values())}
-        places = {"place": done + np.arange(start, stop) + 1}
-        table.database.connection.register("block", places | block)
-        table.add(list(parts), "FROM block")
+                part = _cells(cells[:, *index] if index else cells)
+                parts[reduce(Key.part, index, key)] = np.ascontiguousarray(part)
+        _add_block(table, parts, stop - start, dict)
+
+
+def refuse_side_by_side(columns: Mapping[str, Any]) -> None:
+    """Refuse arrays with an axis of environments, which would pass for parts of one state."""
+    for name in (name for name in _FLAGS if name in columns):
+        shape: tuple[int, ...] = getattr(columns[name], "shape", ())
+        if math.prod(shape[1:]) > 1:
+            raise InvalidInput(
+                f"{name} must have one number per row, but has the shape {shape}, as if it held "
+                "environments side by side, like a buffer of Stable-Baselines3: stack each array "
+                "with np.concatenate(x.swapaxes(0, 1)), and add the array episodes = "
+                f"np.repeat(range({shape[1]}), {shape[0]})"
+            )
+
+
+def _add_block(table: Table, parts: dict[Key, Any], rows: int, form: Callable[..., Any]) -> None:
+    block = {"place": table.place + 1 + np.arange(rows)}
+    block |= {f"c{at}": column for at, column in enumerate(parts.values())}
+    table.database.connection.register("block", form(block))
+    table.add(list(parts), "FROM block")
+    table.place += rows
 
 
 def _leaves(key: Key, column: Any) -> Iterator[tuple[Key, Any]]:
@@ -156,14 +178,12 @@ def _text(cell: Any) -> str:
 
 
 def _add_batches(table: Table, names: list[str], batches: Any) -> int:
-    keys, done = header_keys(names), 0
+    """Add Arrow's batches, and say how many rows they had."""
+    keys, start = header_keys(names), table.place
     for batch in batches:
         parts = dict(chain(*map(_arrow_parts, keys, batch.columns)))
-        block = {"place": np.arange(done, done := done + len(batch)) + 1}
-        block |= {f"c{at}": column for at, column in enumerate(parts.values())}
-        table.database.connection.register("block", require("pyarrow").table(block))
-        table.add(list(parts), "FROM block")
-    return done
+        _add_block(table, parts, len(batch), require("pyarrow").table)
+    return table.place - start
 
 
 def _arrow_parts(key: Key, column: Any) -> Iterator[tuple[Key, Any]]:

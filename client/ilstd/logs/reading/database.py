@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import duckdb
@@ -48,29 +49,32 @@ class Database:
         """The first row of the answer, or None."""
         return next(iter(self.run(query, *parameters)), None)
 
-    def arrays(self, query: str) -> dict[str, NDArray[Any]]:
-        """The columns of the answer. NULL is NaN among floats, and None among texts."""
-        found: dict[str, Any] = self.connection.execute(query).fetchnumpy()
-        for name, each in found.items():
-            if np.ma.is_masked(each):
-                empty: Any = None if each.dtype == object else np.nan
-                found[name] = np.where(each.mask, empty, each.data)
-        return {name: np.asarray(each) for name, each in found.items()}
+    def tally(self, source: str, /, **conditions: str) -> SimpleNamespace:
+        """How many rows meet each condition."""
+        counts = ", ".join(f"count(*) FILTER ({each})" for each in conditions.values())
+        found = self.one(f"SELECT {counts} FROM {source}")
+        return SimpleNamespace(**dict(zip(conditions, found, strict=True)))
 
-    def append(self, table: str, columns: dict[str, NDArray[Any]]) -> None:
-        """Add rows to a table. NaN becomes NULL."""
-        self.connection.register("block", {k: np.ascontiguousarray(v) for k, v in columns.items()})
-        self.run(f"INSERT INTO {table} BY NAME FROM block")
+    def count(self, source: str, condition: str = "true") -> int:
+        """How many rows meet the condition."""
+        return int(self.tally(source, rows=condition).rows)
+
+    def arrays(self, cells: Sequence[str], source: str) -> list[NDArray[Any]]:
+        """An array of each expression. NULL is NaN among floats, and None among texts."""
+        chosen = ", ".join(f"{cell} AS b{at}" for at, cell in enumerate(cells))
+        found: Any = self.connection.execute(f"SELECT {chosen} FROM {source}").fetchnumpy()
+        for name, each in found.items():
+            empty: Any = None if each.dtype == object else np.nan
+            found[name] = np.where(each.mask, empty, each.data) if np.ma.is_masked(each) else each
+        return [np.asarray(each) for each in found.values()]
 
     def blocks(
-        self, table: str, cells: Sequence[str], size: int = 0
+        self, cells: Sequence[str], table: str, size: int, overlap: int = 0
     ) -> Iterator[list[NDArray[Any]]]:
-        """Those expressions, for one block of the table's rows after another."""
-        size = size or block_rows(len(cells))
-        chosen = ", ".join(f"{cell} AS b{at}" for at, cell in enumerate(cells))
-        for start in range(0, self.one(f"SELECT count(*) FROM {table}")[0], size):
-            rows = f"rowid >= {start} AND rowid < {start + size}"
-            yield list(self.arrays(f"SELECT {chosen} FROM {table} WHERE {rows}").values())
+        """Those arrays, for each `size` rows of the table and the `overlap` rows after them."""
+        for start in range(0, self.count(table), size):
+            rows = f"rowid >= {start} AND rowid < {start + size + overlap}"
+            yield self.arrays(cells, f"{table} WHERE {rows}")
 
 
 @contextmanager

@@ -9,31 +9,31 @@ import shutil
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 from urllib.parse import unquote
 
 from ilstd.extras import require
-from ilstd.logs.options import Dialect, Format, flag
+from ilstd.logs.options import FORMATS, Progress, flag
 from ilstd.logs.reading import arrays, text
-from ilstd.logs.reading.table import Key, Table
+from ilstd.logs.reading.database import literal
+from ilstd.logs.reading.table import FILE_BITS, Key, Table
 from ilstd.logs.wording import listing
 from ilstd_core.errors import InvalidInput
 
 _FORMATS = {
-    **dict.fromkeys((".csv", ".tsv"), Format.CSV),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), Format.JSONL),
-    **dict.fromkeys((".parquet", ".pq"), Format.PARQUET),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), Format.EXCEL),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".npz"), Format.ARRAYS),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".npz"), "arrays"),
 }
 _UNREAD = ".arrow", ".feather", ".mat", ".npy", ".pickle", ".pkl", ".pt", ".tfrecord"
 _ONLY_FOR = {
-    **dict.fromkeys(("delimiter", "decimal_comma", "short_rows"), (Format.CSV,)),
-    **dict.fromkeys(("skip_lines", "skip_after_header", "no_header"), (Format.CSV, Format.EXCEL)),
-    "encoding": (Format.CSV, Format.JSONL),
-    "sheet": (Format.EXCEL,),
+    **dict.fromkeys(("delimiter", "decimal_comma", "short_rows"), ("csv",)),
+    **dict.fromkeys(("skip_lines", "skip_after_header", "no_header"), ("csv", "excel")),
+    **{"encoding": ("csv", "jsonl"), "sheet": ("excel",), "format": FORMATS},
 }
 _NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)(\.|$)|meta(data)?$", re.IGNORECASE)
 # Their folders keep files that were deleted or replaced, which only their own logs tell apart.
@@ -67,85 +67,90 @@ class File(NamedTuple):
     """One part of a log."""
 
     path: Path
-    format: Format
+    format: str
     constants: dict[Key, str]
     """The columns that its folders' names give, as in `machine=7/`."""
 
 
-def find(source: Any, dialect: Dialect, notes: list[str]) -> list[File]:
-    """The files that a source names. A table in memory has none."""
+def find(source: Any, form: str | None, notes: list[str]) -> list[File]:
+    """The files that a source names, in that format or else their own. A table has none."""
     given = source if isinstance(source, list | tuple) else [source]
-    roots = [*map(Path, given)] if all(isinstance(p, str | os.PathLike) for p in given) else []
-    paths = [path for root in roots for path in _tables(root, notes)]
+    if not (given and all(isinstance(each, str | os.PathLike) for each in given)):
+        return []
     # Folders that were named for all the files, such as `runs/seed=0/`, tell no rows apart.
-    above = set.intersection(*({*root.parts} for root in roots)) if roots else set()
-    files = [
-        File(path, Format(dialect.format or _FORMATS.get(_suffix(path), "csv")), _hive(path, above))
-        for path in paths
-    ]
+    above = set.intersection(*({*Path(root).parts} for root in given))
+    paths = (path for root in given for path in _tables(Path(root), notes))
+    return [File(it, form or _FORMATS.get(_suffix(it), "csv"), _hive(it, above)) for it in paths]
+
+
+def read(table: Table, source: Any, files: list[File], progress: Progress) -> None:
+    """Fill the table from the source's files or, if it has none, from the source itself."""
     formats = {file.format for file in files}
-    for option, given in vars(dialect).items():
-        if given == getattr(Dialect, option) or option == "missing":
-            continue
-        if not files and option != "decimal_comma":
-            raise InvalidInput(f"{flag(option)} is only for files")
-        if files and not formats & {*(fitting := _ONLY_FOR.get(option, formats))}:
-            raise InvalidInput(f"{flag(option)} is only for {' and '.join(fitting)} files")
-    return files
-
-
-def read(table: Table, files: Sequence[File], done: Callable[[], None]) -> None:
-    """Add the files to the table, and call `done` after each."""
-    first: tuple[File, set[str]] | None = None
+    for name, fitting in _ONLY_FOR.items():
+        if (
+            table.options.has(name)
+            and not formats & {*fitting}
+            and (files or name != "decimal_comma")
+        ):
+            raise InvalidInput(f"{flag(name)} is only for files of {' or '.join(fitting)}")
+    if not files:
+        arrays.read_frame(table, source)
+        return
+    delimited, first = text.Delimited(table), None
     for file in files:
         name = "standard input" if str(file.path) == "-" else str(file.path)
-        table.name, table.constants = "the log" if files[1:] else name, file.constants
-        table.origins.append(f"{name}, {'line' if file.format is Format.CSV else 'row'}")
+        table.name = "the log" if files[1:] else name
+        table.begin(f"{name}, {'line' if file.format == 'csv' else 'row'}")
         try:
-            names = {key.name for key in _read(table, file, name) if key.name}
+            names = {key.name for key in _read(table, delimited, file, name) if key.name}
         except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
             if getattr(error, "errno", None):
                 raise
             raise InvalidInput(f"{name} is damaged or cut short: {error}") from None
-        first = first or (file, names)
+        first = names if first is None else first
         # A row of JSON may leave out any key.
-        may_differ = Format.JSONL in (file.format, first[0].format) and names & first[1]
-        if names != first[1] and not may_differ:
+        if names != first and not ("jsonl" in (file.format, files[0].format) and names & first):
             raise InvalidInput(
-                f"{name} and {first[0].path} are not parts of one log: only one of them has "
-                f"{listing(sorted(names ^ first[1]))}"
+                f"{name} and {files[0].path} are not parts of one log: only one of them has "
+                f"{listing(sorted(names ^ first))}"
             )
-        if file.format in (Format.CSV, Format.EXCEL):
-            table.advice = (
-                "If that is not the header, pass --skip-lines N for a title above it, --no-header, "
-                "or --delimiter with the separator (--delimiter whitespace for aligned columns)"
-            )
-        done()
+        progress("Opening", 1, len(files))
+    delimited.flush()
+    if formats & {"csv", "excel"}:
+        text.refuse_total(table)
+        table.advice = (
+            "If that is not the header, pass --skip-lines N for a title above it, --no-header, "
+            "or --delimiter with the separator (--delimiter whitespace for aligned columns)"
+        )
+    keys = {key: None for file in files for key in file.constants if key not in table.columns}
+    if keys and table.rows:
+        lists = {key: literal(*(file.constants.get(key, "") for file in files)) for key in keys}
+        table.extend({key: f"[{it}][1 + (place >> {FILE_BITS})]" for key, it in lists.items()})
 
 
-def _read(table: Table, file: File, name: str) -> list[Key]:
-    path, encoding = file.path, table.dialect.encoding
+def _read(table: Table, delimited: text.Delimited, file: File, name: str) -> list[Key]:
+    path, encoding = file.path, table.options.encoding
     if str(path) == "-" or not path.is_file():  # A pipe.
+        pipe = sys.stdin.buffer if str(path) == "-" else path.open("rb")
         path = Path(table.database.folder, "piped").with_suffix(path.suffix)
         with path.open("wb") as copy:
-            shutil.copyfileobj(
-                sys.stdin.buffer if name != str(file.path) else file.path.open("rb"), copy
-            )
+            shutil.copyfileobj(pipe, copy)
     if not path.stat().st_size:
         raise InvalidInput(f"{name} is empty")
-    if _suffix(path) in _UNREAD and not table.dialect.format:
+    if _suffix(path) in _UNREAD and not table.options.format:
         raise InvalidInput(f"{name} is of a format that is not read: save it as Parquet or .npz")
-    if file.format is Format.ARRAYS:
-        return arrays.read_arrays(table, path)
-    unpack = _DECOMPRESSORS.get(path.suffix.lower())
+    unpack = _DECOMPRESSORS.get(path.suffix.lower()) if file.format != "arrays" else None
     with unpack(path) if unpack else path.open("rb") as stream:
-        if file.format is Format.PARQUET:
-            return arrays.read_parquet(table, stream, name)
-        if file.format is Format.EXCEL:
-            return text.read_workbook(table, stream, name)
-        if file.format is Format.JSONL:
+        if file.format == "csv":
+            return delimited.add(text.decoded(stream, name, encoding), name)
+        if file.format == "excel":
+            return delimited.add(text.sheet_lines(table, stream, name), name, ",")
+        delimited.flush()
+        if file.format == "jsonl":
             return text.read_json(table, text.decoded(stream, name, encoding, 2**20), name)
-        return text.read_delimited(table, text.decoded(stream, name, encoding), name)
+        if file.format == "parquet":
+            return arrays.read_parquet(table, stream, name)
+        return arrays.read_arrays(table, path)
 
 
 def _hive(path: Path, above: set[str]) -> dict[Key, str]:

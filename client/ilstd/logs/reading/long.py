@@ -23,38 +23,37 @@ def widen(
     database.run(f"""
         CREATE TABLE readings AS SELECT {{a: {period}, b: {stream}}} AS moment,
             {long.text(sensor)} AS sensor, {cell} AS value{cells}
-        FROM {long.sql} POSITIONAL JOIN times ORDER BY moment, time, {long.sql}.rowid;
+        FROM cells POSITIONAL JOIN times ORDER BY moment, time, cells.rowid;
         CREATE OR REPLACE TABLE readings AS SELECT * EXCLUDE (moment, new),
             (sum(new::INT) OVER (ROWS UNBOUNDED PRECEDING) - 1)::BIGINT AS row
         FROM (SELECT *, moment IS DISTINCT FROM lag(moment) OVER () AS new FROM readings);
-        DROP TABLE {long.sql}""")
+        DROP TABLE cells""")
     query = f"SELECT sensor FROM readings GROUP BY ALL ORDER BY min(rowid) LIMIT {MAX_COLUMNS + 1}"
     places = {name: at for at, (name,) in enumerate(database.run(query))}
     check_width(len(places))
-    wide = Table(database, long.dialect, "wide")
-    wide.name, wide.notes, wide.origins = long.name, long.notes, [f"{long.name}, at time number"]
+    wide = Table(database, long.options, long.notes)
+    wide.name = long.name
+    wide.begin(f"{long.name}, at time number")
     wide.advice = "With --long, the columns are the sensors' names"
-    if others := [
-        key.name for key in long.columns if key.name and key not in (sensor, value, *shared)
-    ]:
+    others = [key.name for key in long.columns if key.name and key not in (sensor, value, *shared)]
+    if others:
         wide.notes.append(f"--long left out {listing(others)}.")
     keys = [*shared, *(Key(name, copy=int(Key(name) in shared)) for name in places)]
     rows, size = database.one("SELECT max(row) + 1 FROM readings")[0], block_rows(len(keys))
     for start in range(0, rows, size):
-        block = database.arrays(f"FROM readings WHERE row >= {start} AND row < {start + size}")
-        row, values = block["row"] - start, block["value"]
-        column = [places[name] for name in block["sensor"]]
+        block = f"readings WHERE row >= {start} AND row < {start + size}"
+        chosen = [f"row - {start}", "sensor", "value", *(f"s{at}" for at in range(len(shared)))]
+        row, sensors, values, *moments = database.arrays(chosen, block)
+        column = [places[name] for name in sensors]
         grid = np.full((len(places), row[-1] + 1), np.nan, values.dtype)
         grid[column, row] = values  # The last reading wins.
         for at in np.flatnonzero((grid[column, row] != values) & (values == values) & (not every)):
             raise InvalidInput(
-                f"--long: {excerpt(block['sensor'][at])} is both {values[at]} and "
-                f"{grid[column[at], row[at]]} at {block['s0'][at]}: pass --episode COLUMN if they "
+                f"--long: {excerpt(sensors[at])} is both {values[at]} and "
+                f"{grid[column[at], row[at]]} at {moments[0][at]}: pass --episode COLUMN if they "
                 "are of different machines, or --every DURATION to keep the last of each period"
             )
         last = np.flatnonzero(np.diff(row, append=-1))
-        add_columns(
-            wide, keys, [*(block[f"s{at}"][last] for at in range(len(shared))), *grid], start
-        )
+        add_columns(wide, keys, [*(each[last] for each in moments), *grid])
     database.run("DROP TABLE readings")
     return wide

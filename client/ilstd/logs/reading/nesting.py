@@ -22,7 +22,7 @@ def unpack(table: Table) -> None:
         cells = f"unnest([{', '.join(table.columns[key] for key in keys)}]::VARCHAR[]) AS c"
         nested = table.database.run(f"""
             SELECT DISTINCT i
-            FROM (SELECT {cells}, unnest(range({len(keys)})) AS i FROM {table.sql})
+            FROM (SELECT {cells}, unnest(range({len(keys)})) AS i FROM cells)
             WHERE c LIKE '%]%' OR c LIKE '%}}%' OR c LIKE '%)%' ORDER BY i""")
         if not (keys := [part for (at,) in nested for part in _split(table, keys[at])]):
             break
@@ -55,20 +55,11 @@ def _split(table: Table, key: Key) -> list[Key]:
                 ltrim(json)[1] = '['
                     AND strlen(json) - strlen(replace(json, ',', '')) >= {MAX_PARTS} AS long
             FROM (SELECT {column} AS cell, if(json_valid(cell), cell, {printed}) AS json
-                FROM {table.sql}))
+                FROM cells))
         """)
     names, cells = members(database, "nested", "parts")
-    parts = {key.part(name): f"{column}_{at}" for at, name in enumerate(names, 1)}
-    table.columns |= parts
-    table.types |= dict.fromkeys(parts.values(), TEXT)
-    check_width(len(table.columns))
-    database.allow(len(table.columns))
-    added = "".join(f", cells[{at}] AS {each}" for at, each in enumerate(parts.values(), 1))
-    database.run(f"""
-        CREATE OR REPLACE TABLE nested AS
-            SELECT own{added} FROM (SELECT own, {cells if names else 0} AS cells FROM nested);
-        CREATE OR REPLACE TABLE {table.sql} AS
-            SELECT * EXCLUDE (own) REPLACE (own AS {column})
-            FROM {table.sql} POSITIONAL JOIN nested;
-        DROP TABLE nested""")
+    parts = {key.part(name): f"items[{at}]" for at, name in enumerate(names, 1)}
+    source = f"cells POSITIONAL JOIN (SELECT own, {cells if names else 0} AS items FROM nested)"
+    table.extend(parts, source, f"cells.* REPLACE (own AS {column})")
+    database.run("DROP TABLE nested")
     return list(parts)

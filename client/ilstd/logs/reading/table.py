@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ilstd.logs.options import Dialect
+from ilstd.logs.options import Options
 from ilstd.logs.reading.database import Database, literal
 from ilstd.logs.wording import excerpt
 from ilstd_core.errors import InvalidInput, LimitExceeded
@@ -13,6 +13,8 @@ MAX_COLUMNS, MAX_PARTS = 16_384, 4096
 OPAQUE = "<bytes or a long list>"
 """Stands for a cell, such as an image, that is bytes or has over `MAX_PARTS` parts."""
 TEXT = "VARCHAR"
+FILE_BITS = 40
+"""A row's `place` is its line or row in its file, plus the file's number shifted by this."""
 _EMPTY = "", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none"
 TIMESTAMPS = {"TIMESTAMP", "TIMESTAMP_NS"}
 _NUMERIC = {"DOUBLE", "FLOAT", "BIGINT"}
@@ -57,28 +59,29 @@ def check_width(columns: int) -> None:
 
 
 class Table:
-    """In SQL it has each row's `file` and `place` there, and a column for each key."""
+    """The table `cells`, which has each row's `place`, and a column for each key."""
 
-    def __init__(self, database: Database, dialect: Dialect, sql: str = "cells") -> None:
-        self.database, self.dialect, self.sql = database, dialect, sql
+    def __init__(self, database: Database, options: Options, notes: list[str]) -> None:
+        self.database, self.options, self.notes = database, options, notes
         self.name, self.advice = "the table", ""
         """`advice` is what else to try when a column is not found."""
-        self.notes: list[str] = []
-        self.origins: list[str] = []
-        """For each file, the start of a row's place in messages, such as "log.csv, line"."""
         self.columns: dict[Key, str] = {}
         self.types: dict[str, str] = {}
-        self.constants: dict[Key, str] = {}
-        """Cells that all the rows now being added share."""
+        self.place = 0
+        """That of the last row to be added."""
+        self._origins: list[str] = []
+        self._marks = ""
 
-    def add(self, keys: Sequence[Key], query: str, *parameters: object) -> None:
-        """Append rows of the latest file. The query gives their places, and then their cells."""
-        run, keys = self.database.run, list(keys)
-        constants = {key: cell for key, cell in self.constants.items() if key not in keys}
+    def begin(self, origin: str) -> None:
+        """Start another file, whose places are named as in "log.csv, line"."""
+        self.place = len(self._origins) << FILE_BITS
+        self._origins.append(origin)
+
+    def add(self, keys: Sequence[Key], query: str) -> None:
+        """Append rows. The query gives their places, and then their cells."""
+        run, old = self.database.run, dict(self.types)
         self.database.allow(len({*self.columns, *keys}))
-        cells = [_plain(*each[:2]) for each in run(f"DESCRIBE {query}", *parameters)]
-        cells += [(literal(cell), TEXT) for cell in constants.values()]
-        keys, old = [*keys, *constants], dict(self.types)
+        cells = [_plain(*each[:2]) for each in run(f"DESCRIBE {query}")]
         for key, (_, kind) in zip(keys, cells[1:], strict=True):
             column = self.columns.setdefault(key, f"c{len(self.columns)}")
             kinds = {kind, old.get(column, kind)}
@@ -86,21 +89,31 @@ class Table:
         check_width(len(self.columns))
         if not old:
             declared = "".join(f", {column} {kind}" for column, kind in self.types.items())
-            run(f"CREATE OR REPLACE TABLE {self.sql} (file INTEGER, place BIGINT{declared})")
+            run(f"CREATE OR REPLACE TABLE cells (place BIGINT{declared})")
         for column, kind in self.types.items() - old.items() if old else ():
             change = f"ALTER {column} TYPE" if column in old else f"ADD {column}"
-            run(f"ALTER TABLE {self.sql} {change} {kind}")
+            run(f"ALTER TABLE cells {change} {kind}")
         names = "".join(f", {self.columns[key]}" for key in keys)
-        chosen = f"{len(self.origins) - 1}, {', '.join(cell for cell, _ in cells)}"
-        insert = f"INSERT INTO {self.sql} (file, place{names}) SELECT {chosen} FROM ({query})"
-        run(insert, *parameters)
+        chosen = ", ".join(cell for cell, _ in cells)
+        run(f"INSERT INTO cells (place{names}) SELECT {chosen} FROM ({query})")
+
+    def extend(self, texts: dict[Key, str], source: str = "cells", kept: str = "*") -> None:
+        """Add columns of text, from SQL over a source that has the table's rows."""
+        for key, cell in texts.items():
+            column = self.columns.setdefault(key, f"c{len(self.columns)}")
+            self.types[column], kept = TEXT, f"{kept}, {cell} AS {column}"
+        check_width(len(self.columns))
+        self.database.allow(len(self.columns))
+        self.database.run(f"CREATE OR REPLACE TABLE cells AS SELECT {kept} FROM {source}")
 
     def parse_numbers(self) -> None:
-        """Read each cell's number, once the table is whole."""
-        missing, comma = [mark.strip() for mark in self.dialect.missing], self.dialect.decimal_comma
+        """Read the number in each cell of text, once the table is whole."""
+        run, comma = self.database.run, self.options.decimal_comma
+        missing = [mark.strip() for mark in self.options.missing]
         marks = literal("nan", *(mark.replace(",", ".") if comma else mark for mark in missing))
-        # Swapping the marks makes 1.234 an error too, where it could mean a thousand or one.
-        self.database.run(f"""
+        numbers = f"SELECT try_cast(m AS DOUBLE) AS x FROM unnest([{marks}]) t(m) WHERE x NOTNULL"
+        self._marks = literal(*(repr(x) for (x,) in run(numbers)))
+        run(f"""
             CREATE OR REPLACE MACRO word(c, number) AS CASE
                 WHEN lower(c) IN ({literal(*_EMPTY)}) OR c IN ({literal("", *missing)}) THEN NULL
                 WHEN lower(c) IN ('true', 'yes') THEN 1 WHEN lower(c) IN ('false', 'no') THEN 0
@@ -110,37 +123,28 @@ class Table:
             CREATE OR REPLACE MACRO parsed(c, number) AS coalesce(
                 if(contains(c, '_'), NULL, try_cast(number AS DOUBLE)), word(trim(c), trim(number))
             )""")
-        cast = "SELECT try_cast(m AS DOUBLE) AS x FROM unnest([{}]) t(m) WHERE x NOTNULL"
-        found = literal(*(repr(x) for (x,) in self.database.run(cast.format(marks))))
-        # One expression serves a list of columns of text, since DuckDB plans each one slowly.
-        cells, texts = ["file", "place", *self.columns.values()], defaultdict[str, list[str]](list)
+        groups = defaultdict[str, list[str]](list)
         for key, column in self.columns.items():
-            if (kind := self.types[column]) == TEXT:
-                texts["translate(c, ',.', '.,')" if comma and not key.parents else "c"] += [column]
-            elif kind in TIMESTAMPS:
-                cells.append(f"if({column} NOTNULL, 'inf'::DOUBLE, NULL) AS n{column}")
-            else:  # A file of 32-bit floats holds a mark such as -999.9 rounded.
-                cell = column if kind == "FLOAT" else f"{column}::DOUBLE"
-                cells.append(f"if({cell} IN ({found}), NULL, {column})::DOUBLE AS n{column}")
-        lists = ["*"]
-        for group, (number, columns) in enumerate(texts.items()):
+            if self.types[column] == TEXT:
+                # Swapping the marks makes 1.234 an error too: it could mean a thousand or one.
+                groups["translate(c, ',.', '.,')" if comma and not key.parents else "c"] += [column]
+        # One expression serves a list of columns, since DuckDB plans each one slowly.
+        for number, columns in groups.items():
             parsed = f"list_transform([{', '.join(columns)}], lambda c: parsed(c, {number}))"
-            kept = f"list_transform({parsed}, lambda x: if(x IN ({found}), NULL, x))"
-            lists.append(f"{kept} AS g{group}")
-            cells += [f"g{group}[{at}] AS n{column}" for at, column in enumerate(columns, 1)]
-        self.database.run(f"""CREATE OR REPLACE TABLE {self.sql} AS SELECT {", ".join(cells)}
-            FROM (SELECT {", ".join(lists)} FROM {self.sql})""")
+            kept = f"list_transform({parsed}, lambda x: if(x IN ({self._marks}), NULL, x))"
+            added = ", ".join(f"x[{at}] AS n{column}" for at, column in enumerate(columns, 1))
+            self.extend({}, f"(SELECT *, {kept} AS x FROM cells)", f"* EXCLUDE (x), {added}")
 
     @property
     def rows(self) -> int:
         """How many there are."""
-        return int(self.database.one(f"SELECT count(*) FROM {self.sql}")[0]) if self.columns else 0
+        return self.database.count("cells") if self.columns else 0
 
     def distinct(self, key: Key, condition: str, limit: int) -> list[str]:
         """The first few texts among the rows that meet a condition."""
         for rows in (f"rowid < {8 * limit}", "true"):  # Ids and times reach the limit early on.
             query = f"""SELECT {self.text(key)} FROM (
-                SELECT {self.columns[key]}, min(rowid) AS row FROM {self.sql}
+                SELECT {self.columns[key]}, min(rowid) AS row FROM cells
                 WHERE {rows} AND {condition} GROUP BY ALL ORDER BY row LIMIT {4 * limit})"""
             if len(texts := dict.fromkeys(text for (text,) in self.database.run(query))) >= limit:
                 break
@@ -148,7 +152,14 @@ class Table:
 
     def number(self, key: Key) -> str:
         """SQL for a cell's number: NULL if it is empty, and infinity if it is no number."""
-        return f"n{self.columns[key]}"
+        column, kind = self.columns[key], self.kind(key)
+        if kind == TEXT:
+            return f"n{column}"
+        if kind in TIMESTAMPS:
+            return f"if({column} NOTNULL, 'inf'::DOUBLE, NULL)"
+        # A file of 32-bit floats holds a mark such as -999.9 rounded.
+        cell = column if kind == "FLOAT" else f"{column}::DOUBLE"
+        return f"(CASE WHEN {cell} NOT IN ({self._marks}) THEN {column}::DOUBLE END)"
 
     def text(self, key: Key) -> str:
         """SQL for a cell as a name, in which one kind of space or accent is as good as another."""
@@ -162,18 +173,17 @@ class Table:
         """A column's type in SQL."""
         return self.types[self.columns[key]]
 
-    def exact(self, key: Key) -> str:
-        """SQL that tells cells apart as their texts do, but is quicker."""
-        return self.text(key) if self.kind(key) == TEXT else self.columns[key]
+    def name_place(self, place: int) -> str:
+        """A place, as messages give it."""
+        return f"{self._origins[place >> FILE_BITS]} {place % 2**FILE_BITS}"
 
     def where(self, row: int) -> str:
-        """A row's place, as messages give it."""
-        file, place = self.database.one(f"SELECT file, place FROM {self.sql} WHERE rowid = {row}")
-        return f"{self.origins[file]} {place}"
+        """The same, for the table's row of that number."""
+        return self.name_place(*self.database.one(f"SELECT place FROM cells WHERE rowid = {row}"))
 
     def first(self, condition: str, key: Key) -> tuple[str, str] | None:
         """For the first row that meets the condition: a quotation of its cell, and the cell."""
-        query = f"SELECT rowid, {self.text(key)} FROM {self.sql} WHERE {condition} LIMIT 1"
+        query = f"SELECT rowid, {self.text(key)} FROM cells WHERE {condition} LIMIT 1"
         if not (found := self.database.one(query)):
             return None
         content = excerpt(found[1]) if found[1] else "empty"

@@ -13,55 +13,119 @@ from typing import IO, Any
 import duckdb
 
 from ilstd.extras import require
-from ilstd.logs.options import WHITESPACE
 from ilstd.logs.reading.nesting import members
-from ilstd.logs.reading.table import Key, Table, header_keys
+from ilstd.logs.reading.table import FILE_BITS, TEXT, Key, Table, header_keys
 from ilstd.logs.wording import excerpt, listing, some
 from ilstd_core.errors import InvalidInput
 
 _SNIFFED_LINES, _SNIFFED_CHARACTERS = 50, 2**16
 _ROW_BYTES = 2**23
 _SPARE = 8  # Separators that may trail a row.
+_READ_CSV = f"""CREATE TABLE parsed AS FROM read_csv(?, columns = ?, delim = ?, header = false,
+    auto_detect = false, quote = '"', escape = '"', nullstr = chr(10), parallel = false,
+    null_padding = true, max_line_size = {_ROW_BYTES}, buffer_size = {2 * _ROW_BYTES})"""
 _Line = tuple[int, str]
 
 
-def read_delimited(table: Table, lines: Iterator[str], name: str, mark: str = "") -> list[Key]:
-    """Add a CSV file. DuckDB parses a copy in which each line begins with its number."""
-    dialect, database = table.dialect, table.database
-    numbered = islice(enumerate(lines, 1), dialect.skip_lines, None)
-    head = list(islice(dropwhile(lambda x: not x[1].strip(',;|"\t\n '), numbered), _SNIFFED_LINES))
-    if not head:
-        raise InvalidInput(f"{name} is empty")
-    mark = mark or dialect.delimiter or _sniff([line for _, line in head])
-    rows: Iterator[_Line] = chain(head, numbered)
-    if mark == WHITESPACE:
-        mark, rows = " ", ((at, " ".join(line.split()) + "\n") for at, line in rows)
-    header = _header(head, rows, mark, absent=dialect.no_header)
-    keys = header_keys(range(1, len(header) + 1) if dialect.no_header else header)
+class Delimited:
+    """Gathers CSV files into one copy, in which each line begins with its place.
 
-    copy, ignored, blank = Path(database.folder, "copy.csv"), 0, mark + ' \t\n"\0\x1a'
-    repeated, last = None if dialect.no_header else head[0][1], head[0][0]
-    spans, opened = False, 0
-    with copy.open("w", encoding="utf-8", errors="replace") as file:
-        for last, line in islice(rows, dialect.skip_after_header, None):
-            if odd := '"' in line and line.count('"') % 2:
-                spans, opened = True, 0 if opened else last
-            if odd or (line != repeated and line.strip(blank)):
-                file.write(f"{last}{mark}{line}")
-            else:
-                ignored += mark in line
-        file.write(f"\n{last + 1}{mark}\n")  # Only a quote that is left open can swallow this.
-    if ignored:
-        table.notes.append(f"ignored {some(ignored, 'blank row')} or repeated header in {name}.")
-    _parse(table, copy, mark, header, last + 1, opened or last)
-    cells = [f"c{at}" for at in range(len(keys))]
-    if spans:  # A cell of several lines has their numbers in it.
-        cells = [
-            rf"regexp_replace({c}, '\n\d+\x{{{ord(mark):x}}}', ' ', 'g') AS {c}" for c in cells
-        ]
-    table.add(keys, f"SELECT place, {', '.join(cells)} FROM parsed WHERE place <= {last}")
-    database.run("DROP TABLE parsed")
-    return keys
+    DuckDB parses that once for all the files in a row that have the same header.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._copy = table, Path(table.database.folder, "copy.csv")
+        self._mark, self._header, self._keys = "", list[str](), list[Key]()
+        self._has_long_cells = False
+        self._opened = 0  # The place of a quote that has no partner yet.
+
+    def add(self, lines: Iterator[str], name: str, mark: str = "") -> list[Key]:
+        """Take a file, and give its columns. The table has its rows after the next `flush`."""
+        table, options = self._table, self._table.options
+        numbered = islice(enumerate(lines, table.place + 1), options.skip_lines, None)
+        filled = dropwhile(lambda each: not each[1].strip(',;|"\t\n '), numbered)
+        if not (head := list(islice(filled, _SNIFFED_LINES))):
+            raise InvalidInput(f"{name} is empty")
+        mark = mark or options.delimiter or _sniff([line for _, line in head])
+        rows: Iterator[_Line] = chain(head, numbered)
+        if mark == "whitespace":
+            mark, rows = " ", ((at, " ".join(line.split()) + "\n") for at, line in rows)
+        header = _header(head, rows, mark, absent=options.no_header)
+        if self._opened or (mark, header) != (self._mark, self._header):
+            self.flush()
+            self._keys = header_keys(range(1, len(header) + 1) if options.no_header else header)
+        self._mark, self._header = mark, header
+
+        repeated, blank = None if options.no_header else head[0][1], mark + ' \t\n"\0\x1a'
+        ignored = 0
+        with self._copy.open("a", encoding="utf-8", errors="replace") as file:
+            for place, line in islice(rows, options.skip_after_header, None):
+                if odd := '"' in line and line.count('"') % 2:
+                    self._has_long_cells, self._opened = True, 0 if self._opened else place
+                if odd or (line != repeated and line.strip(blank)):
+                    file.write(f"{place}{mark}{line}")
+                else:
+                    ignored += mark in line
+            file.write("\n")
+        if ignored:
+            table.notes.append(
+                f"ignored {some(ignored, 'blank row')} or repeated header in {name}."
+            )
+        return self._keys
+
+    def flush(self) -> None:
+        """Add the rows that wait to the table."""
+        if not self._copy.exists():
+            return
+        self._parse()
+        cells = [f"c{at}" for at in range(len(self._keys))]
+        if self._has_long_cells:  # A cell of several lines has their places in it.
+            places = rf"\n\d+\x{{{ord(self._mark):x}}}"
+            cells = [f"regexp_replace({cell}, '{places}', ' ', 'g') AS {cell}" for cell in cells]
+        self._table.add(self._keys, f"SELECT place, {', '.join(cells)} FROM parsed WHERE place > 0")
+        self._table.database.run("DROP TABLE parsed")
+        self._copy.unlink()
+        self._has_long_cells, self._opened = False, 0
+
+    def _parse(self) -> None:
+        """Make the table `parsed`, or refuse a row of the wrong length, or an open quote."""
+        database, width = self._table.database, len(self._header)
+        with self._copy.open("a", encoding="utf-8") as file:
+            file.write(f"0{self._mark}\n")  # Only a quote that is left open can swallow this.
+        columns = {"place": "BIGINT"} | {f"c{at}": TEXT for at in range(width + _SPARE)}
+        database.allow(width)
+        try:
+            database.run(_READ_CSV, str(self._copy), columns, self._mark)
+        except duckdb.InvalidInputException as error:
+            found = re.search(r"Original Line: \s*(\d+)", str(error))
+            place, is_long = int(found[1]) if found else self._opened, "Expected Num" in str(error)
+            raise self._ragged(place, "more") if is_long else self._unclosed(place) from None
+        if not database.count("parsed", "place = 0"):
+            raise self._unclosed(self._opened)
+        needed = max((at for at, cell in enumerate(self._header) if cell.strip()), default=0)
+        short = "false" if self._table.options.short_rows else f"c{needed} IS NULL"
+        spare = ", ".join(f"c{at}" for at in range(width, width + _SPARE))
+        if ragged := database.one(f"""
+            SELECT place, if({short}, 'fewer', 'more') FROM parsed
+            WHERE place > 0 AND ({short} OR (c{width} NOTNULL AND trim(concat({spare})) != ''))
+            LIMIT 1"""):
+            raise self._ragged(*ragged)
+
+    def _unclosed(self, place: int) -> InvalidInput:
+        return InvalidInput(
+            f"{self._table.name_place(place)} has over {_ROW_BYTES:,} bytes, or a quote that is "
+            'not closed at the end of its cell: inside a quoted cell, write " as ""; or pass '
+            "--delimiter, or --skip-lines N for a title"
+        )
+
+    def _ragged(self, place: int, fault: str) -> InvalidInput:
+        short = "--short-rows takes the missing cells as empty. " if fault == "fewer" else ""
+        return InvalidInput(
+            f"{self._table.name_place(place)} has {fault} cells than the first row's "
+            f"{len(self._header)}: mend it or, if it is the header and a title comes before it, "
+            f"pass --skip-lines {place % 2**FILE_BITS - 1}. {short}If the separator is wrong, or "
+            "the numbers have decimal commas, see --delimiter and --decimal-comma"
+        )
 
 
 def _header(head: list[_Line], rows: Iterator[_Line], mark: str, *, absent: bool) -> list[str]:
@@ -77,54 +141,6 @@ def _header(head: list[_Line], rows: Iterator[_Line], mark: str, *, absent: bool
     if len(below) == len(head) - 1 and {len(row) for row in below} == {len(header) + 1}:
         return [""] * any(row[-1] for row in below) + header
     return header
-
-
-def _parse(table: Table, copy: Path, mark: str, header: list[str], end: int, opened: int) -> None:
-    """Make the table `parsed`, or refuse a row of the wrong length, or the quote `opened` there."""
-    database, width = table.database, len(header)
-    columns = {"place": "BIGINT"} | {f"c{at}": "VARCHAR" for at in range(width + _SPARE)}
-    database.allow(width)
-    try:
-        database.run(
-            f"""CREATE TABLE parsed AS FROM read_csv(?, columns = ?, delim = ?, header = false,
-                auto_detect = false, quote = '"', escape = '"', nullstr = chr(10), parallel = false,
-                null_padding = true, max_line_size = {_ROW_BYTES}, buffer_size = {2 * _ROW_BYTES}
-            )""",
-            *(str(copy), columns, mark),
-        )
-    except duckdb.InvalidInputException as error:
-        found = re.search(r"Original Line: \s*(\d+)", str(error))
-        place = int(found[1]) if found else opened
-        ragged = "Expected Num" in str(error)
-        raise _ragged(table, place, width, "more") if ragged else _quote(table, place) from None
-    if not database.run(f"SELECT 1 FROM parsed WHERE place = {end}"):
-        raise _quote(table, opened)
-    needed = max((at for at, cell in enumerate(header) if cell.strip()), default=0)
-    short = "false" if table.dialect.short_rows else f"c{needed} IS NULL"
-    spare = ", ".join(f"c{at}" for at in range(width, width + _SPARE))
-    for place, fault in database.run(f"""
-        SELECT place, if({short}, 'fewer', 'more') FROM parsed
-        WHERE place < {end} AND ({short} OR (c{width} NOTNULL AND trim(concat({spare})) != ''))
-        LIMIT 1"""):
-        raise _ragged(table, place, width, fault)
-
-
-def _quote(table: Table, place: int) -> InvalidInput:
-    return InvalidInput(
-        f"{table.origins[-1]} {place} has over {_ROW_BYTES:,} bytes, or a quote that is not closed "
-        'at the end of its cell: inside a quoted cell, write " as ""; or pass --delimiter, or '
-        "--skip-lines N for a title"
-    )
-
-
-def _ragged(table: Table, place: int, width: int, fault: str) -> InvalidInput:
-    short = "--short-rows takes the missing cells as empty. " if fault == "fewer" else ""
-    return InvalidInput(
-        f"{table.origins[-1]} {place} has {fault} cells than the first row's {width}: mend it or, "
-        f"if it is the header and a title comes before it, pass --skip-lines {place - 1}. {short}"
-        "If the separator is wrong, or the numbers have decimal commas, see --delimiter and "
-        "--decimal-comma"
-    )
 
 
 def _cells(lines: Iterator[str], mark: str) -> list[str]:
@@ -145,9 +161,9 @@ def _sniff(lines: list[str]) -> str:
     return present[0]
 
 
-def read_workbook(table: Table, file: IO[bytes], name: str) -> list[Key]:
-    """Add one sheet, as the CSV file that it would be saved as."""
-    calamine, chosen = require("python_calamine"), table.dialect.sheet
+def sheet_lines(table: Table, file: IO[bytes], name: str) -> Iterator[str]:
+    """One sheet of a workbook, as the CSV file that it would be saved as."""
+    calamine, chosen = require("python_calamine"), table.options.sheet
     try:
         book = calamine.load_workbook(file)
         sheets = listing(book.sheet_names)
@@ -167,7 +183,16 @@ def read_workbook(table: Table, file: IO[bytes], name: str) -> list[Key]:
         return '"' + " ".join(text.split()).replace('"', '""') + '"'
 
     rows = sheet.iter_rows(preserve_errors=True) if sheet.height else ()
-    return read_delimited(table, (",".join(map(quoted, row)) + "\n" for row in rows), name, ",")
+    return (",".join(map(quoted, row)) + "\n" for row in rows)
+
+
+def refuse_total(table: Table) -> None:
+    """Refuse a spreadsheet's last row of sums."""
+    for column in [column for column, kind in table.types.items() if kind == TEXT][:3]:
+        is_total = rf"regexp_matches({column}, '(?i)^\s*(grand )?totals?:?\s*$')"
+        (first,) = table.database.one(f"SELECT min(rowid) FROM cells WHERE {is_total}")
+        if first == table.rows - 1:
+            raise InvalidInput(f"{table.where(first)} holds totals, not readings: remove it")
 
 
 def read_json(table: Table, lines: Iterator[str], name: str) -> list[Key]:
@@ -189,18 +214,21 @@ def read_json(table: Table, lines: Iterator[str], name: str) -> list[Key]:
     except duckdb.InvalidInputException as error:
         cause = str(error).splitlines()[0].rpartition(f'{copy}"')[2].strip(" ,")
         raise InvalidInput(f"{invalid}: {cause}") from None
-    for at, text in database.run("SELECT rowid, json FROM parsed WHERE json NOT LIKE '{%' LIMIT 1"):
+    if odd := database.one("SELECT rowid + 1, json FROM parsed WHERE json NOT LIKE '{%' LIMIT 1"):
+        raise InvalidInput(f"{name}, row {odd[0]} is no JSON object, but {excerpt(odd[1])}")
+    if database.count(
+        "(FROM parsed LIMIT 1)", "(json->>'type') IN ('SampleBatch', 'MultiAgentBatch')"
+    ):
         raise InvalidInput(
-            f"{name}, row {at + 1}: a row must be a JSON object, not {excerpt(text)}"
+            f"{name} holds RLlib's batches, each with many steps and perhaps pickled observations: "
+            "load them with RLlib's JsonReader, and save their arrays as .npz, a row for each step"
         )
     names, cells = members(database, "parsed", "json")
     keys = header_keys(names)
-    chosen = "".join(f", cells[{at + 1}] AS c{at}" for at in range(len(keys)))
+    chosen = "".join(f", items[{at + 1}] AS c{at}" for at in range(len(keys)))
+    rows = f"SELECT rowid + {table.place + 1} AS place, {cells} AS items FROM parsed"
     if keys:
-        table.add(
-            keys,
-            f"SELECT place{chosen} FROM (SELECT rowid + 1 AS place, {cells} AS cells FROM parsed)",
-        )
+        table.add(keys, f"SELECT place{chosen} FROM ({rows})")
     database.run("DROP TABLE parsed")
     return keys
 

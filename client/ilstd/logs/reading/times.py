@@ -29,17 +29,9 @@ _CLOCKS = (
 # Dates that pass for numbers, by their count of digits. As seconds they would lie in the 2030s.
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2}
-_HOURS |= {
-    "EEST": 3,
-    "JST": 9,
-    "KST": 9,
-    "AEST": 10,
-    "AEDT": 11,
-    "NZST": 12,
-    "NZDT": 13,
-    "HST": -10,
-}
-_HOURS |= {"PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CST": -6, "CDT": -5, "EST": -5, "EDT": -4}
+_HOURS |= {"EEST": 3, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+_HOURS |= {"HST": -10, "PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CST": -6, "CDT": -5}
+_HOURS |= {"EST": -5, "EDT": -4}
 _ZONE = rf"([:T]\d\d[\d:.]*(?: [AP]M)?) ?({'|'.join(_HOURS)}|(?:UTC|GMT)?[-+]\d\d:?(?:\d\d)?)$"
 _FIRST_DATE = 1e8  # Times before this, in 1973, count from some start of their own.
 _LAST_SECOND = 1e10  # In 2286. A larger number counts milliseconds, or something finer.
@@ -58,7 +50,7 @@ class Clock:
         self.unit = SECONDS.get(written or "")
         """The seconds in each unit, if the times are plain numbers."""
         self.unit_assumed = self._ambiguous = self.dateless = False
-        time, source, ahead = "", table.sql, "0"
+        time, source, ahead = "", "cells", "0"
         if not (written or keys[1:]) and table.kind(keys[0]) in TIMESTAMPS:
             time = f"epoch({table.columns[keys[0]]}::TIMESTAMP)"
         elif self.unit or not (written or keys[1:]):
@@ -88,10 +80,10 @@ class Clock:
                 f"--time: the dates of {excerpt(self.name)} could have the day or the month first: "
                 "pass --time-format, such as '%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'"
             )
-        for (row,) in self._table.database.run(
+        if untimed := self._table.database.one(
             "SELECT rowid FROM times WHERE time IS NULL LIMIT 1"
         ):
-            cells = (self._table.first(f"rowid = {row}", key) for key in self.keys)
+            cells = (self._table.first(f"rowid = {untimed[0]}", key) for key in self.keys)
             raise InvalidInput(
                 f"{' and '.join(cell[0] for cell in cells if cell)}, but every row needs a time: "
                 "mend it, or say how times are written with --time-format, such as "
@@ -104,16 +96,12 @@ class Clock:
             SELECT min({x}), max(abs({x})), bool_and({x} % 1 = 0),
                 bool_and(abs({x} - round({x}, 3)) < 1e-7),
                 avg((abs({x} * 86400 - round({x} * 86400)) < 0.1)::INT) > 0.95
-            FROM {self._table.sql} WHERE isfinite({x})""")
+            FROM cells WHERE isfinite({x})""")
         x = f"if(isfinite({x}), {x}, NULL)"
         if not self.unit:
             if low is None:
                 return "", None
-            form = (
-                _COMPACT.get(len(str(int(high))))
-                if whole and str(low)[:2] in ("19", "20")
-                else None
-            )
+            form = whole and str(low)[:2] in ("19", "20") and _COMPACT.get(len(str(int(high))))
             undated = f"try_strptime({x}::BIGINT::VARCHAR, '{form}') IS NULL AND {x} NOTNULL"
             if form and not self._table.first(undated, self.keys[0]):
                 return "", form
@@ -130,7 +118,7 @@ class Clock:
         text = f"concat_ws(' ', {', '.join(map(table.text, self.keys))})"
         if self.keys[1:]:  # A workbook gives a date the time 00:00, which the next column replaces.
             text = rf"regexp_replace({text}, '[ T]00:00:00[.0]* (\d)', ' \1')"
-        run(f"CREATE TABLE texts AS SELECT {text} AS t FROM {table.sql}")
+        run(f"CREATE TABLE texts AS SELECT {text} AS t FROM cells")
         if not run(f"FROM texts WHERE regexp_matches(t, '{_ZONE}') LIMIT 1"):
             return "0"
         run(rf"""CREATE OR REPLACE TABLE texts AS SELECT regexp_replace(t, '{_ZONE}', '\1') AS t,

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ilstd.logs.columns.survey import Kind, Profile
 from ilstd.logs.reading.database import block_rows
-from ilstd.logs.reading.table import TEXT, Table
-from ilstd.logs.survey import Kind, Profile, identity
+from ilstd.logs.reading.table import Table
 from ilstd.logs.wording import excerpt
 from ilstd_core.data.features import Floats
 from ilstd_core.errors import InvalidInput
@@ -24,14 +24,12 @@ _EARLIER = {"lag", "lagged", "prev", "previous", "last", "past"}
 _HEAD, _VOTERS = 2048, 16
 
 
-def step_counter(
-    table: Table, free: Iterable[Profile], episode: Profile | None, episodic: bool
-) -> Profile | None:
-    """A column that is named for steps, and counts them: in order or, if `episodic`, in any."""
+def step_counter(table: Table, free: list[Profile], episode: Profile | None) -> Profile | None:
+    """A column that is named for steps, and counts them: in order or, with rewards, in any."""
     for each in free:
         if each.words & _STEP_WORDS and _may_count(table, each):
             ordered, ones, _ = _rises(table, each, episode)
-            if (ordered and ones > 0.5) or (episodic and _tallies(table, each)):
+            if (ordered and ones > 0.5) or (table.options.reward and _tallies(table, each)):
                 return each
     return None
 
@@ -40,16 +38,6 @@ def start_flags(columns: Iterable[Profile]) -> Profile | None:
     """A column that flags the episodes' first rows, as those of Stable-Baselines and RLDS do."""
     named = (each for each in columns if _OF_STARTS.fullmatch(each.key.name) and each.numbers)
     return next((it for it in named if it.whole and (it.low, it.high) == (0, 1)), None)
-
-
-def refuse_total(table: Table) -> None:
-    """Refuse a spreadsheet's last row of sums."""
-    for column in [column for column, kind in table.types.items() if kind == TEXT][:3]:
-        query = (
-            rf"FROM {table.sql} WHERE regexp_matches({column}, '(?i)^\s*(grand )?totals?:?\s*$')"
-        )
-        if table.database.run(f"SELECT rowid {query} LIMIT 1") == [(last := table.rows - 1,)]:
-            raise InvalidInput(f"{table.where(last)} holds totals, not readings: remove it")
 
 
 def refuse_unnamed_counter(table: Table, columns: list[Profile]) -> None:
@@ -78,25 +66,26 @@ def _rises(table: Table, column: Profile, episode: Profile | None) -> tuple[bool
         SELECT bool_and(d > 0 OR first), coalesce(avg((d = 1)::INT) FILTER (NOT first), 0),
             count(d) FILTER (first)
         FROM (SELECT {column.number} AS x, x = {column.low} AS first,
-            x - lag(x) OVER ({window}) AS d FROM {table.sql})""")
+            x - lag(x) OVER ({window}) AS d FROM cells)""")
     return found
 
 
 def _tallies(table: Table, column: Profile) -> bool:
     """Whether each count occurs, and no more often than the one before it, as those of steps do."""
-    counts = f"SELECT {column.number} AS x, count(*) FROM {table.sql} GROUP BY x ORDER BY x"
+    counts = f"SELECT {column.number} AS x, count(*) FROM cells GROUP BY x ORDER BY x"
     steps, rows = np.diff(table.database.run(f"{counts} LIMIT {_HEAD}"), axis=0).T
     return bool((steps == 1).all() and (rows <= 0).all() and rows.any())
 
 
 def next_states(
-    table: Table, columns: list[Profile], roles: list[Profile | None], *, lags: bool
+    table: Table, columns: list[Profile], roles: list[Profile | None]
 ) -> dict[Profile, Profile]:
     """The columns that hold another's cell of the next row, each with that other.
 
-    `roles` are the episode, the step and the flags. With `lags`, a column that is named for the
-    past is believed.
+    `roles` are the episode, the step and the flags. Where rewards come on arrival, a column that
+    is named for the past is believed.
     """
+    lags = table.options.arriving
     columns = [each for each in columns if each.kind in (Kind.NUMBERS, Kind.LABELS)]
     named = {each.key.name: each for each in columns}
     marks = OF_NEXT_STEP if lags else re.compile(f"{OF_NEXT_STEP.pattern}|{_PRIMED}")
@@ -104,13 +93,13 @@ def next_states(
     pairs = {later: now for later, now in pairs.items() if later is not now}
     episode, step, *flags = roles
     ended = " OR ".join(["false", *(f"coalesce({it.number} = 1, false)" for it in flags if it)])
-    stream = f"hash({episode.text if episode else 0})"
-    query = f"SELECT {stream} AS id, {ended} AS ended, {identity(columns)} FROM {table.sql}"
-    orders = [f"WHERE rowid < {_HEAD} ORDER BY id, rowid"]
-    orders += [f"ORDER BY id, {step.number}, rowid LIMIT {_HEAD}"] if episode and step else []
+    query = [f"hash({episode.text if episode else 0})", ended]
+    query.append(f"[{', '.join(each.code for each in columns)}]")
+    orders = [f"WHERE rowid < {_HEAD} ORDER BY 1, rowid"]
+    orders += [f"ORDER BY 1, {step.number}, rowid LIMIT {_HEAD}"] if episode and step else []
     found: dict[Profile, Profile] = {}
     for order in orders if columns[1:] else ():
-        ids, ends, lists = table.database.arrays(f"{query} {order}").values()
+        ids, ends, lists = table.database.arrays(query, f"cells {order}")
         cells = np.nan_to_num(np.ma.stack([*lists]).filled(np.inf)).astype(float)
         rows = np.flatnonzero((ids[1:] == ids[:-1]) & ~ends[:-1])
         for leader, follower in _leads(cells[rows], cells[rows + 1]):
@@ -120,8 +109,7 @@ def next_states(
             if not (one_list or (lags and a.words & _EARLIER)):
                 found.setdefault(b, a)
     if columns[1:] and not (found or pairs or lags):
-        first = f"{query} LIMIT {block_rows(len(columns))}"
-        *_, lists = table.database.arrays(first).values()
+        (lists,) = table.database.arrays(query[-1:], f"cells LIMIT {block_rows(len(columns))}")
         pairs = {columns[b]: columns[a] for a, b in _shared(np.ma.stack([*lists]).filled(np.nan))}
     # Columns that lead each other in a circle, as those of the days of the week do, show no future.
     for column, root in found.items():

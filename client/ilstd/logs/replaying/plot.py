@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ilstd.extras import require
-from ilstd.logs.scoring import PARTS, Scores
-from ilstd.logs.spool import Role
-from ilstd_core.data.features import Floats
+from ilstd.logs.replaying.result import Predictions
+from ilstd.logs.replaying.scoring import PARTS, Scores
+from ilstd.logs.replaying.spool import Chunk, Role, Spool
 from ilstd_core.errors import InvalidInput
 
 _STYLES: dict[str, dict[str, Any]] = {
@@ -17,9 +17,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "constant": {"color": "tab:gray", "label": "constant", "linestyle": "--"},
     "same_as_now": {"color": "tab:orange", "label": "same as now", "linewidth": 0.8},
 }
-_PARTS_PER_POINT = 4
-MAX_SIGNALS = 24
-"""How many predictions one picture shows."""
+_PARTS_PER_POINT, _RECENT_ROWS, _MAX_SIGNALS = 4, 500, 24
 
 
 def blank_figure(path: Path) -> Any:
@@ -30,15 +28,15 @@ def blank_figure(path: Path) -> Any:
     return figure
 
 
-def draw(figure: Any, scores: dict[str, Scores], level: float, path: Path) -> None:
-    """For each signal, plot the last rows' predictions, and the errors over the whole log."""
-    shown = list(scores.items())[:MAX_SIGNALS]
+def draw(figure: Any, table: Predictions, scores: Scores, level: float, path: Path) -> list[str]:
+    """Plot each signal's last predictions, and its errors over the whole log. Gives any note."""
+    shown, recent = table.signals[:_MAX_SIGNALS], _recent(table.spool)
     figure.set_size_inches((10, 6.5) if len(shown) == 1 else (14, 3.2 * len(shown)))
     panels = figure.subplots(2) if len(shown) == 1 else figure.subplots(len(shown), 2)
-    for (name, each), (recent, history) in zip(shown, panels.reshape(-1, 2), strict=True):
-        _draw_recent(recent, each, level)
-        _draw_errors(history, each)
-        recent.set_ylabel(name, parse_math=False)
+    for signal, (left, right) in enumerate(panels.reshape(-1, 2)):
+        _draw_recent(left, recent, scores, signal, level)
+        _draw_errors(right, table.spool.rows, scores, signal)
+        left.set_ylabel(shown[signal], parse_math=False)
     legend = panels.flat[0].get_legend_handles_labels()
     figure.legend(
         *legend, loc="outside upper center", ncols=3 if len(shown) == 1 else 6, frameon=False
@@ -46,11 +44,29 @@ def draw(figure: Any, scores: dict[str, Scores], level: float, path: Path) -> No
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(path)
+    note = f"the plot shows the first {_MAX_SIGNALS} of the {len(table.signals):,} predictions."
+    return [] if shown == table.signals else [note]
 
 
-def _draw_recent(panel: Any, scores: Scores, level: float) -> None:
-    constant, shown = scores.mean_return(), _in_runs(scores.recent)
-    rows, values, margins = shown["place"] + 1, shown["value"], shown["margin"]
+def _recent(spool: Spool) -> Chunk:
+    """The last scored rows, one lane after another."""
+    rows = spool.read(0, 0)
+    for chunk in spool.chunks("Plotting", backwards=True):
+        rows = np.concatenate([chunk[~np.isnan(chunk["return"][:, 0])], rows])[-_RECENT_ROWS:]
+        if len(rows) == _RECENT_ROWS:
+            break
+    return rows[np.argsort(rows["lane"], kind="stable")]
+
+
+def _draw_recent(panel: Any, recent: Chunk, scores: Scores, signal: int, level: float) -> None:
+    joined = (np.diff(recent["episode"]) == 0) & (np.diff(recent["age"]) == 1)
+    breaks = np.flatnonzero(~joined | (recent["role"][:-1] != Role.STEP)) + 1
+    names = "value", "return", "margin", "outcome_low", "outcome_high"
+    shown = {name: recent[name][:, signal] for name in names} | {"row": recent["place"] + 1.0}
+    shown["same_as_now"] = scores.same_as_now(recent)[:, signal]
+    shown = {name: np.insert(each, breaks, np.nan) for name, each in shown.items()}  # Lift the pen.
+    rows, values, margins = shown["row"], shown["value"], shown["margin"]
+    constant = scores.mean_return(signal)
     is_break = np.pad(np.isnan(rows), 1, constant_values=True)
     dots = {"marker": ".", "markersize": 3, "markevery": is_break[:-2] & is_break[2:]}
     panel.plot(rows, shown["return"], color="black", label="realised return", **dots)
@@ -73,20 +89,10 @@ def _draw_recent(panel: Any, scores: Scores, level: float) -> None:
     panel.set(title=title, xlabel="row")
 
 
-def _in_runs(recent: dict[str, Floats]) -> dict[str, Floats]:
-    """One unbroken run of steps after another, with a NaN between them, which lifts the pen."""
-    order = np.argsort(recent["lane"], kind="stable")
-    lanes, ages, roles = (recent[name][order] for name in ("lane", "age", "role"))
-    breaks = np.flatnonzero(
-        (np.diff(lanes) != 0) | (np.diff(ages) != 1) | (roles[:-1] != Role.STEP)
-    )
-    return {name: np.insert(column[order], breaks + 1, np.nan) for name, column in recent.items()}
-
-
-def _draw_errors(panel: Any, scores: Scores) -> None:
-    starts, constant = np.arange(0, PARTS, _PARTS_PER_POINT), scores.mean_return()
-    errors = [scores.errors(slice(at, at + _PARTS_PER_POINT), constant) for at in starts]
-    middles = (starts + _PARTS_PER_POINT / 2) * scores.rows / PARTS
+def _draw_errors(panel: Any, rows: int, scores: Scores, signal: int) -> None:
+    starts, constant = np.arange(0, PARTS, _PARTS_PER_POINT), scores.mean_return(signal)
+    errors = [scores.errors(signal, slice(at, at + _PARTS_PER_POINT), constant) for at in starts]
+    middles = (starts + _PARTS_PER_POINT / 2) * rows / PARTS
     for name, style in _STYLES.items():
         curve = np.array([getattr(each, name) for each in errors], float)
         panel.plot(middles, curve, marker=".", **style)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ilstd.logs.reading.evidence import Evidence, ahead, latest
+from ilstd.logs.episodes.evidence import AGE, Evidence, latest
 from ilstd.logs.wording import excerpt, some
 from ilstd_core.errors import InvalidInput
 
@@ -14,33 +14,19 @@ _FEW = 0.1
 _WIDEST, _HEAD = 2048, 8192
 
 
-def arrange(log: Evidence) -> None:
-    """Put the rows in order, or refuse a log whose order cannot be known."""
-    log.measure()
-    if log.has_ids:
-        (apart,) = log.one("SELECT count(*) > count(DISTINCT id) FROM pairs WHERE NOT joined")
-        if apart:
-            log.sort("id", "n")
-    if log.has_ids or not log.rules.dated:
-        _split_reused_ids(log)
-    if log.has_times:
-        _by_time(log)
-    if log.first_step is not None:
-        _by_step(log)
-    if log.has_flags and not log.rules.arriving:
-        _shift_late_flags(log)
-    if log.rules.following:
-        _by_next_observation(log)
-    elif log.has_flags and not log.has_ids and log.first_step is None:
-        _refuse_interleaving(log)
-
-
-def _split_reused_ids(log: Evidence) -> None:
-    """A stream that goes on in another file, or after other ids, may be another episode."""
-    for moved in ("dfile != 0", "dn != 1"):
+def by_ids(log: Evidence) -> None:
+    """Gather each id's rows. One that goes on in another file, or later, may be another episode."""
+    apart = "SELECT count(*) > count(DISTINCT id) FROM pairs WHERE NOT joined"
+    if is_apart := log.has_ids and log.one(apart)[0]:
+        log.sort("id", "n")
+    if log.rules.dated and not log.has_ids:
+        return
+    has_files = log.count("rows", "file > 0")
+    for moved in ["dfile != 0"] * bool(has_files) + ["dn != 1"] * is_apart:
         returns = f"{moved} AND dstep IS DISTINCT FROM 1"
         resumed, in_files = f"linked AND {returns}", "file" in moved
         n = log.tally(
+            "pairs",
             resumed=resumed,
             linked="linked",
             apart=f"{resumed} AND dn != 1",
@@ -49,11 +35,12 @@ def _split_reused_ids(log: Evidence) -> None:
         )
         if not n.resumed or 2 * n.resumed > n.linked:
             continue
+        where = log.first("pairs", resumed)
         own_time = not log.rules.dated and 2 * n.rewound > max(n.resumed, n.backwards)
         if own_time or ((n.resumed > 2 or (in_files and log.has_ids)) and log.jumpy(resumed)):
             cause = "time starts again" if own_time else "observations jump"
             log.notes.append(
-                f"took an episode to start at {some(n.resumed, 'row')} {log.first(resumed)} where "
+                f"took an episode to start at {some(n.resumed, 'row')} {where} where "
                 f"{'a file begins' if in_files else 'an id comes back'} and the {cause}."
             )
             log.rewrite(id=latest(f"NOT joined OR ({returns})"))
@@ -65,13 +52,13 @@ def _split_reused_ids(log: Evidence) -> None:
             # Observations that move slowly would have shown a new start by a jump.
             if not (2 * np.array(log.usual) < spread).any():
                 raise InvalidInput(
-                    f"ids come back in later files {log.first(resumed)}, and nothing shows whether "
+                    f"ids come back in later files {where}, and nothing shows whether "
                     "their episodes go on: give each episode its own id, or pass "
-                    f"{log.rules.option('step')}"
+                    f"{log.rules.remedies.step}"
                 )
 
 
-def _by_time(log: Evidence) -> None:
+def by_time(log: Evidence) -> None:
     """Sort by time, unless that would shuffle runs of rows that were in order."""
     rules = log.rules
     back, forth, setback = log.one("""
@@ -79,7 +66,7 @@ def _by_time(log: Evidence) -> None:
         FROM pairs WHERE linked""")
     # Streams with dates are learnt side by side. Those that count their own time keep their order.
     falls = "(SELECT time < lag(time) OVER () AS falls FROM (SELECT time FROM rows ORDER BY n))"
-    if not back and not (rules.clock and rules.dated and log.has_ids and log.count("falls", falls)):
+    if not back and not (rules.clock and rules.dated and log.has_ids and log.count(falls, "falls")):
         return
     # Rows of one time keep their order, which in a log written newest first is the reverse.
     order, rare = f"time, {'-n' if back > forth else 'n'}", min(back, forth)
@@ -95,10 +82,10 @@ def _by_time(log: Evidence) -> None:
         ratios = [new / old for new, old in zip(then, log.usual, strict=True) if old and new]
         mixes = seams > 5 * rare and np.median(ratios or [1]) > 0.9
         # A clock that wraps once only swaps two runs, but leaves a jump where there was none.
-        swaps = 0 < seams == jumps and not log.count(f"{against} AND jump")
+        swaps = 0 < seams == jumps and not log.count("pairs", f"{against} AND jump")
         log.shuffled_by_time = mixes or swaps
     if log.shuffled_by_time and rules.clock:
-        where = log.first(against)
+        where = log.first("pairs", against)
         raise InvalidInput(
             f"--time: {excerpt(rules.clock)} starts again at {some(rare, 'row')} {where}, so "
             "sorting would shuffle the log. If these are several runs or machines, pass --episode. "
@@ -111,11 +98,11 @@ def _by_time(log: Evidence) -> None:
         log.reordered = True
 
 
-def _by_step(log: Evidence) -> None:
+def by_step(log: Evidence) -> None:
     """Sort by the counter if it tells the rows apart. Rows that it shows to be lost leave a gap."""
     # A final observation or a padded row may repeat the last count.
     disordered = "linked AND (dstep < 0 OR (dstep = 0 AND reward NOTNULL))"
-    n = log.tally(wrong=disordered, restarts="restart")
+    n = log.tally("pairs", wrong=disordered, restarts="restart")
     streams = ("id", "(id, file)") if n.wrong else ("id",) if n.restarts and log.has_ids else ()
     twice = "SELECT 1 FROM rows GROUP BY {}, step HAVING count(*) > 1 LIMIT 1"
     if stream := next((each for each in streams if not log.run(twice.format(each))), None):
@@ -124,70 +111,41 @@ def _by_step(log: Evidence) -> None:
         log.notes.append("put the rows in order of their step counter.")
     elif n.wrong and log.rules.following and not log.has_ids:
         log.first_step = None  # The next observations may still show the order.
-        return log.measure()
+        log.measure()
+        return
     elif n.wrong:
         raise InvalidInput(
             f"the step counter neither rises nor starts again at {some(n.wrong, 'row')} "
-            f"{log.first(disordered)}, so the rows are shuffled, repeated or interleaved: pass "
-            f"{log.rules.option('episode')} with ids that are not reused, or leave the counter out"
+            f"{log.first('pairs', disordered)}, so the rows are shuffled, repeated or interleaved: "
+            f"pass {log.rules.remedies.episode} with ids that are not reused, or no counter"
         )
     (stride,) = log.one("SELECT min(dstep) FROM pairs WHERE linked AND dstep > 0")
     lost, late = f"linked AND dstep > {1.5 * (stride or 1)}", f"step > {log.first_step}"
-    n = log.tally(lost=lost, linked="linked", ids="NOT joined", late=f"NOT joined AND {late}")
+    n = log.tally(
+        "pairs", lost=lost, linked="linked", ids="NOT joined", late=f"NOT joined AND {late}"
+    )
     if not log.rules.arriving and n.lost > _FEW * n.linked and 1 < n.late < n.ids - 1:
         raise InvalidInput(
-            f"the step counter skips rows at {n.lost:,} places {log.first(lost)}, and {n.late:,} "
-            "episodes lack their start, as in a sample of a buffer: pass whole episodes"
+            f"the step counter skips rows at {n.lost:,} places {log.first('pairs', lost)}, and "
+            f"{n.late:,} episodes lack their start, as in a sample of a buffer: pass whole episodes"
         )
     if 0 < n.lost <= n.linked / 2:
         log.notes.append(
-            f"cut the trace at {some(n.lost, 'place')} {log.first(lost)} where the step counter "
-            "skips rows."
+            f"cut the trace at {some(n.lost, 'place')} {log.first('pairs', lost)} where the step "
+            "counter skips rows."
         )
         log.rewrite(gap=lost)
-    return None
 
 
-def _shift_late_flags(log: Evidence) -> None:
-    """On-policy buffers flag the first row of the next episode, not the last of their own."""
-    start = f"(NOT joined OR restart OR {'broken' if log.rules.following else 'jump'})"
-    n = log.tally(
-        f"(SELECT *, {start} AS start, {ahead(start)} AS end_ FROM pairs)",
-        flags="terminated",
-        first="terminated AND start AND reward NOTNULL",
-        last="terminated AND end_",
-    )
-    if n.flags > 2 and n.first > 0.8 * n.flags and n.last < 0.2 * n.flags:
-        log.notes.append(
-            f"took {n.flags:,} flags {log.first('terminated')} for those of the row before, since "
-            "they are on the rows at which the observations start afresh."
-        )
-        log.rewrite(terminated=ahead("terminated"))
-
-
-def _by_next_observation(log: Evidence) -> None:
+def by_next_observation(log: Evidence) -> None:
     """Where a row does not start at the last one's next observation, find out why."""
     rules, breaks = log.rules, "linked AND broken AND NOT gap"
-    n = log.tally(breaks=breaks, linked="linked")
-    if n.breaks > _FEW * n.linked:
-        # The two copies of an observation may have been rounded or normalised apart.
-        (move,) = log.one("SELECT avg(abs(next_total - total)) FILTER (isfinite(total)) FROM rows")
-        near = (
-            f"abs(lead(total) OVER () - next_total) < least('{_FEW * (move or 0)}'::DOUBLE, 1e30)"
-        )
-        if log.count("near", f"(SELECT {near} AS near FROM pairs)") > (1 - _FEW) * n.linked:
-            log.rewrite(there=f"if({near}, lead(here) OVER (), there)")
-            n = log.tally(breaks=breaks, linked="linked")
-    if n.breaks > _FEW * n.linked and not log.has_ids and (width := _interleaving(log)):
-        log.notes.append(
-            f"took the rows for those of {width:,} environments in turn, as {rules.following} "
-            "shows."
-        )
-        log.sort(f"n % {width}", "n")
-        n = log.tally(breaks=breaks, linked="linked")
+    n = log.tally("pairs", breaks=breaks, linked="linked")
+    if n.breaks > _FEW * n.linked and (_forgive_rounding(log, n.linked) or _uninterleave(log)):
+        n = log.tally("pairs", breaks=breaks, linked="linked")
     if not (count := n.breaks):
         return
-    where, few = log.first(breaks), count <= max(1, _FEW * n.linked)
+    where, few = log.first("pairs", breaks), count <= max(1, _FEW * n.linked)
     log.run(f"""CREATE TABLE breaks AS SELECT here, was, run FROM (
             SELECT *, lag(there) OVER () AS was, i - lag(start) OVER () AS run
             FROM (SELECT *, {latest("NOT linked OR broken")} AS start FROM pairs))
@@ -203,11 +161,10 @@ def _by_next_observation(log: Evidence) -> None:
             "of the row before does not lead to."
         )
         log.rewrite(id=latest(f"NOT joined OR ({breaks})"))
-        log.has_ids, age = True, f"(i - {latest('NOT linked')})"
+        log.has_ids, ages = True, f"(SELECT {AGE} AS age FROM pairs)"
         # An episode that is cut in the very state in which the next one starts leaves no break.
-        if at_limit and count > 4 and log.count(f"age = {limit}", f"(SELECT {age} age FROM pairs)"):
-            log.rewrite(truncated=f"truncated OR (NOT terminated AND ({age} + 1) % {limit} = 0)")
-            log.has_flags = True
+        if at_limit and count > 4 and log.count(ages, f"age = {limit}"):
+            log.truncate_every(limit)
     elif few:
         log.notes.append(
             f"took rows to be lost at {some(count, 'place')} {where}, as {rules.following} shows."
@@ -217,47 +174,32 @@ def _by_next_observation(log: Evidence) -> None:
         raise InvalidInput(
             f"{count:,} rows {where} do not start at the {rules.following} of the row before, so "
             "the rows are shuffled or interleaved, and where episodes start is unknown: pass "
-            f"{rules.option('episode')} and {rules.option('step')}. If the rows are in order, "
+            f"{rules.remedies.episode} and {rules.remedies.step}. If the rows are in order, "
             f"leave out {rules.following}"
         )
 
 
-def _interleaving(log: Evidence) -> int:
-    """The number of rows after which nearly every step goes on, or 0."""
-    here, there, flag = log.database.arrays(
-        f"SELECT here, there, flag FROM pairs LIMIT {_HEAD}"
-    ).values()
-    for width in range(2, min(_WIDEST, len(here) // 4) + 1):
+def _forgive_rounding(log: Evidence, steps: int) -> bool:
+    """Take an observation's two copies as one, if they were only rounded or normalised apart."""
+    (move,) = log.one("SELECT avg(abs(next_total - total)) FILTER (isfinite(total)) FROM rows")
+    near = f"abs(lead(total) OVER () - next_total) < least('{_FEW * (move or 0)}'::DOUBLE, 1e30)"
+    if log.count(f"(SELECT {near} AS near FROM pairs)", "near") <= (1 - _FEW) * steps:
+        return False
+    log.rewrite(there=f"if({near}, lead(here) OVER (), there)")
+    return True
+
+
+def _uninterleave(log: Evidence) -> bool:
+    """Tell environments apart, if nearly every step goes on after the same number of rows."""
+    here, there, flag = log.database.arrays(["here", "there", "flag"], f"pairs LIMIT {_HEAD}")
+    for width in () if log.has_ids else range(2, min(_WIDEST, len(here) // 4) + 1):
         goes_on = (there[:-width] == here[width:])[~flag[:-width]]
         if goes_on.size and goes_on.mean() > 1 - _FEW:
-            return width
-    return 0
-
-
-def _refuse_interleaving(log: Evidence) -> None:
-    """With no next observations, rows that are far nearer to those some way back still show it."""
-    flag, *probes = log.database.arrays(
-        f"SELECT {', '.join(['flag', *log.probes])} FROM pairs LIMIT {_HEAD // 4}"
-    ).values()
-    cells = np.nan_to_num([x for x, by in zip(probes, log.usual, strict=True) if by])
-    if not cells.size or flag.size < 100 or flag.mean() > _FEW * 2:
-        return
-    steps = [np.abs(cells[:, by:] - cells[:, :-by]) for by in range(1, min(257, flag.size // 8))]
-    # The steps that reset an environment are among the largest tenths, and are left out.
-    moves = np.array([np.quantile(each, 0.7, axis=1) for each in steps]) + 1e-30
-    nearness = np.median(moves / moves[0], axis=1)
-    width = int(np.argmax(nearness < 1.5 * nearness.min())) + 1
-    if nearness[width - 1] > 0.6 or log.jumpy("after"):
-        return
-    # The seasons also bring rows back near their old places, but not with a jump after each flag.
-    far = (steps[width - 1] / steps[width - 1].mean(axis=1, keepdims=True).clip(1e-30)).max(axis=0)
-    ends = np.flatnonzero(flag[: -2 * width])
-    if ends.size > 2 and max(far[ends].mean(), far[ends + width].mean()) > 2 * far.mean():
-        raise InvalidInput(
-            f"each row resembles the one {width} rows before it far more than its neighbour, so "
-            f"{width} environments seem interleaved: pass {log.rules.option('episode')} with each "
-            f"row's environment, such as its number modulo {width}"
-        )
+            shown = f"as {log.rules.following} shows"
+            log.notes.append(f"took the rows for those of {width:,} environments in turn, {shown}.")
+            log.sort(f"n % {width}", "n")
+            return True
+    return False
 
 
 def _link(log: Evidence) -> bool:
@@ -265,13 +207,13 @@ def _link(log: Evidence) -> bool:
     states = """(SELECT sum(own) AS leaving, sum(1 - own) AS arriving FROM (
         SELECT here AS state, 1 AS own FROM rows UNION ALL SELECT there, 0 FROM pairs WHERE NOT flag
         ) GROUP BY state)"""
-    if log.count("leaving * arriving > 1", states):
+    if log.count(states, "leaving * arriving > 1"):
         return False
     log.run("""CREATE TABLE links AS SELECT b.n, coalesce(a.n, b.n) AS root,
             (a.n NOTNULL)::BIGINT AS depth, b.terminated OR b.truncated AS flag
         FROM rows b LEFT JOIN (FROM rows WHERE NOT (terminated OR truncated)) a
             ON b.here = a.there""")
-    for doubling in range(math.ceil(math.log2(log.count("true", "links"))) + 1):
+    for doubling in range(math.ceil(math.log2(log.count("links"))) + 1):
         log.run("""CREATE OR REPLACE TABLE links AS
             SELECT b.n, a.root, a.depth + b.depth AS depth, b.flag
             FROM links b JOIN links a ON b.root = a.n""")

@@ -1,15 +1,16 @@
 """What each column of a log holds."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
 
+from ilstd.logs.options import Progress
+from ilstd.logs.reading.database import block_rows
 from ilstd.logs.reading.table import OPAQUE, Key, Table
 from ilstd.logs.reading.times import LOOKS_LIKE_TIME
-from ilstd.logs.spool import Progress
 from ilstd_core.data.features import Floats
 from ilstd_core.data.observations import MAX_LABELS, MAX_TEXT_BYTES
 
@@ -50,6 +51,8 @@ class Profile:
     def __init__(self, table: Table, key: Key) -> None:
         self.key, self.number, self.text = key, table.number(key), table.text(key)
         """`number` and `text` are SQL."""
+        self.name = f"{key.name} ({key.copy + 1})" if key.copy else key.name
+        """Made distinct if the header repeats it or gives none."""
         self.labels: list[str] = []
         """Distinct texts, up to just past the limit."""
         self.has_parts, self.whole = False, True
@@ -57,16 +60,13 @@ class Profile:
         self._rises = self._falls = self._even = 0
         self._step = self._sum = 0.0
         self._last = self._extremes = self._counts = np.empty(0)
+        self.low = self.high = np.nan
 
     @property
-    def low(self) -> float:
-        """The least number."""
-        return float(self._extremes[0])
-
-    @property
-    def high(self) -> float:
-        """The greatest number."""
-        return float(self._extremes[-1])
+    def code(self) -> str:
+        """SQL for a number that is equal for equal cells, also if some were stored in 32 bits."""
+        cell = f"hash({self.text}) % {2**24}" if self.texts else self.number
+        return f"try_cast({cell} AS FLOAT)"
 
     @property
     def repeats(self) -> bool:
@@ -101,8 +101,27 @@ class Profile:
     def add(self, numbers: Floats) -> None:
         """Take in the column's next cells."""
         self.texts += int(np.isinf(numbers).sum())
-        if (finite := numbers[np.isfinite(numbers)]).size:
-            self._add_numbers(finite)
+        if not (numbers := numbers[np.isfinite(numbers)]).size:
+            return
+        self.numbers += numbers.size
+        self.whole = self.whole and bool((numbers == np.floor(numbers)).all())
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._sum += float(numbers.sum())
+            steps, self._last = np.diff(np.concatenate([self._last, numbers])), numbers[-1:].copy()
+            self._rises += int((steps > 0).sum())
+            self._falls += int((steps < 0).sum())
+            if steps.size and not self._step:
+                self._step = float(np.median(steps))
+            self._even += int((np.abs(steps - self._step) < 1e-3 * abs(self._step)).sum())
+        if self._extremes.size == 2 * _EXTREMES:
+            low, high = self._extremes[_EXTREMES - 1 : _EXTREMES + 1]
+            numbers = numbers[(numbers <= low) | (numbers >= high)]
+        values, counts = np.unique(numbers, return_counts=True)
+        values, places = np.unique(np.append(self._extremes, values), return_inverse=True)
+        counts = np.bincount(places, np.append(self._counts, counts))
+        middle = slice(_EXTREMES, -_EXTREMES)
+        self._extremes, self._counts = np.delete(values, middle), np.delete(counts, middle)
+        self.low, self.high = float(values[0]), float(values[-1])
 
     def suspect(self) -> tuple[float, int] | None:
         """A value far from all the others that repeats, and how often: perhaps a missing cell."""
@@ -117,22 +136,6 @@ class Profile:
 
     def _mostly(self, test: Callable[[str], object]) -> bool:
         return 2 * sum(map(bool, map(test, self.labels))) > len(self.labels)
-
-    def _add_numbers(self, numbers: Floats) -> None:
-        self.numbers += numbers.size
-        self.whole = self.whole and bool((numbers == np.floor(numbers)).all())
-        with np.errstate(over="ignore", invalid="ignore"):
-            self._sum += float(numbers.sum())
-            steps, self._last = np.diff(np.concatenate([self._last, numbers])), numbers[-1:].copy()
-            self._rises += int((steps > 0).sum())
-            self._falls += int((steps < 0).sum())
-            if steps.size and not self._step:
-                self._step = float(np.median(steps))
-            self._even += int((np.abs(steps - self._step) < 1e-3 * abs(self._step)).sum())
-        values, places = np.unique(np.concatenate([self._extremes, numbers]), return_inverse=True)
-        counts = np.bincount(places, np.concatenate([self._counts, np.ones(numbers.size)]))
-        middle = slice(_EXTREMES, -_EXTREMES)
-        self._extremes, self._counts = np.delete(values, middle), np.delete(counts, middle)
 
     def _numeric_kind(self) -> Kind:
         moves, name = self._rises + self._falls, self.key.name
@@ -152,16 +155,11 @@ class Profile:
         return Kind.COUNTER if counts else Kind.NUMBERS
 
 
-def identity(columns: Iterable[Profile]) -> str:
-    """SQL for a list that is equal for equal cells, also if some were stored in 32 bits."""
-    cells = (f"hash({it.text}) % {2**24}" if it.texts else it.number for it in columns)
-    return f"try_cast([{', '.join(cells)}] AS FLOAT[])"
-
-
 def survey(table: Table, progress: Progress) -> list[Profile]:
     """A profile of each column, in the log's order. The parts of a list stand in its place."""
     profiles = [Profile(table, key) for key in table.columns]
-    for block in table.database.blocks(table.sql, [each.number for each in profiles]):
+    cells = [each.number for each in profiles]
+    for block in table.database.blocks(cells, "cells", block_rows(len(cells))):
         for each, numbers in zip(profiles, block, strict=True):
             each.add(numbers)
         progress("Looking at the columns", len(block[0]), None)
@@ -172,9 +170,12 @@ def survey(table: Table, progress: Progress) -> list[Profile]:
             each.labels = table.distinct(each.key, f"isinf({each.number})", MAX_LABELS + 1)
         if each.texts and each.numbers:
             truths = f"lower({each.text}) IN ('true', 'false', 'yes', 'no')"
-            (each.truths,) = table.database.one(f"SELECT count(*) FROM {table.sql} WHERE {truths}")
+            each.truths = table.database.count("cells", truths)
         each.has_parts = (each.key.name, each.key.copy) in parents
         family = roots.setdefault((each.key.root, each.key.copy), [])
         if each.numbers + each.texts or not each.has_parts:
             family.append(each)
-    return [each for family in roots.values() for each in family]
+    profiles = [each for family in roots.values() for each in family]
+    for at, each in enumerate(profiles, 1):
+        each.name = each.name if each.key.name else f"column {at}"
+    return profiles

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,20 @@ from ilstd.logs.reading.database import Database
 # How many observed columns are watched for jumps. More see more resets, and more false ones.
 _PROBES = 8
 JUMP = 4  # In mean absolute steps of a column, which is 3.2 σ for Gaussian ones.
+SHORTEST_LIMIT = 20  # A greatest length under this is as likely a task's last stage.
+AGE = "(i - max(if(linked, NULL, i)) OVER (ROWS UNBOUNDED PRECEDING))"
+"""SQL for how many rows of its episode come before a row of `pairs`."""
+
+
+class Remedies(NamedTuple):
+    """What a message tells the caller to pass."""
+
+    episode: str = "--episode"
+    step: str = "--step"
+    truncated: str = "--truncated"
+    limit: str = "--step-limit {}"
+    no_limit: str = "--ends terminated"
+    in_order: str = "--ends truncated"
 
 
 class Rules(NamedTuple):
@@ -19,8 +32,7 @@ class Rules(NamedTuple):
 
     where: Callable[[int], str]
     """The place of row `n`."""
-    option: Callable[[str], str]
-    """How the caller gives "episode", "step" or "truncated"."""
+    remedies: Remedies
     following: str = ""
     """The name of the next observations, if there are any."""
     clock: str = ""
@@ -33,6 +45,8 @@ class Rules(NamedTuple):
     step_limit: int | None = None
     seeks_limit: bool = False
     """Whether nothing in the log could mark a time limit."""
+    in_order: bool = False
+    """Whether the caller vouches for rows that seem shuffled."""
     gamma: float = 1.0
 
 
@@ -40,14 +54,14 @@ def create_rows(database: Database, width: int) -> dict[str, int]:
     """Make the table `rows`, and say which of so many columns each of its probes is to hold.
 
     `n` counts from 0, `id` is the stream, and `here` and `there` are hashes of the row's
-    observation and of its next observation, whose cells sum to `total` and `next_total`. What is
-    unknown stays NULL.
+    observation and of its next observation, whose cells sum to `total` and `next_total`. The
+    local clock is `ahead` of `time`. What is unknown stays NULL.
     """
     chosen = np.linspace(0, width - 1, min(width, _PROBES)).astype(int).tolist()
     database.run(f"""CREATE TABLE rows (
-        n BIGINT, file INTEGER, id HUGEINT, step DOUBLE, time DOUBLE, reward DOUBLE,
-        terminated BOOL, truncated BOOL, here UBIGINT, there UBIGINT,
-        total DOUBLE, next_total DOUBLE,
+        n BIGINT, file INTEGER, id HUGEINT, step DOUBLE, time DOUBLE, ahead DOUBLE,
+        reward DOUBLE, terminated BOOL, truncated BOOL,
+        here UBIGINT, there UBIGINT, total DOUBLE, next_total DOUBLE,
         turn BIGINT, gap BOOL DEFAULT false{"".join(f", x{at} FLOAT" for at in chosen)})""")
     return {f"x{at}": at for at in chosen}
 
@@ -70,13 +84,13 @@ class Evidence:
     def __init__(self, database: Database, rules: Rules) -> None:
         self.database, self.rules, self.notes = database, rules, list[str]()
         self.run, self.one = database.run, database.one
+        self.tally, self.count = database.tally, database.count
         self.probes = [name for name, *_ in self.run("DESCRIBE rows") if name.startswith("x")]
         self.has_ids, self.has_flags, self.has_times, self.first_step = self.one("""
             SELECT count(id) > 0, bool_or(terminated OR truncated), count(time) > 0, min(step)
             FROM rows""")
-        self.usual: list[float] = []
-        """How far each probe moves in a step, on average."""
         self.reordered = self.shuffled_by_time = False
+        self.measure()
 
     def sort(self, stream: str, order: str) -> None:
         """Make a stream of the rows with each value of some SQL, in order of first appearance."""
@@ -93,8 +107,13 @@ class Evidence:
         chosen = ", ".join(f"({columns.get(it, it)})::{kind} AS {it}" for it, kind in types)
         self.run(f"CREATE OR REPLACE TABLE rows AS SELECT {chosen} FROM pairs")
 
+    def truncate_every(self, limit: int) -> None:
+        """Cut each episode that goes on for that many steps."""
+        self.rewrite(truncated=f"truncated OR (NOT terminated AND ({AGE} + 1) % {limit} = 0)")
+        self.has_flags = True
+
     def measure(self) -> None:
-        """Find how far each probe usually moves, in the rows' present order."""
+        """Find each probe's `usual` move in a step, and SQL for a `jump`, in the present order."""
         self._view("false")
         moves = "".join(f", coalesce(avg(abs(d{x})) FILTER (linked), 0)" for x in self.probes)
         _, *self.usual = self.one(f"SELECT count(*){moves} FROM pairs")
@@ -102,17 +121,7 @@ class Evidence:
         self.jump = f"({' OR '.join([*far, 'false'])})"
         self._view(self.jump)
 
-    def tally(self, source: str = "pairs", /, **conditions: str) -> SimpleNamespace:
-        """How many rows meet each condition."""
-        counts = ", ".join(f"count(*) FILTER ({each})" for each in conditions.values())
-        found = self.one(f"SELECT {counts} FROM {source}")
-        return SimpleNamespace(**dict(zip(conditions, found, strict=True)))
-
-    def count(self, condition: str, source: str = "pairs") -> int:
-        """How many rows meet the condition."""
-        return int(self.tally(source, rows=condition).rows)
-
-    def first(self, condition: str, source: str = "pairs") -> str:
+    def first(self, source: str, condition: str) -> str:
         """The place of the first row that meets the condition, as an aside in a message."""
         (row,) = self.one(f"SELECT min(n) FROM {source} WHERE {condition}")
         return f"(first at {self.rules.where(row)})"

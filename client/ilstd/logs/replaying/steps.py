@@ -1,0 +1,204 @@
+"""The pass that joins each row to the next of its episode, and spools the transitions."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ilstd.logs.options import Options, Progress
+from ilstd.logs.reading.database import block_rows
+from ilstd.logs.replaying.loading import Log
+from ilstd.logs.replaying.spool import FORECAST, Role, Spool
+from ilstd.logs.wording import some
+from ilstd_core.data.features import Floats
+
+Fields: TypeAlias = dict[str, NDArray[Any]]
+
+# Within these shares of the usual step, a step has its discount, and takes its next reading whole.
+# The first allows for rounding, and the second for a logger's jitter.
+_SAME_STEP, _JITTER = 1e-3, 0.25
+_OF_PLAN = {"row": "n + 1", "place": "turn", "episode": "rowid - age", "last": "last OR dropped"}
+_OF_PLAN |= {name: name for name in ("age", "time", "ahead", "elapsed", "gap", "dropped")}
+_OF_PLAN |= {"terminal": "terminated"}
+# For what `_join` counts: the noun, and the note.
+_NOTES = {
+    "unrewarded": (
+        "episode",
+        "{} began with an empty reward. If a row's reward is for the step into it, pass "
+        "--reward-on-arrival.",
+    ),
+    "unfinished": (
+        "truncated episode",
+        "skipped the last step of {}, as no row holds the state that it reached.",
+    ),
+    "unshared": (
+        "step",
+        "skipped {} in which only some of the predicted columns or rewards were empty. A replay of "
+        "one column would learn from all of its own steps.",
+    ),
+    "off_policy": (
+        "step",
+        "returns through a ratio other than 1 ({}) are another policy's, and are not scored.",
+    ),
+}
+
+
+def spool_steps(log: Log, progress: Progress, *, tiled: bool) -> tuple[Spool, Counter[str]]:
+    """The spool, and how many steps and episodes of each kind it has. Tiles take no empty cell."""
+    spool, census = Spool(log.table.rows, progress), Counter[str]()
+    for size, given in _blocks(log):
+        fields, kinds = _join(given, log, tiled)
+        census.update({kind: int(np.count_nonzero(it[:size])) for kind, it in kinds.items()})
+        rows = np.empty(size, [(name, it.dtype, it.shape[1:]) for name, it in fields.items()])
+        for name, field in fields.items():
+            rows[name] = field[:size]
+        spool.write(rows)
+        progress("Pairing rows", size, spool.rows)
+    if census["waits"]:
+        _lend_lanes(spool)
+    return spool, census
+
+
+def notes(census: Counter[str], options: Options) -> Iterator[str]:
+    """Which steps were lost."""
+    for kind, (noun, note) in _NOTES.items():
+        if census[kind]:
+            yield note.format(some(census[kind], noun))
+    if options.long and not options.every and census["skipped"] > census["steps"]:
+        yield (
+            "most times lack a reading of the predicted sensor. If sensors report at different "
+            "moments, pass --every DURATION to make one row of each period."
+        )
+
+
+def _blocks(log: Log) -> Iterator[tuple[int, Fields]]:
+    """So many rows in the order of `plan`, and the two after them, on which their steps depend."""
+    columns, database, table = log.columns, log.table.database, "cells"
+    ratio, policy = columns.ratio or columns.probability, [each.number for each in columns.policy]
+    if isinstance(columns.actions, int) and len(policy) == 1:
+        policy = [f"({policy[0]} = {action})::DOUBLE" for action in range(columns.actions)]
+    roles = {"state": log.states, "signal": [each.number for each in columns.signals]}
+    roles |= {"action": [each.number for each in columns.action], "policy": policy}
+    roles |= {"ratio": [ratio.number if ratio else "1::DOUBLE"]}
+    cells = [cell for role in roles.values() for cell in role]
+    if database.count("plan", "n != rowid"):
+        named = ", ".join(f"{cell} AS f{at}" for at, cell in enumerate(cells))
+        database.run(f"""CREATE TABLE ordered AS SELECT {named} FROM cells
+            POSITIONAL JOIN (SELECT rowid AS i FROM plan ORDER BY n) ORDER BY i""")
+        table, cells = "ordered", [f"f{at}" for at in range(len(cells))]
+    size, left = block_rows(len(cells)), log.table.rows
+    plans = database.blocks([*_OF_PLAN.values()], "plan", size, overlap=2)
+    for plan, block in zip(plans, database.blocks(cells, table, size, overlap=2), strict=True):
+        parts = np.split(np.array(block, np.float64), np.cumsum([*map(len, roles.values())])[:-1])
+        given = dict(zip(roles, map(np.transpose, parts), strict=True))
+        yield min(size, left), given | dict(zip(_OF_PLAN, plan, strict=True))
+        left -= size
+
+
+def _join(own: Fields, log: Log, tiled: bool) -> tuple[Fields, Fields]:
+    """The spool's fields for consecutive rows of `plan`, and which rows are of each kind."""
+    options, timeline, last, terminal = log.options, log.timeline, own["last"], own["terminal"]
+    if log.columns.clock:
+        own["state"] = np.column_stack([own["state"], own["time"] + own["ahead"]])
+    rewarded = ~np.isnan(own["signal"]).all(axis=1)
+    seen = ~own["dropped"] & _known(own["policy"]) & (_known(own["state"]) if tiled else True)
+    # Whether an episode's last row is a step, and not just the state that the last step reached.
+    last_step = last & ~own["dropped"] & rewarded & (not options.arriving)
+    role = np.select([terminal & ~last_step, seen], [Role.TERMINAL, Role.REST], Role.GAP)
+    terminated = np.where(last, terminal & last_step, _next(role) == Role.TERMINAL)
+
+    span = np.ones(len(last))  # In usual steps.
+    if timeline and options.horizon:
+        span = np.maximum(_next(own["elapsed"]), 0) / timeline.usual_step
+        span[last | ~(np.abs(span - 1) > _SAME_STEP)] = 1
+    discount = np.power(log.gamma, span, out=np.full(len(span), log.gamma), where=span != 1)
+    reward, ratio, action = own["signal"], own["ratio"][:, 0], own["action"]
+    if options.predict:
+        reward = (1 - discount[:, None]) * _held(own["signal"], span, discount, log.gamma)
+    elif options.reward_on_arrival:
+        reward, ratio, action = _next(reward), _next(ratio), _next(action)
+    if options.probability:  # It was read in the ratio's place.
+        ratio = ((action == np.arange(own["policy"].shape[1])) * own["policy"]).sum(axis=1) / ratio
+
+    max_gap = timeline.max_gap if timeline and options.time else math.inf
+    gap = ~last & ~terminated & _next(own["gap"] | (own["elapsed"] > max_gap))
+    lands = terminated | (~last & (_next(role) != Role.GAP))
+    possible = lands & seen & ~gap & ~np.isnan(ratio) & _known(action)
+    steps = possible & _known(reward)
+    role[steps] = Role.STEP
+    waits = steps & ~last & (_next(own["place"]) > own["place"] + 1)
+
+    fields = {name: own[name] for name in ("row", "place", "age", "last", "state", "signal")}
+    fields |= {"time": own["time"] if options.time else np.full(len(last), np.nan)}
+    fields |= {"episode": own["episode"], "lane": np.zeros(len(last), np.int32), "waits": waits}
+    fields |= {
+        "role": role.astype(np.uint8),
+        "reward": reward,
+        "ratio": ratio,
+        "discount": discount,
+    }
+    fields |= {"terminated": terminated, "truncated": steps & ~terminated & ~_next(steps)}
+    fields["next_state"] = np.where(terminated[:, None], 0, _next(own["state"]))
+    if options.action:
+        fields |= {"action": action, "policy": own["policy"]}
+        fields["next_policy"] = np.where(terminated[:, None], 0, _next(own["policy"]))
+    unknown = np.full(reward.shape, np.nan)
+    fields |= dict.fromkeys(
+        (*FORECAST[:3], "margin"), np.where(role[:, None] == Role.TERMINAL, 0, unknown)
+    )
+    fields |= {"surprise": unknown, "return": unknown}
+    return fields, {
+        "steps": steps,
+        "waits": waits,
+        "terminated": terminal,
+        "truncated": last & ~own["dropped"] & ~terminal,
+        "skipped": ~steps & ~gap & (~last | terminated),
+        "gaps": gap,
+        "unfinished": last_step & ~terminal,
+        "unshared": possible & ~steps & ~np.isnan(reward).all(axis=1),
+        "off_policy": steps & ((ratio != 1) | bool(options.action)),
+        "unrewarded": (own["age"] == 0) & ~last & ~rewarded & (not options.arriving),
+    }
+
+
+def _held(signal: Floats, span: Floats, discount: Floats, gamma: float) -> Floats:
+    """The mean reading over steps that last `span` usual ones.
+
+    A value looks ahead from one usual step after its row. So with d = γ^span, the next reading
+    has the weight w = (1 − γ) d/γ, and the row's own, which holds until then, has 1 − d − w. Over
+    many steps, each reading then counts for as long as it held.
+    """
+    odd, mean = np.flatnonzero((np.abs(span - 1) > _JITTER) & (span > 0)), _next(signal)
+    with np.errstate(divide="ignore"):
+        share = (1 - gamma) * gamma ** (span[odd] - 1) / (1 - discount[odd])
+    if gamma < 0.5:  # A short step would weigh its own reading far below 0.
+        share = np.minimum(share, 1)
+    mean[odd] += (1 - share[:, None]) * np.nan_to_num(signal[odd] - mean[odd])
+    return mean
+
+
+def _lend_lanes(spool: Spool) -> None:
+    """Give each of the episodes that are open at once a lane of its own."""
+    lent: dict[int, int] = {}
+    free: list[int] = []
+    for chunk in spool.chunks("Finding lanes"):
+        lanes = chunk["lane"]
+        for at, (episode, last) in enumerate(chunk[["episode", "last"]].tolist()):
+            if episode not in lent:
+                lent[episode] = free.pop() if free else len(lent)
+            lanes[at] = lent[episode]
+            if last:
+                free.append(lent.pop(episode))
+        spool.write(chunk)
+    spool.lanes = len(free)
+
+
+def _next(column: NDArray[Any]) -> NDArray[Any]:
+    return np.roll(column, -1, axis=0)
+
+
+def _known(cells: Floats) -> NDArray[np.bool_]:
+    return np.asarray(~np.isnan(cells).any(axis=1))
