@@ -123,10 +123,12 @@ def _starts_after_padding(log: Evidence) -> str:
     error = math.sqrt(chance * (1 - chance) * (1 / n.ends + 1 / max(n.shorts, 1)))
     is_odd = abs(n.repeats / n.ends - n.short_repeats / max(n.shorts, 1)) > 3 * error
     is_plain = n.fresh_jumps > 0.9 * n.fresh and n.repeat_jumps < 0.1 * n.repeats
+    is_idle = n.idle == n.repeats
+    stay = (is_odd or mostly or is_plain) and (is_idle or n.repeat_jumps < n.repeats / 3)
     is_padded = (
         _runs_are_regular(log)
-        or ((is_odd or mostly or is_plain) and log.jumpy(_FRESH) and not log.jumpy(_REPEAT))
-        or ((is_odd or (mostly and n.idle == n.repeats)) and _repeats_are_no_starts(log))
+        or (stay and log.jumpy(_FRESH) and not log.jumpy(_REPEAT))
+        or ((is_odd or (mostly and is_idle)) and _repeats_are_no_starts(log))
     )
     return _FRESH if is_padded else ""
 
