@@ -81,6 +81,8 @@ def test_a_clock_that_is_not_a_time_is_refused_by_name(make, bad):
     for learnt in (0, 1):
         with pytest.raises(ilstd.InvalidInput, match=r"'when'.* is the clock"):
             target.feed.add_batch([good, {"x": 1.0, "when": bad}], 1.0, [good, good])
+        with pytest.raises(ilstd.InvalidInput, match=r"'when'.* is the clock"):
+            target.feed.add({"x": 1.0, "when": bad}, 1.0, good)
         assert target.ask().stats().steps == learnt
         target.feed.add(good, 1.0, good)
 

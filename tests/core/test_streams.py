@@ -185,6 +185,18 @@ def test_a_rate_stays_near_its_range_even_far_from_the_data():
     assert (evaluator.estimates(10 * x).value == evaluator.values(10 * x)).all()
 
 
+def test_undiscounted_values_are_not_forced_far_away_before_the_first_ending():
+    x, ends = drifting(301, 2), np.arange(300) % 100 == 99
+    values = ilstd.Evaluator(gamma=1).replay(x[:-1], -1.0, x[1:], terminated=ends)
+    assert np.abs(values).max() < 1e4
+
+
+def test_clean_rows_count_as_no_outliers():
+    x, evaluator = drifting(201, 6, 0), session()
+    evaluator.add_batch(x[:-1], 0.1 * x[1:, 0], x[1:])
+    assert evaluator.stats().clipped == 0
+
+
 def test_a_table_with_its_history_gets_the_values_that_the_stream_would():
     table, evaluator = room(), session(history=True)
     evaluator.add_batch(table[:2000], rewards_of(table)[:2000], table[1:2001])

@@ -12,6 +12,7 @@ import numpy as np
 
 from ilstd_core.data.arrays import SCALARS, as_number
 from ilstd_core.data.batch import COLUMNS, Batch, flags_of
+from ilstd_core.data.clock import LATEST
 from ilstd_core.data.features import Rows, Sparse, from_bytes
 from ilstd_core.data.observations import Observations, join_states
 from ilstd_core.data.schema import Cells, Schema
@@ -55,6 +56,9 @@ class CellPacker:
                 cell = cells[column]
                 cells[column] = numbers[cell] if cell in numbers else self._number(column, cell)
             if not math.hypot(*cells) <= self._peak and any(abs(x) > self._peak for x in cells):
+                return None
+            time = cells[clock] if isinstance(clock := self.schema.clock, int) else 0.0
+            if abs(time) > LATEST or type(time) in (bool, np.bool_):
                 return None
             if self.schema.undecided and not all(
                 math.isnan(cells[column]) for column in self.schema.undecided

@@ -13,7 +13,7 @@ from ilstd_core.data.features import Floats
 from ilstd_core.errors import InvalidInput
 
 # This is past the year 5000, so a larger number counts something shorter than seconds.
-_LATEST = 1e11
+LATEST = 1e11
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -60,7 +60,7 @@ def _seconds(row: int, cell: Any, title: str) -> float:
 
 def check_seconds(title: str, seconds: Floats) -> None:
     """Refuse numbers that cannot be seconds since 1970."""
-    for row in np.flatnonzero(np.abs(seconds) > _LATEST):
+    for row in np.flatnonzero(np.abs(seconds) > LATEST):
         raise not_a_time(int(row), title, seconds[row].item())
 
 

@@ -112,11 +112,8 @@ class Layout(NamedTuple):
     """The features that never return to an earlier level, whose weights may be spurious."""
     reward_weights: Floats
     """By signal: weights on the first features that give the reward on arriving in a state."""
-
-    @property
-    def follows(self) -> NDArray[np.bool_]:
-        """By signal, whether that reward comes of a single column."""
-        return np.asarray(np.count_nonzero(self.reward_weights[:, 1:], axis=1) == 1)
+    follows: NDArray[np.bool_]
+    """By signal, whether that reward comes of a single column."""
 
 
 class Coder:

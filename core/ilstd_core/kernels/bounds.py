@@ -109,6 +109,8 @@ def note_levels(bounds: Bounds, discount: float, rewards: Array) -> None:
         extremes, lagging = bounds.extremes[k], bounds.lagging[k]
         for end in (LOW, HIGH):
             reached = level if end else -level
+            if discount == 1:  # Nothing is known of the rest of the sum, which may be near 0.
+                reached = max(reached, 0.0)
             lag = reached if extremes[end] == -math.inf else lagging[end]
             extremes[end] = max(extremes[end], reached)
             lagging[end] = lag + (1 - discount) * (extremes[end] - lag)

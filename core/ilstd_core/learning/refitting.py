@@ -32,6 +32,8 @@ _TRIAL_ROWS = (1024, 4096)
 _ROUTINE = 2**19
 # A refit takes about this many times the learner's memory while it lasts.
 _REFIT_COPIES = 6
+# Up to so many rows, outliers are counted afresh: a range of a few rows makes many of sound ones.
+_YOUNG = 64
 # These describe the predictions that were really made. The second pass has seen the rows before.
 _COUNTERS = ["discontinuities", "clipped", "scored", "refinements", "recoveries"]
 _COUNTERS += ["episodes", "starts"]
@@ -201,7 +203,10 @@ def _relearn(model: Model, before: Model, coder: Coder, kept: KeptRows, recent: 
     aside.keep_lanes(kept.is_open)
     _carry_over(before, aside)
     counters = aside.state.counters
+    clipped = counters["clipped"][0]
     counters[_COUNTERS] = model.state.counters[_COUNTERS]
+    if model.steps <= _YOUNG:
+        counters["clipped"] = clipped
     counters["forgotten"] = model.steps - len(rows)
     if model.settings.method.refines:
         counters["refine_at"] = len(rows)

@@ -50,8 +50,9 @@ class Watch:
         self.band[0, _RETURNS] = least
 
     def narrow(self, state: State) -> None:
-        """Move both ends half way to the present errors, lest one storm be usual for ever."""
-        self.band = np.sort(np.sqrt(self.band) * np.sqrt(_errors(state)), axis=0)
+        """Move far ends half way towards the present errors, lest one storm be usual for ever."""
+        now = _errors(state)
+        self.band = np.sqrt(self.band) * np.sqrt(self.band.clip(now / _CHANGE, now * _CHANGE))
 
     def is_idle(self, state: State) -> bool:
         """Whether the returns have become far easier to predict than they ever were."""

@@ -80,7 +80,8 @@ class AutoCoder(Coder):
         nonlinear, historical = np.zeros((2, self.dense + MAX_LABELS + MAX_COMBINATIONS), np.bool_)
         nonlinear[units] = nonlinear[self.dense + MAX_LABELS :] = True
         historical[1:][trends], historical[units] = True, fitted.projection[trends].any(axis=0)
-        rest = nonlinear, historical, 1 + fitted.drifting, fitted.reward_weights
+        follows = np.count_nonzero(fitted.reward_weights[:, 1:], axis=1) == 1
+        rest = nonlinear, historical, 1 + fitted.drifting, fitted.reward_weights, follows
         return Layout(fitted.scales.rates.size > 0, *rest)
 
     def take(self, batch: Batch) -> Batch:
