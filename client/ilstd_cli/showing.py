@@ -27,7 +27,7 @@ def value_and_interval(value: Any, low: Any, high: Any) -> tuple[str, str]:
     """Both as text, for each signal, with as many digits as the interval justifies."""
     values, intervals = [], []
     for middle, least, most in zip(*np.atleast_1d(value, low, high), strict=True):
-        spec = precision(middle, (most - least) / 2)
+        spec = "z" + precision(middle, (most - least) / 2)  # It shows no −0.
         values.append(f"{middle:{spec}}")
         intervals.append(f"{least:{spec}} to {most:{spec}}" if np.isfinite(least) else "unknown")
     return ", ".join(values), ", ".join(intervals)
