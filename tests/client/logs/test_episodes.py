@@ -378,6 +378,16 @@ def test_discrete_episodes_of_one_step_are_no_padding(bounces, own_state):
     assert len(found({"observations": states, "rewards": 1.0 + ends, "terminals": ends})) == 1500
 
 
+@pytest.mark.parametrize("names", [BARE, ["episodes", *BARE], D4RL])
+def test_rows_of_zeros_that_fill_episodes_up_to_one_length_are_left_out(names):
+    table = terminating(CARTPOLE)
+    log = mapping(padded := extended(table, lambda run: 30 - len(run), terminals=False), names)
+    for name in {"observations", "next_observations", "timeouts"} & {*names}:
+        log[name][padded.rewards == 0] = 0
+    with pytest.warns(match="went on after an episode's flag"):
+        assert found(log) == truth(table)
+
+
 def with_done(table):
     return table.assign(terminals=table.terminals | table.timeouts)
 

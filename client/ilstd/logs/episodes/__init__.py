@@ -22,6 +22,8 @@ def find_episodes(database: Database, rules: Rules) -> Evidence:
         order.by_time(log)
     if log.first_step is not None:
         order.by_step(log)
+    if log.has_flags and not log.has_ids and log.first_step is None:
+        flags.split_padded_blocks(log)
     if log.has_flags and not rules.arriving:
         flags.align(log)
     if rules.following:

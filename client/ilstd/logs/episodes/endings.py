@@ -53,16 +53,17 @@ def _is_time_limit(log: Evidence, longest: int, terminal: str) -> bool:
     varied, flagged = n.shorter > 1, 2 * n.flagged > n.longest
     shortest = SHORTEST_LIMIT if flagged else SHORTEST_LIMIT // 2
     is_suspect = _piles_up(log, longest) if varied else longest >= shortest
-    if not is_suspect or _task_ends(log, ends, flagged):
+    may_act = rules.seeks_limit and (longest >= shortest or not flagged)
+    may_warn = flagged and varied and not rules.arriving
+    if not (is_suspect and (may_act or may_warn)) or _task_ends(log, ends, flagged):
         return False
     evidence = (
         f"{n.longest:,} episodes {log.first('episodes', ends)} end with {'a' if flagged else 'no'} "
         f"flag at the same greatest length, {longest:,} steps"
     )
     limit, no_limit = rules.remedies.limit.format(longest), rules.remedies.no_limit
-    if not rules.seeks_limit or (flagged and longest < shortest):
-        if flagged and varied and not rules.arriving:
-            log.notes.append(f"saw that {evidence}. If a time limit cut them, pass {limit}.")
+    if not may_act:
+        log.notes.append(f"saw that {evidence}. If a time limit cut them, pass {limit}.")
         return False
     # If little of the discount is left by then, a start has the same value on either reading.
     if rules.gamma**longest > 0.01 and (not varied or longest < SHORTEST_LIMIT):

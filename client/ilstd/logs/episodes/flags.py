@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ilstd.logs.episodes.evidence import Evidence, ahead, before, latest
 from ilstd.logs.wording import some
 
@@ -41,6 +43,20 @@ def align(log: Evidence) -> None:
             )
             log.rewrite(**{name: moved})
             break
+
+
+def split_padded_blocks(log: Evidence) -> None:
+    """Give ids to episodes that were filled up to one length with rows of zeros."""
+    zeros = " AND ".join(f"{x} = 0" for x in ["reward", *log.probes])
+    resumes = f"(SELECT i, NOT ({zeros}) AND {before(zeros)} AS resumes FROM pairs) WHERE resumes"
+    (starts,) = log.database.arrays(["i"], f"{resumes} LIMIT 1000")
+    size = int(np.gcd.reduce(starts)) if starts.size > 4 else 0
+    if size < 3:
+        return
+    n = log.tally(f"pairs WHERE after AND i % {size} > 0", early_ends="true", padded=zeros)
+    if n.padded == n.early_ends > 4:
+        log.rewrite(id=f"i // {size}")
+        log.has_ids = True
 
 
 def mark_episodes(log: Evidence) -> None:
@@ -105,7 +121,7 @@ def _starts_after_padding(log: Evidence) -> str:
     )
     # The ids or the counter tell episodes apart by themselves, and flags only say how they end.
     told_apart = n.parts > 2 and n.runs <= 1.5 * n.parts
-    if told_apart and (n.restarts or (n.repeats > 2 and not n.fresh)):
+    if told_apart and (n.restarts or (_is_still_after_flags(log) if n.fresh else n.repeats > 2)):
         return "false"
     if n.repeats < 3:
         return ""
@@ -131,6 +147,13 @@ def _starts_after_padding(log: Evidence) -> str:
         or ((is_odd or (mostly and is_idle)) and _repeats_are_no_starts(log))
     )
     return _FRESH if is_padded else ""
+
+
+def _is_still_after_flags(log: Evidence) -> bool:
+    """Whether each stream earns nothing after its flag, and stays in one state, as padding does."""
+    rows = f"""(SELECT {latest("after")} > {latest("NOT joined")} AS is_past,
+        reward != 0 OR (NOT after AND here != lag(here) OVER ()) AS stirs FROM pairs)"""
+    return not log.count(rows, "is_past AND stirs")
 
 
 def _runs_are_regular(log: Evidence) -> bool:
