@@ -10,24 +10,28 @@ from ilstd_core.data.features import Floats, Rows
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
-from ilstd_proto.v1 import data_pb2
 from ilstd_proto.v1 import evaluator_pb2 as pb
 from ilstd_proto.vectors import column, plain_vectors, unpack_vectors
 
 
 def decode_query(request: Any, settings: Settings, limits: Limits) -> Rows:
     """The checked query in a request's `plain` or `packed`, whose rows the caller has limited."""
-    packed = request.HasField("packed")
-    if packed:
-        states = unpack_vectors("phi", request.packed, settings.width)
+    packed, vectors = request.packed, request.plain.vectors
+    if request.HasField("packed"):
+        states = unpack_vectors("phi", packed, settings.width)
     else:
-        states = plain_vectors("phi", request.plain.vectors, settings.width)
+        states = plain_vectors("phi", vectors, settings.width)
     states.check("phi", settings.width, limits)
     if isinstance(request, pb.BatchGetCoverageRequest):
         return states
-    policy = (
-        _unpack(request.packed, settings) if packed else _plain(request.plain.vectors, settings)
-    )
+    policy, width = None, actions.policy_width(settings.actions)
+    if packed.policies:
+        if not width:
+            raise actions.not_taken("policy")
+        numbers = column("policies", packed.policies, np.float64, states.size * width)
+        policy = numbers.reshape(-1, width)
+    elif any(rows := [vector.policy for vector in vectors]) or (width and not states.size):
+        policy = plain_policies("policy", rows, settings.actions)
     return actions.asked(states, None, policy, settings.actions, limits)
 
 
@@ -47,20 +51,3 @@ def plain_policies(name: str, rows: Sequence[Sequence[float]], kind: actions.Act
         single = np.array([len(row) == 1 for row in rows], np.bool_)
         policies[single] = actions.certain(name, chosen, kind)[single]
     return policies
-
-
-def _unpack(message: data_pb2.PackedVectors, settings: Settings) -> Floats | None:
-    width = actions.policy_width(settings.actions)
-    if not (message.policies or (width and not message.rows)):
-        return None
-    if not width:
-        raise actions.not_taken("policy")
-    shape = message.rows, width
-    return column("policies", message.policies, np.float64, shape[0] * width).reshape(shape)
-
-
-def _plain(vectors: Sequence[data_pb2.Vector], settings: Settings) -> Floats | None:
-    rows = [vector.policy for vector in vectors]
-    if not (any(rows) or (settings.actions and not rows)):
-        return None
-    return plain_policies("policy", rows, settings.actions)

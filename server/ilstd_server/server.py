@@ -47,9 +47,8 @@ _STOP_SECONDS = 0.75
 
 
 def serve(config: Config) -> None:
-    """Run a server until SIGTERM or SIGINT."""
+    """Run a server until SIGTERM or SIGINT, in a process that has been through `process.tune`."""
     access.check_exposure(config)
-    process.tune(config.max_memory)
     asyncio.run(_serve(config))
 
 

@@ -48,12 +48,11 @@ async def stopped(shares, futures):
 async def test_endless_jobs_all_get_on_hold_up_no_other_and_can_be_stopped():
     jobs, shares, slow = Jobs(), [Share() for _ in range(3)], []
     endless = [jobs.endless(each, on_slow=functools.partial(slow.append, each)) for each in shares]
-    await until(lambda: len(slow) == 3)
+    await until(lambda: len(set(slow)) == 3)
     before = jobs.turns.copy()
     await until(lambda: len(jobs.turns - before) == 3)
     assert await jobs.start(lambda: "quick") == "quick"
     await stopped(shares, endless)
-    assert Counter(slow) == Counter(shares)
     assert await jobs.start(lambda: "later") == "later"
 
 

@@ -60,7 +60,7 @@ class Scheduler:
     async def run(
         self, share: Share, work: Callable[[], Result], on_slow: Callable[[], None] | None = None
     ) -> Result:
-        """Run `work` on a thread, which calls `on_slow` before it first waits for anything."""
+        """Run `work` on a thread, which calls `on_slow` whenever it is about to wait."""
         self.leave(job := _Job(self, share, work, on_slow), queues=True)
         self._unfinished += 1
         if not self._watching:
@@ -142,7 +142,8 @@ class _Job:
     def _become_slow(self) -> None:
         on_slow, self._on_slow = self._on_slow, None
         if on_slow:
-            on_slow()
+            on_slow()  # Any pause in there must not call it again.
+            self._on_slow = on_slow
 
     def _wait_for_turn(self) -> None:
         self._scheduler.leave(self, queues=True)

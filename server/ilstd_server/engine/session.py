@@ -115,8 +115,9 @@ class Session:
         if self.journalled > self.checkpointed:
             self.unsaved_since = self.unsaved_since or time.monotonic()
         self._wanted_since = self._size = 0
+        self.writers.announce(machine.learner.coder.schema)
         self._recount(machine)
-        self._account(self.published)
+        self.account()
         self._loaded.set()
 
     def loaded(self) -> Published:
@@ -195,7 +196,7 @@ class Session:
         async def run() -> Result:
             async with self.exclusive() as machine:
                 found = await self.work(look, machine)
-                self._account(self.loaded())
+                self.account()
                 return found
 
         return await self.shared.finish(run())  # No batch may begin while the job runs.
@@ -215,22 +216,27 @@ class Session:
     def attempt(self, request: Request) -> Attempt | None:
         """`Published.attempt`. A failure is final."""
         try:
-            done = (published := self.loaded()).attempt(request)
+            done = self.loaded().attempt(request)
         except Exception as error:
             return self._break_down(error)
-        self._account(published)
+        self.account()
         return done
 
-    async def change(self, work: Callable[[], Result], rows: float) -> Result:
-        """Apply journalled records in a job, which stands for `rows` rows. A failure is final."""
-        published = self.loaded()
+    async def change(self, work: Callable[[Published], None]) -> None:
+        """Apply journalled records in a job, through `Published.change`. A failure is final."""
         try:
-            job = partial(published.change, work, rows)
-            result = await self.shared.scheduler.run(self._share, job, on_slow=published.freeze)
+            published = self.loaded()
+            await self.shared.scheduler.run(self._share, partial(work, published), published.freeze)
         except Exception as error:
             self._break_down(error)
-        self._account(self.loaded())
-        return result
+        self.account()
+
+    def account(self) -> None:
+        """Note that the session is in use, and what it holds now."""
+        self.last_used = time.monotonic()
+        if self.published and self.published.memory != self._size:
+            self._size = self.published.memory
+            self.shared.memory.hold(self, self._size)
 
     async def commit(
         self, kind: Kind, writers: Sequence[str] = ("",), payload: bytes = b"", request_id: str = ""
@@ -240,7 +246,8 @@ class Session:
         records = [Record(self.uid, at, kind, writer, payload) for at, writer in numbered]
         await self.shared.journal.commit(records, request_id=request_id)
         self.note_journalled(records)
-        await self.change(partial(machine.apply, records), math.inf)
+        await self.change(lambda each: each.change(partial(machine.apply, records), math.inf))
+        self.check()
         self._recount(machine)
         self.writers.announce(machine.learner.coder.schema, always=kind is Kind.RESET)
         _log.info("session %s: %s", self.name, " ".join([kind, *writers]).strip())
@@ -356,12 +363,6 @@ class Session:
         """Make what admission counts on agree with the machine, while nothing is in flight."""
         self.writers.recount(machine.writers, self.journalled)
         self.admission = Admission(machine.learner, self.shared.config.limits, self.shared.memory)
-
-    def _account(self, published: Published) -> None:
-        self.last_used = time.monotonic()
-        if published.memory != self._size:
-            self._size = published.memory
-            self.shared.memory.hold(self, self._size)
 
     def _drop(self) -> None:
         self.published = self.admission = None

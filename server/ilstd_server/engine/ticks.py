@@ -10,7 +10,9 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from ilstd_core.errors import Error, InvalidInput, Unavailable
@@ -18,6 +20,7 @@ from ilstd_core.stats import DISCONTINUITY_WARNING
 from ilstd_server.engine.admission import Admission, Credit
 from ilstd_server.engine.decoding import Decoder, Numbered, decode_together
 from ilstd_server.engine.machine import Attempt, finish
+from ilstd_server.engine.published import Published
 from ilstd_server.engine.session import Session
 from ilstd_server.engine.writers import Link, Outcome, Request, as_refusal
 from ilstd_server.storage.journal import Journal
@@ -43,8 +46,8 @@ _INPUT_PART = 1 / 2
 # A session admits the rows that it would learn in this time, but never under so many. More would
 # share commits better, and keep a checkpoint or a stop waiting for longer.
 _AHEAD_SECONDS, _AHEAD_ROWS = 0.5, 1024
-# One job learns requests up to this size, so that a bulk stream's window is refilled meanwhile.
-_JOB_BYTES = 2**19
+# A job answers its requests in parts of this size, so that a bulk stream's window is refilled.
+_PART_BYTES = 2**19
 # With up to this many rows to learn, a session does so on the event loop. More would spare it more
 # hand-overs to a thread, and hold up queries for longer.
 _BRIEF_ROWS = 128
@@ -108,12 +111,10 @@ def _decode(given: list[tuple[Request, Decoder]]) -> None:
     together = decode_together(messages)
     for request, decoder, message in messages:
         try:
-            request.decoded, request.message = (
-                together.get(request) or decoder.decode(message),
-                None,
-            )
+            request.decoded = together.get(request) or decoder.decode(message)
         except Exception as error:
             request.decoded = as_refusal(error)
+        request.message = None
 
 
 class Inbox:
@@ -121,6 +122,7 @@ class Inbox:
 
     def __init__(self, session: Session, ticks: Ticks) -> None:
         self.session, self._ticks, self._memory = session, ticks, session.shared.memory
+        self._unlearnt = deque[Request]()  # Those in flight whose commit is over.
         self._rows_ahead, self._most_ahead = 0, float(_AHEAD_ROWS)
         self._preparing = self._learning = self._warned = False
 
@@ -162,11 +164,12 @@ class Inbox:
 
     def journalled(self, request: Request, failure: Error | None) -> None:
         """Go on with an admitted request, once its tick's commit is over."""
-        session, request.journalled = self.session, True
+        session = self.session
         if not failure:
             session.note_journalled(request.records)
         elif request.records or not session.admission:  # Those after it had counted on it.
             session.admission, request.decoded, request.records = None, failure, ()
+        self._unlearnt.append(request)
         self._learn()
 
     def _admit_quickly(self, admission: Admission) -> bool:
@@ -271,43 +274,46 @@ class Inbox:
 
     def _learn(self) -> None:
         """Learn what is journalled: here and now while that is brief, and then in a job."""
-        session, in_flight = self.session, self.session.in_flight
-        while in_flight and in_flight[0].journalled and not self._learning:
-            request = in_flight[0]
+        session = self.session
+        while self._unlearnt and not self._learning:
+            request = self._unlearnt[0]
             brief = self._rows_ahead <= _BRIEF_ROWS and (request.small or not request.rows)
             done = session.fault or (session.attempt(request) if brief else None)
             if done is None or callable(done):
                 self._learning = True
                 session.shared.start(self._learn_aside(done))
             else:
+                self._unlearnt.popleft()
                 self._conclude(done)
 
     async def _learn_aside(self, begun: Attempt | None) -> None:
-        """Learn the next requests in one job. The first may have been `begun`."""
-        session, requests, size = self.session, list[Request](), 0
-        for request in session.in_flight:
-            if not request.journalled or size >= _JOB_BYTES:
-                break
-            requests.append(request)
-            size += len(request.payload)
-        rows = sum(request.rows for request in requests)
+        """Run a job for as long as it finds requests to learn. The first may have been `begun`."""
+        done, unlearnt = [begun] if begun else [], self._unlearnt
 
-        def work() -> list[Outcome]:
-            began, done = time.thread_time(), [finish(begun)] if begun else []
-            done += [finish(machine.attempt(request)) for request in requests[len(done) :]]
-            rate = rows / max(time.thread_time() - began, 1e-6)
-            self._most_ahead = max(_AHEAD_ROWS, rate * _AHEAD_SECONDS)
-            return done
+        def learn(published: Published, part: list[Request]) -> list[Outcome]:
+            return [finish(done.pop() if done else published.machine.attempt(r)) for r in part]
 
-        try:
-            machine = session.loaded().machine
-            outcomes = await session.change(work, rows)
-        except Error as error:
-            outcomes = [error.with_traceback(None)] * len(requests)
-        for outcome in outcomes:
-            self._conclude(outcome)
+        def work(published: Published) -> None:
+            goes_on = True
+            while goes_on:
+                part, began = _first_part(unlearnt.copy()), time.thread_time()
+                rows = sum(request.rows for request in part)
+                outcomes = published.change(partial(learn, published, part), rows)
+                rate = rows / max(time.thread_time() - began, 1e-6)
+                self._most_ahead = max(_AHEAD_ROWS, rate * _AHEAD_SECONDS)
+                for _ in part:
+                    unlearnt.popleft()
+                goes_on = bool(unlearnt)  # Once all are answered, the session may be unloaded.
+                self.session.shared.scheduler.tell_loop(self._conclude_each, outcomes)
+
+        await self.session.change(work)
         self._learning = False
         self._learn()
+
+    def _conclude_each(self, outcomes: list[Outcome]) -> None:
+        self.session.account()
+        for outcome in outcomes:
+            self._conclude(outcome)
 
     def _conclude(self, outcome: Outcome) -> None:
         """Answer the oldest request in flight."""
@@ -337,6 +343,15 @@ class Inbox:
         request.link.unanswered -= 1
         self._memory.buffer(-_MEMORY_PER_BYTE * len(request.payload) - _MEMORY_PER_MESSAGE)
         request.payload, request.message = b"", None
+
+
+def _first_part(requests: Iterable[Request]) -> list[Request]:
+    part, size = [], 0
+    for request in requests:
+        part.append(request)
+        if (size := size + len(request.payload)) >= _PART_BYTES:
+            break
+    return part
 
 
 def _quick_credit(admission: Admission, request: Request, numbered: Numbered) -> Credit | None:

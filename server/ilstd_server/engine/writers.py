@@ -69,7 +69,6 @@ class Request:
     needs: Needs | None = None
     credit: Credit | None = None
     records: Sequence[Record] = ()
-    journalled: bool = False
 
 
 class Writers:

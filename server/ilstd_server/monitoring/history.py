@@ -19,7 +19,7 @@ from ilstd_proto.sessions import SessionInfo
 from ilstd_server.engine.session import Session
 from ilstd_server.instruments import Instruments
 
-_ROUND_SECONDS, _ROUNDS_KEPT = 1.0, 300
+_ROUND_SECONDS, _LONGEST_ROUND, _ROUNDS_KEPT = 1.0, 3.0, 300
 # The share of a core that looking may take, while transitions arrive and while none do. More would
 # keep a crowd's figures fresher, and take more from learning and from queries.
 _BUSY_SHARE, _IDLE_SHARE = 0.01, 0.3
@@ -27,6 +27,8 @@ _BUSY_SHARE, _IDLE_SHARE = 0.01, 0.3
 _POINTS = 120
 # Step times are pooled over this many rounds. Fewer would be prompter, and rest on fewer samples.
 _POOLED_ROUNDS = 10
+# The best constant fits fewer returns than this so closely that a ratio to its error says nothing.
+_FEWEST_SCORED = 30
 
 
 class Moment(NamedTuple):
@@ -73,10 +75,11 @@ class Track:
         value, low, high = map(pooled_value, values)
         error, constant = map(pooled_error, (stats.prediction_error, stats.constant_error))
         codes = [each.code for each in stats.warnings if stats.steps]
+        is_scored = stats.scored >= _FEWEST_SCORED
         self.figures = {
             **{"value": value, "low": low, "high": high, "error": error, "constant": constant},
             "steps": stats.steps,
-            "ratio": error / constant if error is not None and constant else None,
+            "ratio": error / constant if is_scored and error is not None and constant else None,
             "trouble": len(codes) if stats.state in (LEARNING, PAUSED) else len(MESSAGES),
         }
         self.info, self.text = info, " ".join([info.name.lower(), stats.state, *codes])
@@ -135,7 +138,8 @@ class History:
             self.moments = [*self.moments[1 - _ROUNDS_KEPT :], self._measure()]
             stale = [track for track in self.tracks.values() if track.is_stale]
             stale.sort(key=lambda track: track.due_at)
-            seconds = max(_ROUND_SECONDS, (time.thread_time() - used) / _BUSY_SHARE)
+            seconds = (time.thread_time() - used) / _BUSY_SHARE
+            seconds = min(max(seconds, _ROUND_SECONDS), _LONGEST_ROUND)
             self.look(stale, None, seconds)
             self.stopping.wait(began + seconds - time.monotonic())
 

@@ -52,7 +52,7 @@ export function chart(svg, points, lines, band, otherwise) {
   // The first intervals may be so wide that the rest would look flat, so they are cut off.
   values.push(...(band ? known(points.slice(points.length / 5), band) : [0]));
   const [least, most] = [Math.min(...values), Math.max(...values)];
-  const span = Math.max(most - least, 1e-9 * Math.abs(most)) || 1;
+  const span = most - least > 1e-9 * Math.abs(most) ? most - least : Math.abs(most) / 10 || 1;
   const power = 10 ** Math.floor(Math.log10(span / 4));
   const step = power * [1, 2, 5, 10].find((times) => times * power >= span / 4);
   const first = Math.floor(least / step);

@@ -26,7 +26,7 @@ function estimate(value, low, high) {
   const places = Math.max(decimals, 0);
   const text = (x) =>
     low != null && Math.abs(decimals) < 7 && Math.abs(x) < 1e12
-      ? x.toLocaleString("en", { minimumFractionDigits: places, maximumFractionDigits: places })
+      ? x.toLocaleString("en", { minimumFractionDigits: places, maximumFractionDigits: places, signDisplay: "negative" })
       : number(x, 4);
   return [text(value), low == null ? "unknown" : `${text(low)} to ${text(high)}`];
 }
