@@ -1,8 +1,9 @@
 """Calling a candidate, and saying where it went wrong."""
 
+import bisect
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd import policies
-from ilstd.offline.coding import rows_of
-from ilstd.offline.sample import CHUNK
+from ilstd.offline.coding import rows_of, shape_of
+from ilstd.offline.sample import Sample, Whole, in_chunks
 from ilstd_core.data.actions import Actions, as_policy, check_policy
 from ilstd_core.data.features import Floats
 from ilstd_core.errors import InvalidInput
@@ -32,7 +33,7 @@ class Candidate:
         with self._naming(str):
             policies.check_callable(self.policy)
 
-    def answer(self, observations: Any, rows: NDArray[Any], where: Where) -> NDArray[Any]:
+    def answer(self, observations: Any, rows: Whole, where: Where) -> NDArray[Any]:
         """What the policy returns for some rows of a batch, unchecked. It gets a copy of them."""
         with self._naming(lambda at: where(rows[at])):
             try:
@@ -43,36 +44,40 @@ class Candidate:
                 cause = f"the policy raised {type(error).__name__}: {error}"
                 raise InvalidInput(f"row {self._culprit(observations, rows)}: {cause}") from error
 
-    def choices(
-        self, observations: Any, rows: NDArray[Any], where: Where, space: Actions, first: int
-    ) -> Floats:
+    def choices(self, observations: Any, where: Where, space: Actions, first: int) -> Floats:
         """Checked probabilities, or continuous actions. Discrete actions count from `first`."""
-        parts = []
-        for part in np.split(rows, range(CHUNK, rows.size, CHUNK)):
-            answer = self.answer(observations, part, where)
-            with self._naming(lambda at: where(part[at])):  # noqa: B023 - it is used at once.
-                answer = policies.one_row_each(answer, part.size, space)
+
+        def checked(chunk: slice) -> Floats:
+            rows = np.arange(*chunk.indices(count))
+            answer = self.answer(observations, rows, where)
+            with self._naming(lambda at: where(rows[at])):
+                answer = policies.one_row_each(answer, rows.size, space)
                 answer = answer - first if answer.shape[1] == 1 else answer
-                parts.append(as_policy("policy", answer, part.size, space))
-                check_policy("policy", parts[-1], space, Limits())
-        return np.concatenate(parts)
+                policy = as_policy("policy", answer, rows.size, space)
+                check_policy("policy", policy, space, Limits())
+            return policy
 
-    def _culprit(self, observations: Any, rows: NDArray[Any]) -> int:
+        count = shape_of(observations)[0]
+        return in_chunks(checked, count)
+
+    def at(self, sample: Sample, cells: Floats) -> Floats:
+        """The `choices` for simulated observations."""
+        form, observations = (sample.space, sample.first_action), sample.coding.observations(cells)
+        return self.choices(observations, lambda at: f"at the simulated {cells[at]}", *form)
+
+    def _culprit(self, observations: Any, rows: Whole) -> int:
         """The place of the first row at which the policy raises, by bisection."""
-        good, bad = 0, rows.size
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            try:
-                self.policy(rows_of(observations, rows[:middle]))
-                good = middle
-            except Exception:
-                bad = middle
-        return good
 
-    @contextmanager
-    def _naming(self, where: Where) -> Iterator[None]:
-        with naming_rows(where, "" if self.name is None else f"candidate {self.name!r}: "):
-            yield
+        def raises(last: int) -> bool:
+            with suppress(Exception):
+                self.policy(rows_of(observations, rows[: last + 1]))
+                return False
+            return True
+
+        return bisect.bisect_left(range(rows.size - 1), True, key=raises)
+
+    def _naming(self, where: Where) -> AbstractContextManager[None]:
+        return naming_rows(where, "" if self.name is None else f"candidate {self.name!r}: ")
 
 
 @contextmanager

@@ -16,7 +16,7 @@ Singles = NDArray[np.float32]
 _FEW_LABELS, _LEAST_VISITS = 48, 50
 # There are at most this many such inputs, and so many over all rows. More cost time and memory.
 _MOST_LABELS, _MOST_INDICATORS = 512, 2**26
-# Inputs are clipped one span beyond these quantiles, so that a wild reading cannot set the scale.
+# Inputs are clipped one span beyond these quantiles, so that an outlier cannot set the scale.
 _TAIL = 0.002
 
 
@@ -35,9 +35,10 @@ def rows_of(batch: Any, rows: Any) -> Any:
     return mapped(lambda part: part[rows], batch)
 
 
-def width_of(batch: Any) -> int:
-    """How many columns a batch of observations has."""
-    return sum(1 for _ in _columns(mapped(np.asarray, batch)))
+def shape_of(batch: Any) -> tuple[int, int]:
+    """How many rows and columns a batch of observations has."""
+    columns = [column for _, column in _columns(mapped(np.asarray, batch))]
+    return len(columns[0]), len(columns)
 
 
 def _columns(batch: Any, path: str = "") -> Iterator[tuple[str, NDArray[Any]]]:
@@ -82,9 +83,9 @@ class Coding:
         low, high = np.quantile(cells, [_TAIL, 1 - _TAIL], axis=0)
         span = np.where(high > low, high - low, np.inf)
         self.low = np.maximum(self.range[0], low - span)
-        """Each column's least value but for wild ones, as `high` is its greatest."""
+        """Each column's least value but for outliers, as `high` is its greatest."""
         self.high = np.minimum(self.range[1], high + span)
-        self._centre, self._scale = centre_and_scale(cells.clip(self.low, self.high))
+        self._scaler = Scaler(cells.clip(self.low, self.high))
 
     def cells(self, observations: Any) -> Floats:
         """One row for each observation. A missing cell gets its column's median."""
@@ -100,10 +101,8 @@ class Coding:
             lambda part: np.empty((len(cells), *part.shape[1:]), part.dtype), self._empty
         )
         for at, (_, column) in enumerate(_columns(batch)):
-            texts = self._texts.get(at)
-            column[:] = (
-                np.array([*texts], object)[cells[:, at].astype(int)] if texts else cells[:, at]
-            )
+            texts = np.array([*self._texts.get(at, ())], object)
+            column[:] = texts[cells[:, at].astype(int)] if texts.size else cells[:, at]
         return batch
 
     def snapped(self, cells: Floats) -> Floats:
@@ -115,7 +114,7 @@ class Coding:
     def inputs(self, cells: Floats) -> Singles:
         """The standardised columns, then an indicator for each value that may be a label."""
         span = self.high - self.low
-        numbers = (cells.clip(self.low - span, self.high + span) - self._centre) / self._scale
+        numbers = self._scaler(cells.clip(self.low - span, self.high + span))
         indicators = [cells[:, [at]] == labels for at, labels in self._labels.items()]
         return np.hstack([numbers, *indicators], dtype=np.float32)
 
@@ -127,7 +126,17 @@ def _like(logged: NDArray[Any], given: NDArray[Any]) -> NDArray[Any]:
     return given
 
 
-def centre_and_scale(values: Floats) -> tuple[Floats, Floats]:
-    """Each column's mean and standard deviation. A constant column has a tiny scale."""
-    centre = values.mean(axis=0)
-    return centre, np.maximum(values.std(axis=0), 1e-7 * np.abs(centre) + 1e-30)
+class Scaler:
+    """Standardises columns like those of `values`. A constant column has a tiny scale."""
+
+    def __init__(self, values: Floats) -> None:
+        self.centre = values.mean(axis=0)
+        self.scale = np.maximum(values.std(axis=0), 1e-7 * np.abs(self.centre) + 1e-30)
+
+    def __call__(self, values: Floats) -> Singles:
+        """(x − centre) / scale, as networks take it."""
+        return np.asarray(((values - self.centre) / self.scale).clip(-1e6, 1e6), np.float32)
+
+    def restored(self, standardised: Floats | Singles) -> Floats:
+        """Reverse that."""
+        return np.asarray(self.centre + self.scale * standardised)

@@ -1,23 +1,18 @@
 """From a log and some policies to their values, in one call."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from ilstd.evaluator import Evaluator
 from ilstd.logs.datasets import Dataset, read
 from ilstd.offline import feeding
 from ilstd.offline.asking import Candidate
-from ilstd.offline.estimators.dynamics import MEMBERS
-from ilstd.offline.judge import Judge
+from ilstd.offline.judge import FITS, Judge
 from ilstd.offline.pooling import Verdict
-from ilstd.offline.progress import Progress, Shown
+from ilstd.offline.progress import Shown, showing
 from ilstd.offline.ranking import Ranking
 from ilstd.policies import Policy
-from ilstd_core import blas
-from ilstd_core.data.features import Floats
 from ilstd_core.encoders.auto import Auto
 from ilstd_core.errors import InvalidInput
 from ilstd_core.estimates import DEFAULT_LEVEL, Estimate, checked_level, difference
@@ -57,14 +52,11 @@ def evaluate(
     """
     level, settings = checked_level(level), settings | {"gamma": gamma}
     candidate = None if policy is None else Candidate(policy)
-    alone = candidate is None or chooses_session(settings)
-    with (
-        read(data, acts=policy is not None, episodes=episodes, steps=steps) as log,
-        Progress(progress, log.steps, 0 if alone else MEMBERS + 2) as work,
-    ):
-        if candidate is None or alone:
-            return _by_session(log, candidate, level, settings, work.read)
-        return _judged(log, [candidate], level, settings, work)[1][0].value
+    with read(data, acts=policy is not None, episodes=episodes, steps=steps) as log:
+        if candidate and not chooses_session(settings):
+            return _by_estimators(log, [candidate], level, settings, progress)[candidate.name].value
+        with showing(progress, log.steps, 1) as advance:
+            return feeding.by_session(log, candidate, level, settings, advance)
 
 
 def rank(
@@ -88,78 +80,42 @@ def rank(
     if settings.get("signals", 1) != 1:
         raise InvalidInput("rank takes one signal: give it the rewards to rank by")
     named = [Candidate(policy, name) for name, policy in candidates.items()]
-    with (
-        read(data, acts=True, episodes=episodes, steps=steps) as log,
-        Progress(progress, log.steps, MEMBERS + 2 * len(named)) as work,
-    ):
-        judged = _by_sessions if chooses_session(settings) else _judged
-        acted, verdicts = judged(log, named, level, settings, work)
-    return Ranking(acted, dict(zip(candidates, verdicts, strict=True)))
+    with read(data, acts=True, episodes=episodes, steps=steps) as log:
+        judged = _by_sessions if chooses_session(settings) else _by_estimators
+        return judged(log, named, level, settings, progress)
 
 
 def chooses_session(given: Mapping[str, Any]) -> bool:
     """Whether the settings ask for what only a session does: any but `Auto`'s columns and λ."""
     settings = Settings.of(given)
-    encoder = settings.encoder
-    if not isinstance(encoder, Auto) or encoder != Auto(
-        encoder.columns, categories=encoder.categories
-    ):
+    if not isinstance(auto := settings.encoder, Auto):
         return True
     plain = {name: given[name] for name in ("gamma", "lam", "seed", "actions") if name in given}
+    encoder = Auto(auto.columns, categories=auto.categories)
     return settings != Settings.of(plain | {"encoder": encoder})
 
 
-def _judged(
-    log: Dataset,
-    candidates: Sequence[Candidate],
-    level: float,
-    settings: Mapping[str, Any],
-    work: Progress,
-) -> tuple[Estimate, list[Verdict]]:
-    space = feeding.space_of(log, candidates, settings.get("actions"))
-    evaluator = Evaluator(**{**settings, "actions": None})
-    sample, acted, observations, where = feeding.gather(log, evaluator, space, level, work.read)
-    judge = Judge(sample, acted, evaluator.settings.lam, evaluator.settings.seed, work.tick)
-    form = space, log.first_action
-
-    def verdict(candidate: Candidate) -> Verdict:
-        def ask(cells: Floats) -> Floats:
-            simulated = sample.coding.observations(cells), np.arange(len(cells))
-            return candidate.choices(*simulated, lambda at: f"at the simulated {cells[at]}", *form)
-
-        policy = candidate.choices(observations, np.arange(len(sample.cells)), where, *form)
-        with blas.one_thread():
-            return judge.verdict(policy, ask, len(candidates))
-
-    return replace(acted, effective_share=1.0), [verdict(each) for each in candidates]
-
-
-def _by_session(
-    log: Dataset,
-    candidate: Candidate | None,
-    level: float,
-    settings: Mapping[str, Any],
-    report: Callable[[int], None],
-) -> Estimate:
-    space = candidate and feeding.space_of(log, [candidate], settings.get("actions"))
-    evaluator = Evaluator(**{**settings, "actions": space})
-    feeding.feed(log, evaluator, candidate, report)
-    estimate = evaluator.policy_value(level)
-    return estimate if candidate else replace(estimate, effective_share=1.0)
+def _by_estimators(
+    log: Dataset, candidates: list[Candidate], level: float, settings: dict[str, Any], shown: Shown
+) -> Ranking:
+    with showing(shown, log.steps, 1 + FITS + len(candidates)) as advance:
+        space = feeding.space_of(log, candidates, settings.get("actions"))
+        sample, observations, where = feeding.gather(log, settings, space, level, advance)
+        judge, verdicts = Judge(sample, advance), {}
+        for each in candidates:
+            policy = each.choices(observations, where, space, log.first_action)
+            verdicts[each.name] = judge.verdict(policy, partial(each.at, sample), len(candidates))
+    return Ranking(sample.acted, verdicts)
 
 
 def _by_sessions(
-    log: Dataset,
-    candidates: Sequence[Candidate],
-    level: float,
-    settings: Mapping[str, Any],
-    work: Progress,
-) -> tuple[Estimate, list[Verdict]]:
+    log: Dataset, candidates: list[Candidate], level: float, settings: dict[str, Any], shown: Shown
+) -> Ranking:
     """Sessions cannot be paired, so these gains have wider intervals than they need."""
-    acted, verdicts = _by_session(log, None, level, settings, work.read), []
-    for candidate in candidates:
-        value = _by_session(log, candidate, level, settings, lambda _: None)
-        gain = difference(value, acted, 1 - (1 - level) / len(candidates))
-        verdicts.append(Verdict(value, replace(gain, level=level), {"lstdq": value}))
-        work.tick()
-    return acted, verdicts
+    with showing(shown, log.steps, 1 + len(candidates)) as advance:
+        acted, verdicts = feeding.by_session(log, None, level, settings, advance), {}
+        for each in candidates:
+            value = feeding.by_session(log, each, level, settings, advance)
+            gain = difference(value, acted, 1 - (1 - level) / len(candidates))
+            verdicts[each.name] = Verdict(value, replace(gain, level=level), {"lstdq": value})
+    return Ranking(acted, verdicts)

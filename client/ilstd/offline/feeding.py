@@ -1,24 +1,19 @@
 """One pass over a log: into a session, and into a `Sample` of bounded size."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ilstd.evaluator import Evaluator
 from ilstd.logs.datasets import Dataset, Piece
 from ilstd.offline.asking import Candidate, Where, naming_rows
-from ilstd.offline.coding import Coding, mapped, rows_of, width_of
+from ilstd.offline.coding import Coding, mapped, rows_of, shape_of
+from ilstd.offline.progress import Advance
 from ilstd.offline.sample import Flags, Sample, Whole
-from ilstd_core.data.actions import (
-    Actions,
-    Continuous,
-    as_actions,
-    check_actions,
-    checked_actions,
-    policy_width,
-    ratios_of,
-)
+from ilstd_core.data import actions
+from ilstd_core.data.actions import Actions, Continuous
 from ilstd_core.estimates import Estimate
 from ilstd_core.limits import Limits
 
@@ -33,90 +28,79 @@ def space_of(log: Dataset, candidates: Sequence[Candidate], given: Actions) -> i
     """The actions: as given, or else as the log and the candidates' first answers show."""
     piece = next(log.pieces())
     answers = [each.answer(piece.observations, piece.now, _where(piece)) for each in candidates]
-    if (space := checked_actions(given)) is not None:
+    if (space := actions.checked_actions(given)) is not None:
         return space
     logged, spaces = log.actions(np.zeros(1, np.int64)), [log.actions(each) for each in answers]
     widths = [each.shape[1] for each in answers if each.ndim == 2 and each.shape[1] > 1]
-    if not candidates or candidates[0].name is not None:  # One that does not fit is to be blamed.
+    if widths and candidates[0].name is not None:  # So that one which does not fit is blamed.
         fitting = [width for width in widths if isinstance(logged, int) and width >= logged]
-        spaces = (
-            [log.actions(np.zeros((1, min(fitting))))]
-            if fitting
-            else [logged, *spaces * (not widths)]
-        )
-    return max(filter(None, spaces), key=lambda each: each if isinstance(each, int) else np.inf)
+        spaces = [log.actions(np.zeros((1, min(fitting)))) if fitting else logged]
+    found = filter(None, spaces or [logged])
+    return max(found, key=lambda each: each if isinstance(each, int) else np.inf)
 
 
-def feed(
-    log: Dataset, evaluator: Evaluator, candidate: Candidate | None, report: Callable[[int], None]
-) -> None:
-    """Add the whole log. With a candidate, the evaluator must have `actions`."""
-    done, space = 0, evaluator.settings.actions
+def by_session(
+    log: Dataset, policy: Candidate | None, level: float, settings: dict[str, Any], advance: Advance
+) -> Estimate:
+    """The value of a policy, or else of the one that acted, by a session of the whole log."""
+    space = policy and space_of(log, [policy], settings.get("actions"))
+    evaluator = Evaluator(**settings | {"actions": space})
     for piece in log.pieces():
         given = {name: part for name, part in piece.columns.items() if space or name != "action"}
-        if candidate:
-            rows, places = np.unique(np.append(piece.now, piece.then), return_inverse=True)
-            asked = piece.observations, rows, _where(piece), space, log.first_action
-            given["policy"], given["next_policy"] = np.split(candidate.choices(*asked)[places], 2)
+        if policy:
+            used = _with_used_observations(piece)
+            choices = policy.choices(used.observations, _where(used), space, log.first_action)
+            given["policy"], given["next_policy"] = choices[used.now], choices[used.then]
         with naming_rows(piece.where):
-            if candidate and piece.probabilities is not None:
+            if policy and piece.probabilities is not None:
                 taken = given["action"], given["policy"], piece.probabilities
-                given["ratio"] = ratios_of(*taken, space)
+                given["ratio"] = actions.ratios_of(*taken, space)
             _add(log, evaluator, piece, given)
-        report(done := done + piece.now.size)
-
-
-class Gathered(NamedTuple):
-    """A sample, and what it takes to ask a policy about it."""
-
-    sample: Sample
-    acted: Estimate
-    observations: Any
-    """As the log has them, one for each row of the sample's cells."""
-    where: Where
+        advance(piece.now.size / log.steps)
+    estimate = evaluator.policy_value(level)
+    return estimate if policy else replace(estimate, effective_share=1.0)
 
 
 def gather(
-    log: Dataset,
-    evaluator: Evaluator,
-    space: int | Continuous,
-    level: float,
-    report: Callable[[int], None],
-) -> Gathered:
-    """Take all of a short log, and random episodes of a long one. `evaluator` learns them too."""
-    settings, done, held, batches, parts = evaluator.settings, 0, 0, [], []
-    width = width_of(next(log.pieces()).observations) + policy_width(space)
+    log: Dataset, settings: dict[str, Any], space: int | Continuous, level: float, advance: Advance
+) -> tuple[Sample, Any, Where]:
+    """Take all of a short log, and random episodes of a long one.
+
+    Returns also its observations as the log has them, and how an error names each.
+    """
+    evaluator, done, held, batches, parts = Evaluator(**settings | {"actions": None}), 0, 0, [], []
+    width = shape_of(next(log.pieces()).observations)[1] + actions.policy_width(space)
     most = min(MOST_STEPS, _MOST_CELLS // width)
-    for whole, rows, cut in _chosen(log, most, settings.seed):
+    for whole, rows, cut in _chosen(log, most, evaluator.settings.seed):
         if rows.size:
             piece = _part(whole, rows, cut)
             given = dict(piece.columns)
             with naming_rows(piece.where):
-                actions = as_actions("action", given.pop("action"), rows.size, space)
-                check_actions("action", actions, space, Limits())
+                taken = actions.as_actions("action", given.pop("action"), rows.size, space)
+                actions.check_actions("action", taken, space, Limits())
                 if piece.probabilities is not None:
-                    ratios_of(actions, actions, piece.probabilities, space)  # This checks them.
+                    actions.ratios_of(taken, taken, piece.probabilities, space)  # This checks them.
                 _add(log, evaluator, piece, given)
-            flags = given["terminated"], _ends(piece)
-            own = held + piece.now, held + piece.then, actions, given["reward"], *flags
-            parts.append((*own, done + rows, piece.probabilities))
+            own = held + piece.now, held + piece.then, taken, given["reward"], given["terminated"]
+            parts.append((*own, _ends(piece), done + rows, piece.probabilities))
             batches.append(piece.observations)
             held += piece.size
-        report(done := done + whole.now.size)
+        done += whole.now.size
+        advance(whole.now.size / log.steps)
     observations = mapped(lambda *each: np.concatenate(each), *batches)
     columns: list[Any] = [
         None if c[0] is None else np.concatenate(c) for c in zip(*parts, strict=True)
     ]
-    now, then, actions, rewards, terminated, ends, steps, probabilities = columns
+    now, then, taken, rewards, terminated, ends, steps, probabilities = columns
     ends[-1], rest = True, np.zeros(now.size)
     if (cuts := np.flatnonzero(ends & ~terminated)).size:
-        rest[cuts] = evaluator.values(log.states(observations, then[cuts], settings))
+        rest[cuts] = evaluator.values(log.states(observations, then[cuts], evaluator.settings))
     acted = evaluator.policy_value(level, over="visits" if log.endless else None)
+    about = evaluator.settings, replace(acted, effective_share=1.0), space, log.first_action
     coding, rewards = Coding(observations), rewards.astype(np.float64).ravel()
-    about = settings.gamma, space, log.first_action, acted.over == "visits", coding
-    by_step = now, then, actions, rewards, terminated, ends, rest, probabilities
-    sample = Sample(*about, coding.cells(observations), *by_step)
-    return Gathered(sample, acted, observations, lambda at: _name(log, steps[_step(now, then, at)]))
+    by_step = now, then, taken, rewards, terminated, ends, rest, probabilities
+    sample = Sample(*about, coding, coding.cells(observations), *by_step)
+    return sample, observations, lambda at: _name(log, steps[_step(now, then, at)])
 
 
 def _chosen(log: Dataset, most: int, seed: int) -> Iterator[tuple[Piece, Whole, Flags]]:
@@ -144,17 +128,20 @@ def _part(piece: Piece, rows: Whole, cut: Flags) -> Piece:
     columns = {name: np.asarray(column)[rows] for name, column in piece.columns.items()}
     ended = columns["terminated"] = columns["terminated"].astype(np.bool_)
     columns["truncated"] = (columns["truncated"] | cut) & ~ended
-    sides = piece.now[rows], np.where(ended, piece.now[rows], piece.then[rows])
-    used, places = np.unique(np.concatenate(sides), return_inverse=True)
-    return piece._replace(
-        observations=rows_of(piece.observations, used),
-        size=used.size,
-        now=places[: rows.size],
-        then=places[rows.size :],
+    part = piece._replace(
+        now=piece.now[rows],
+        then=np.where(ended, piece.now[rows], piece.then[rows]),
         columns=columns,
         where=lambda at: piece.where(int(rows[at])),
         probabilities=None if piece.probabilities is None else piece.probabilities[rows],
     )
+    return _with_used_observations(part)
+
+
+def _with_used_observations(piece: Piece) -> Piece:
+    used, places = np.unique(np.append(piece.now, piece.then), return_inverse=True)
+    (now, then), observations = np.split(places, 2), rows_of(piece.observations, used)
+    return piece._replace(observations=observations, size=used.size, now=now, then=then)
 
 
 def _add(log: Dataset, evaluator: Evaluator, piece: Piece, given: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from ilstd.offline.sample import Sample
 from ilstd_core import estimates
 from ilstd_core.data.features import Floats
 from ilstd_core.estimates import Caveat, Estimate
-from ilstd_core.inference.support import DISAGREEMENT, Lack, naming, untrusted
+from ilstd_core.inference.support import DISAGREEMENT, Lack, naming, possible_returns, untrusted
 
 # A step that the log does not hold may put the value off by this many spreads of the returns, times
 # the share of such steps.
@@ -45,8 +45,10 @@ class Verdict:
 class Pool:
     """Weights each finding by the inverse of its variance, leaving out noise that all share."""
 
-    def __init__(self, sample: Sample, acted: Estimate) -> None:
-        self._sample, self._acted, returns = sample, acted, sample.returns
+    def __init__(self, sample: Sample) -> None:
+        self._acted = acted = sample.acted
+        returns, extremes = sample.returns, np.array([sample.rewards.min(), sample.rewards.max()])
+        self._possible = possible_returns(extremes, sample.gamma)
         self.logged = Finding(*sample.mean_over(sample.starts, returns[sample.starts]))
         """The mean of the log's own returns."""
         self.spread = float(np.sqrt(sample.reach @ (returns - sample.reach @ returns) ** 2))
@@ -83,15 +85,17 @@ class Pool:
         baseline = self.logged._replace(value=self._acted.value)
         gain = pooled.less(baseline).doubted(self._acted.value - self.logged.value)
         value = self._estimate(pooled, warnings, apart)
+        if np.isfinite(value.standard_error) and not untrusted(value):
+            low, high = (self._possible + np.array([-2, 2]) * self._unseen).tolist()
+            value = replace(value, low=max(value.low, low), high=min(value.high, high))
         own = {name: self._estimate(each, (), np.zeros(1)) for name, each in findings.items()}
-        return Verdict(self._possible(value), self._estimate(gain, warnings, apart, among), own)
+        return Verdict(value, self._estimate(gain, warnings, apart, among), own)
 
     def _pooled(self, findings: list[Finding]) -> Finding:
         errors = np.array([min(each.error, each.less(self.logged).error) for each in findings])
         weights = (max(errors.min(), 1e-300) / np.maximum(errors, 1e-300)) ** 2
         weights /= weights.sum()
-        values = np.array([each.value for each in findings])
-        value = float(np.clip(weights @ values, *self._limits()))
+        value = np.clip(weights @ [each.value for each in findings], *self._possible)
         # The estimators read one log, so their biases are not taken to be independent.
         doubt = weights @ [each.doubt for each in findings]
         share = next((each.share for each in findings if each.share is not None), None)
@@ -104,27 +108,10 @@ class Pool:
         acted, freedom = self._acted, max(found.influence.size - 1.0, 1.0)
         error = found.error if np.isfinite(acted.high - acted.low) else np.inf
         reach = error * estimates.student_quantile(freedom, 1 - (1 - acted.level) / among)
-        below, above = np.maximum(reach, [-apart.min(), apart.max()]).tolist()
-        value = float(found.value)
-        numbers = (
-            value,
-            value - below,
-            value + above,
-            float(max(error, np.abs(apart).max() / 2)),
-        )
-        share = None if found.share is None else float(found.share)
-        return Estimate(*numbers, acted.level, warnings, freedom, share, acted.gamma, acted.over)
-
-    def _limits(self) -> tuple[float, float]:
-        """The least and the greatest return that the logged rewards could make."""
-        rewards, left = self._sample.rewards, max(1 - self._sample.gamma, 1e-100)
-        return min(rewards.min(), 0.0) / left, max(rewards.max(), 0.0) / left
-
-    def _possible(self, value: Estimate) -> Estimate:
-        if untrusted(value) or not np.isfinite(value.standard_error):
-            return value
-        low, high = np.add(self._limits(), np.array([-2, 2]) * self._unseen).tolist()
-        return replace(value, low=max(value.low, low), high=min(value.high, high))
+        ends = found.value + min(-reach, apart.min()), found.value + max(reach, apart.max())
+        numbers = np.array([found.value, *ends, max(error, np.abs(apart).max() / 2)]).tolist()
+        about = acted.level, warnings, freedom, found.share, acted.gamma, acted.over
+        return Estimate(*numbers, *about)
 
 
 def _reaching(found: Finding, pooled: Finding) -> float:

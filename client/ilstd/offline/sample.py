@@ -8,10 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd.offline.coding import Coding, Singles, centre_and_scale
+from ilstd.offline.coding import Coding, Scaler, Singles
 from ilstd_core.data.actions import Continuous
 from ilstd_core.data.features import Floats
 from ilstd_core.data.returns import discounted
+from ilstd_core.estimates import Estimate
+from ilstd_core.settings import Settings
 
 Whole = NDArray[np.intp]
 Flags = NDArray[np.bool_]
@@ -24,14 +26,14 @@ CHUNK = 4096
 
 @dataclass(frozen=True)
 class Sample:
-    """Whole episodes, in order. Each field but the first six has one entry per step."""
+    """Whole episodes, in order. The fields from `now` on have one entry per step."""
 
-    gamma: float
+    settings: Settings
+    acted: Estimate
+    """The value of the policy that made the log."""
     space: int | Continuous
     first_action: int
     """What the log calls the discrete action 0."""
-    is_stream: bool
-    """Whether values are over every state visited, and not over the episodes' starts."""
     coding: Coding
     cells: Floats
     """One row per observation."""
@@ -52,18 +54,30 @@ class Sample:
         return self.now.size
 
     def only(self, rows: Flags) -> Self:
-        """Some of the batches. The observations are shared."""
+        """Some of the batches, with `acted` moved to their mean. The observations are shared."""
         names = "now", "then", "actions", "rewards", "terminated", "probabilities"
         parts = {name: getattr(self, name) for name in names}
         parts["ends"] = self.ends | ~np.append(rows[1:], False)
         parts["rest"] = np.where(parts["ends"] & ~self.ends, np.roll(self.returns, -1), self.rest)
         kept: dict[str, Any] = {k: v if v is None else v[rows] for k, v in parts.items()}
-        return replace(self, **kept)
+        shift = self.returns[self.starts[rows[self.starts]]].mean() - self.acted.value
+        moved = {name: getattr(self.acted, name) + shift for name in ("value", "low", "high")}
+        return replace(self, acted=replace(self.acted, **moved), **kept)
 
-    @cached_property
-    def inputs(self) -> Singles:
-        """One row per observation: see `Coding.inputs`."""
-        return self.coding.inputs(self.cells)
+    @property
+    def gamma(self) -> float:
+        """The discount."""
+        return self.settings.gamma
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether values are over every state visited, and not over the episodes' starts."""
+        return self.acted.over == "visits"
+
+    @property
+    def states(self) -> Floats:
+        """The cells of each step's observation."""
+        return self.cells[self.now]
 
     @cached_property
     def taken(self) -> Whole:
@@ -71,16 +85,15 @@ class Sample:
         return self.actions[:, 0].astype(np.intp)
 
     @cached_property
-    def action_scales(self) -> tuple[Floats, Floats]:
-        """The mean and the standard deviation of the continuous actions."""
-        return centre_and_scale(self.actions)
+    def action_scaler(self) -> Scaler:
+        """That of the continuous actions."""
+        return Scaler(self.actions)
 
     def action_inputs(self, actions: Floats) -> Singles:
         """Indicators of discrete actions, or continuous ones standardised."""
         if isinstance(self.space, int):
             return np.asarray(actions == np.arange(self.space), np.float32)
-        centre, scale = self.action_scales
-        return np.asarray(((actions - centre) / scale).clip(-1e3, 1e3), np.float32)
+        return self.action_scaler(actions).clip(-1e3, 1e3)
 
     @cached_property
     def begins(self) -> Flags:
@@ -112,23 +125,18 @@ class Sample:
         return np.asarray(weights / weights.sum())
 
     @cached_property
-    def discounts(self) -> Floats:
-        """γ, or 0 where the episode terminates."""
-        return np.where(self.terminated, 0.0, self.gamma)
-
-    @cached_property
     def returns(self) -> Floats:
         """The discounted return from each step."""
         return discounted(self.rewards + self.gamma * self.rest, self.gamma * ~self.ends)
 
-    def by_batch(self, rows: Any, parts: Floats) -> Floats:
+    def by_batch(self, parts: Floats, rows: Any = ...) -> Floats:
         """The sums of `parts`, which belong to these steps."""
         return np.asarray(np.bincount(self.batch[rows], parts, self.batch[-1] + 1), np.float64)
 
     def mean_over(self, starts: Whole, values: Floats) -> tuple[float, Floats]:
         """The mean of the values of these steps' states, and each batch's influence on it."""
         mean = float(values.mean())
-        return mean, self.by_batch(starts, (values - mean) / values.size)
+        return mean, self.by_batch((values - mean) / values.size, starts)
 
 
 def accumulated(values: Any, carry: Any) -> Floats:

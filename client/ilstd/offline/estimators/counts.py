@@ -23,6 +23,24 @@ _LEAST_VISITS, _MOST_STATES = 4, 6000
 _EXPECTED = 10
 
 
+class Table:
+    """What the acting policy did in each logged state. All other states share a last row."""
+
+    def __init__(self, states: Floats, counts: Floats) -> None:
+        self._places = {tuple(state): at for at, state in enumerate(states.tolist())}
+        counts = np.vstack([counts, overall := counts.sum(axis=0)])
+        counts[~counts.any(axis=1)] = overall
+        self._chances = counts / counts.sum(axis=1, keepdims=True)
+
+    def __call__(self, cells: Floats) -> Floats:
+        """The probability of each action."""
+        return self.scores(self._chances, cells)
+
+    def scores(self, weights: Floats, cells: Floats) -> Floats:
+        """Each state's row of `weights`."""
+        return weights[[self._places.get(tuple(state), -1) for state in cells.tolist()]]
+
+
 class Counts:
     """A policy has a row of probabilities for each of the sample's observations."""
 
@@ -30,11 +48,9 @@ class Counts:
         self._sample, self._firsts, self._state = sample, firsts, state
         self._now, self._then = state[sample.now], state[sample.then]
         self._pair = self._now * actions + sample.taken
-        self.states: Floats = sample.cells[firsts]
-        """The cells of each state."""
-        self.counts = np.bincount(self._pair, minlength=firsts.size * actions).reshape(-1, actions)
-        """By state and action."""
-        self._visits = self.counts.sum(axis=1)
+        self._counts = np.bincount(self._pair, None, firsts.size * actions).reshape(-1, actions)
+        self._visits, self._n = self._counts.sum(axis=1), self._counts.ravel()[self._pair]
+        self.imitation = Table(sample.cells[firsts], self._counts)
         # A policy that never ends would make the equations singular at γ = 1.
         known = self._visits[self._then] > 0
         self._discounts = min(sample.gamma, 1 - 1e-9) * (known & ~sample.terminated)
@@ -52,18 +68,14 @@ class Counts:
     def find(self, policy: Floats) -> tuple[Finding, float]:
         """The value, and the share of the policy's steps that the log never tried."""
         sample, now, policy = self._sample, self._now, policy[self._firsts]
-        weights, values, visits = self._solve(policy)
-        targets, n = self._rewards + self._discounts * values[self._then], self._count()
+        (weights, values, visits, apart), n = self._solve(policy), self._n
+        errors = (apart - np.bincount(self._pair, apart)[self._pair] / n) * np.sqrt(n)
         # A lone step cannot show its own noise, so it is measured from its state's value.
-        apart = targets - values[now]
-        errors = (targets - np.bincount(self._pair, targets)[self._pair] / n) * np.sqrt(
-            n / np.maximum(n - 1, 1)
-        )
-        errors = np.where(n > 1, errors, apart)
+        errors = np.where(n > 1, errors / np.sqrt(np.maximum(n - 1, 1)), apart)
         value, influence = sample.mean_over(sample.starts, values[now[sample.starts]])
         weights *= visits[now]
-        influence += sample.by_batch(slice(None), weights * errors)
-        untried = visits[:, None] * policy * (self.counts == 0)
+        influence += sample.by_batch(weights * errors)
+        untried = visits[:, None] * policy * (self._counts == 0)
         # Each untried step may be off by as much as the actions of a state differ.
         doubt = untried.sum() * max(np.mean(apart**2 - errors**2), 0.0) ** 0.5
         share = effective_share(weights.mean(), (weights**2).mean())
@@ -72,22 +84,20 @@ class Counts:
         return Finding(value, influence, doubt, share, lacks), untried.sum() / visits.sum()
 
     def advantages(self, policy: Floats) -> Floats:
-        """By state and action, Q − V less its standard error. `policy` has one row per state."""
-        values, n = self._solve(policy)[1], self._count()
-        errors = self._rewards + self._discounts * values[self._then] - values[self._now]
-        means = np.bincount(self._pair, errors / n, self.counts.size)
-        noise = np.sqrt(np.mean((errors - means[self._pair]) ** 2) / np.maximum(self.counts, 1))
-        return np.asarray(means.reshape(self.counts.shape) - noise)
+        """Q − V less its standard error, as weights for `Table.scores`."""
+        errors = self._solve(policy[self._firsts])[-1]
+        means = np.bincount(self._pair, errors / self._n, self._counts.size)
+        noise = np.sqrt(np.mean((errors - means[self._pair]) ** 2) / np.maximum(self._counts, 1))
+        return np.vstack([means.reshape(noise.shape) - noise, 0 * noise[0]])
 
-    def _count(self) -> Any:
-        return self.counts.ravel()[self._pair]
-
-    def _solve(self, policy: Floats) -> tuple[Floats, Floats, Floats]:
-        """Each step's chance given its state; and each state's value and discounted visits."""
+    def _solve(self, policy: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """Each step's chance in its state; each state's value and discounted visits; and each δ."""
         now, size, starts = self._now, len(policy), self._now[self._sample.starts]
-        untried = (policy * (self.counts == 0)).sum(axis=1)
-        chances = policy.ravel()[self._pair] / self._count() + untried[now] / self._visits[now]
+        untried = (policy * (self._counts == 0)).sum(axis=1)
+        chances = policy.ravel()[self._pair] / self._n + untried[now] / self._visits[now]
         chain = sparse.csc_array((chances * self._discounts, (now, self._then)), (size, size))
         solver: Any = splu(sparse.eye_array(size, format="csc") - chain)
         values = solver.solve(np.bincount(now, chances * self._rewards, size))
-        return chances, values, solver.solve(np.bincount(starts, minlength=size) / starts.size, "T")
+        visits = solver.solve(np.bincount(starts, minlength=size) / starts.size, "T")
+        errors = self._rewards + self._discounts * values[self._then] - values[now]
+        return chances, values, visits, errors

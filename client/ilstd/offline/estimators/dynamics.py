@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ilstd.offline.coding import Singles, centre_and_scale
+from ilstd.offline.coding import Scaler, Singles
 from ilstd.offline.estimators.network import Neighbours, Network, drawn
+from ilstd.offline.progress import Advance
 from ilstd.offline.sample import Flags, Sample, Whole
 from ilstd_core.data.features import Floats
 
@@ -41,38 +42,33 @@ class _Member(NamedTuple):
 
 
 class Dynamics:
-    """It has no members until `fit_member` adds them."""
+    """An ensemble of such models."""
 
-    def __init__(self, sample: Sample, random: np.random.Generator) -> None:
+    def __init__(self, sample: Sample, random: np.random.Generator, advance: Advance) -> None:
         self._sample, self._random, ended = sample, random, sample.terminated
         cells = sample.cells.clip(sample.coding.low, sample.coding.high)
         changes = cells[sample.then] - cells[sample.now]
         self._going = ~ended | ended.all()
         self._paid = int(ended.all())  # The output that gives the reward of those steps.
-        self._change_scales = centre_and_scale(changes[self._going])
-        self._reward_scales = [
-            centre_and_scale(sample.rewards[rows]) for rows in (self._going, ended | ~ended.any())
+        self._change_scaler = Scaler(changes[self._going])
+        self._reward_scalers = [
+            Scaler(sample.rewards[r]) for r in (self._going, ended | ~ended.any())
         ]
-        self._changes = _standardised(changes, self._change_scales)
-        self._inputs = np.hstack([sample.inputs[sample.now], sample.action_inputs(sample.actions)])
+        self._changes = self._change_scaler(changes)
+        self._inputs = self._inputs_of(sample.states, sample.actions)
         self._neighbours = Neighbours(self._inputs[self._going], random)
-        self._bounds = _bounds(cells)
         # Clipping a noisy reward at its very range would bias it, so there is room to spare.
-        self._reward_bounds = _bounds(sample.rewards) + np.ptp(sample.rewards) * np.array(
-            [-0.1, 0.1]
-        )
+        spare = np.ptp(sample.rewards) * np.array([-0.1, 0.1])
+        self._bounds, self._reward_bounds = _bounds(cells), _bounds(sample.rewards) + spare
         self._log_odds = math.log((ended.sum() + 1e-6) / ((~ended).sum() + 1e-6))
-        self.members: list[_Member] = []
-
-    def fit_member(self) -> None:
-        """Add one model to the ensemble."""
-        sample, going = self._sample, self._going
-        odds = self._random.exponential(size=sample.batch[-1] + 1)[sample.batch]
-        motion = self._fit_motion(odds)
-        changes = motion(self._inputs)
-        outcome, misses = self._fit_outcome(_joined(self._inputs, changes), odds)
-        residuals = np.column_stack([self._changes - changes, misses])
-        self.members.append(_Member(motion, outcome, odds[going], residuals[going]))
+        self._members: list[_Member] = []
+        for _ in range(MEMBERS):
+            odds = random.exponential(size=sample.batch[-1] + 1)[sample.batch]
+            changes = (motion := self._fit_motion(odds))(self._inputs)
+            outcome, misses = self._fit_outcome(_joined(self._inputs, changes), odds)
+            residuals = np.column_stack([self._changes - changes, misses])[self._going]
+            self._members.append(_Member(motion, outcome, odds[self._going], residuals))
+            advance(1)
 
     def memory(self) -> float:
         """How far each residual foretells the next, as a share of the changes' variance.
@@ -80,7 +76,7 @@ class Dynamics:
         It is near 0 if the observations hold the whole state, which the model takes for granted.
         """
         follows = ~self._sample.ends[self._going][:-1] & ~self._sample.begins[self._going][1:]
-        residuals = self.members[0].residuals.clip(-3, 3)
+        residuals = self._members[0].residuals.clip(-3, 3)
         products = follows @ (residuals[1:] * residuals[:-1]) / max(follows.sum(), 1)
         return float(np.sqrt(np.mean(products**2)))
 
@@ -93,19 +89,18 @@ class Dynamics:
         apart = sample.action_inputs(sample.actions) - sample.action_inputs(policy[sample.now])
         distances = (apart[self._going] ** 2).sum(axis=1)
         near = distances <= np.quantile(distances, _NEAR_ACTION)
-        misses = np.mean([member.residuals[near, -1] for member in self.members], axis=0)
+        misses = np.mean([member.residuals[near, -1] for member in self._members], axis=0)
         miss = np.sqrt(max(misses.mean() ** 2 - misses.var() / misses.size, 0.0))
-        return float(miss * self._reward_scales[0][1] / sample.reach[sample.starts].sum())
+        return float(miss * self._reward_scalers[0].scale / sample.reach[sample.starts].sum())
 
     def step(
         self, cells: Floats, actions: Floats, edges: Whole, random: np.random.Generator
     ) -> tuple[Floats, Floats, Flags]:
         """The next cells, the rewards and the terminations. `edges` part the rows by member."""
-        coding = self._sample.coding
-        inputs = np.hstack([coding.inputs(cells), self._sample.action_inputs(actions)])
+        inputs = self._inputs_of(cells, actions)
         nearby = self._neighbours.of(inputs, random)
         changes, outcomes = np.empty(cells.shape), np.empty((len(cells), 3))
-        for member, rows in zip(self.members, map(slice, edges, edges[1:]), strict=True):
+        for member, rows in zip(self._members, map(slice, edges, edges[1:]), strict=True):
             if len(own := nearby[rows]):
                 chosen = own[np.arange(len(own)), drawn(member.odds[own], random)]
                 predicted, residuals = member.motion(inputs[rows]), member.residuals[chosen]
@@ -113,11 +108,13 @@ class Dynamics:
                 outcomes[rows] = member.outcome(_joined(inputs[rows], predicted))
                 outcomes[rows, self._paid] += residuals[:, -1]
         ended = random.random(len(cells)) < self._chance(outcomes[:, 2])
-        going, last = (c + s * outcomes[:, at] for at, (c, s) in enumerate(self._reward_scales))
-        cells = (cells + self._change_scales[0] + self._change_scales[1] * changes).clip(
-            *self._bounds
-        )
-        return coding.snapped(cells), np.where(ended, last, going).clip(*self._reward_bounds), ended
+        going, last = map(Scaler.restored, self._reward_scalers, outcomes.T)
+        rewards = np.where(ended, last, going).clip(*self._reward_bounds)
+        cells = (cells + self._change_scaler.restored(changes)).clip(*self._bounds)
+        return self._sample.coding.snapped(cells), rewards, ended
+
+    def _inputs_of(self, cells: Floats, actions: Floats) -> Singles:
+        return np.hstack([self._sample.coding.inputs(cells), self._sample.action_inputs(actions)])
 
     def _fit_motion(self, odds: Floats) -> Network:
         changes, ended = self._changes, self._sample.terminated
@@ -134,11 +131,9 @@ class Dynamics:
         return network
 
     def _fit_outcome(self, inputs: Singles, odds: Floats) -> tuple[Network, Singles]:
-        ended, network = (
-            self._sample.terminated,
-            Network(self._random, inputs.shape[1], _OUTCOME_UNITS, 3),
-        )
-        rewards = [_standardised(self._sample.rewards, scales) for scales in self._reward_scales]
+        ended = self._sample.terminated
+        network = Network(self._random, inputs.shape[1], _OUTCOME_UNITS, 3)
+        rewards = [scaler(self._sample.rewards) for scaler in self._reward_scalers]
         targets = np.column_stack([*rewards, ended]).astype(np.float32)
         near = np.convolve(ended, np.ones(_NEAR_END))[_NEAR_END - 1 :] > 0
         boost = np.where(near, max(_NEAR_END_SHARE / max(near.mean(), 1e-9), 1.0), 1.0)
@@ -166,7 +161,3 @@ def _joined(inputs: Singles, changes: Singles) -> Singles:
 def _bounds(values: Floats) -> Floats:
     ends = np.array([values.min(axis=0), values.max(axis=0)])
     return np.asarray(3 * ends - 2 * np.quantile(values, [_TAIL, 1 - _TAIL], axis=0))
-
-
-def _standardised(values: Floats, scales: tuple[Floats, Floats]) -> Singles:
-    return np.asarray(((values - scales[0]) / scales[1]).clip(-1e6, 1e6), np.float32)

@@ -25,7 +25,7 @@ def weighted_importance_sampling(sample: Sample, ratios: Floats) -> Finding | No
     onward = np.bincount(depth, weights * goes_on)
     values = np.append(discounted(np.bincount(depth, weights * rewards), onward), 0.0)
     weights *= np.append(1.0, onward).cumprod()[depth]
-    share = weights.sum() ** 2 / (weights @ weights) * (sample.reach @ sample.reach)
+    share = float(weights.sum() ** 2 / (weights @ weights) * (sample.reach @ sample.reach))
     if share * episodes < LEAST_EPISODES:
         return None
     errors = rewards + goes_on * values[depth + 1] - values[depth]
@@ -36,5 +36,5 @@ def weighted_importance_sampling(sample: Sample, ratios: Floats) -> Finding | No
     # What follows a cut is valued for the acting policy.
     cut = weights @ (sample.gamma * (sample.ends & ~sample.terminated))
     gain = values[0] - returns.mean()
-    found = Finding(values[0], sample.by_batch(slice(None), weights * errors), 0.0, min(share, 1.0))
+    found = Finding(values[0], sample.by_batch(weights * errors), 0.0, min(share, 1.0))
     return found.doubted(min(abs(mean - 1), 1) * returns.std(), gain * cut / max(1 - cut, 0.01))

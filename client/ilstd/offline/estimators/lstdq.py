@@ -15,6 +15,7 @@ from ilstd.offline.sample import CHUNK, Flags, Sample, Whole, accumulated, chunk
 from ilstd_core.data.actions import KNOTS
 from ilstd_core.data.features import Floats
 from ilstd_core.inference.support import effective_share
+from ilstd_core.kernels.acting import capped, kernel_weight
 
 # Each action has its own copy of the smoothest features: about this many in all, and at most this
 # many each. An action's effect is smoother than the value, and A grows as the square.
@@ -23,30 +24,22 @@ _COPIED_IN_ALL, _MOST_COPIED = 256, 64
 _SMOOTH = 0.25
 # In steps. Less takes out more bias, and adds noise.
 _RIDGE = 5.0
-# A trace may weigh this many times what it would on-policy. More is less biased, and noisier.
-_TRACE_CAP = 3.0
-# A continuous action's weight falls to a quarter at this share of the mean squared distance.
-_BANDWIDTH = 0.5
 
 
 class Lstdq:
     """The state's features, shared by all actions, and then those of the action."""
 
-    def __init__(self, sample: Sample, imitation: Imitation, lam: float) -> None:
-        self._sample, self._lam, inputs = sample, lam, sample.inputs
-        self._states = in_chunks(
-            lambda rows: imitation.features(inputs[rows]).astype(np.float16), len(inputs)
-        )
+    def __init__(self, sample: Sample, imitation: Imitation) -> None:
+        self._sample, self.imitation, cells = sample, imitation, sample.cells
+        self._states = in_chunks(lambda r: imitation.features(cells[r]).astype("f2"), len(cells))
         self._taken = sample.action_inputs(sample.actions)
-        width = self._taken.shape[1]
+        self._discounts = sample.gamma * ~sample.terminated
         self._discrete = isinstance(sample.space, int)
-        self._copies = copies = width if self._discrete else 2 * width
+        self._copies = copies = self._taken.shape[1] * (1 if self._discrete else 2)
         self._copied = min(max(_COPIED_IN_ALL // copies, 2), _MOST_COPIED, self._states.shape[1])
-        if self._discrete:
-            chances = sample.probabilities
-            if chances is None:
-                chances = imitation(inputs)[sample.now, sample.taken]
-            self._chances = np.maximum(chances, 1e-9)
+        if (chances := sample.probabilities) is None and self._discrete:
+            chances = imitation(cells)[sample.now, sample.taken]
+        self._chances = chances
 
     def find(self, policy: Floats) -> Finding:
         """`policy` has a row for each observation."""
@@ -69,14 +62,14 @@ class Lstdq:
         taken = in_chunks(lambda r: self._features(now[r], done[r]) @ both, now.size)
         values = in_chunks(lambda r: self._features(r, acts[r]) @ theta, len(acts))
         weights = accumulated(taken[:, 1], carry)
-        parts = weights * (sample.rewards + sample.discounts * values[sample.then] - taken[:, 0])
+        parts = weights * (sample.rewards + self._discounts * values[sample.then] - taken[:, 0])
         influence = sample.mean_over(sample.starts, values[firsts])[1]
-        influence += sample.by_batch(slice(None), parts - parts.mean())
+        influence += sample.by_batch(parts - parts.mean())
         share = effective_share(weights.mean(), (weights**2).mean())
         return Finding(value, influence, np.sqrt(np.mean(np.square(moves))), share)
 
     def advantages(self, policy: Floats) -> Floats:
-        """The weights of the discrete actions' own features, by feature and action."""
+        """The weights of the discrete actions' own features, for `Imitation.scores`."""
         a, b = self._equations(*self._acts(policy), self._carry(policy))
         theta = np.linalg.solve(a + _RIDGE * np.eye(b.size), b)
         return np.asarray(theta[self._states.shape[1] :].reshape(-1, self._copied).T)
@@ -117,7 +110,7 @@ class Lstdq:
         for rows in chunks(len(sample)):
             phi = self._features(sample.now[rows], done[rows])
             change = self._features(sample.then[rows], acts[sample.then[rows]])
-            change *= -sample.discounts[rows, None].astype(np.float32)
+            change *= -self._discounts[rows, None].astype(np.float32)
             change += phi
             traces = phi
             for z, earlier, kept in zip(traces[1:], traces, carry[rows][1:].tolist(), strict=False):
@@ -126,19 +119,17 @@ class Lstdq:
         return a, b
 
     def _carry(self, policy: Floats) -> Floats:
-        """γλc for each step, where c is the ratio until the trace's weight reaches its cap."""
+        """γλc for each step, with c as in a session: see `kernels.acting`."""
         sample = self._sample
-        if self._discrete:
-            ratios = policy[sample.now, sample.taken] / self._chances
+        if self._chances is not None:
+            ratios = policy[sample.now, sample.taken] / np.maximum(self._chances, 1e-9)
         else:
             squares = (sample.actions - policy[sample.now]) ** 2
-            distances = (squares / np.maximum(squares.mean(axis=0), 1e-300)).mean(axis=1)
-            ratios = 1 / (1 + distances / _BANDWIDTH) ** 2
+            ratios = kernel_weight((squares / np.maximum(squares.mean(0), 1e-300)).mean(axis=1))
             ratios /= ratios.mean()
-        decays = sample.gamma * self._lam * ~sample.begins
+        decays = sample.gamma * sample.settings.lam * ~sample.begins
         decays[::CHUNK], carry, usual, weight = 0, [], 0.0, 0.0
         for decay, ratio in zip(decays.tolist(), ratios.tolist(), strict=True):
-            usual = 1 + decay * usual
-            carry.append(decay * min(ratio, (_TRACE_CAP * usual - 1) / max(decay * weight, 1.0)))
-            weight = 1 + carry[-1] * weight
+            cut, weight, usual = capped(ratio, decay, weight, usual)
+            carry.append(decay * cut)
         return np.array(carry)

@@ -10,6 +10,9 @@ from ilstd.offline.sample import Whole, in_chunks
 from ilstd_core.data.features import Floats
 from ilstd_core.encoders.adam import Adam
 
+Slope = Callable[[Singles, Whole], Singles]
+"""A loss's gradient, given the outputs and their rows."""
+
 _BATCH, _RATE = 128, 6e-3
 # A small log is passed over at most this often, or the network would learn its noise; but any
 # fit takes this many steps.
@@ -43,17 +46,8 @@ class Network:
         """The units of both layers."""
         return np.hstack(self._forward(inputs)[:2])
 
-    def fit(
-        self,
-        inputs: Singles,
-        slope: Callable[[Singles, Whole], Singles],
-        odds: Floats,
-        steps: int,
-    ) -> None:
-        """Descend a loss, whose `slope` is a function of the outputs and of their rows.
-
-        Rows are drawn in proportion to `odds`.
-        """
+    def fit(self, inputs: Singles, slope: Slope, odds: Floats, steps: int) -> None:
+        """Descend a loss, on rows that are drawn in proportion to `odds`."""
         steps = min(steps, max(_EPOCHS * len(inputs) // _BATCH, _LEAST_STEPS))
         gradient, adam = np.empty_like(self._flat), Adam(self._flat, _RATE)
         parts, (_, middle, last, *_) = self._views(gradient), self._weights

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ilstd.offline.estimators.dynamics import Dynamics
+from ilstd.offline.estimators.dynamics import MEMBERS, Dynamics
 from ilstd.offline.estimators.finding import Finding
 from ilstd.offline.sample import Sample
 from ilstd.offline.support import outside
@@ -24,20 +24,19 @@ _HORIZONS, _LONGEST = 4, 3000
 _UNENDED = 0.01
 
 
-def roll_out(sample: Sample, dynamics: Dynamics, acting: Acting, seed: int) -> Finding | None:
+def roll_out(sample: Sample, dynamics: Dynamics, acting: Acting) -> Finding | None:
     """Every member runs from the same starts, and their spread is the doubt."""
-    random, members = np.random.default_rng(seed), len(dynamics.members)
-    coding, gamma = sample.coding, sample.gamma
+    random, coding, gamma = np.random.default_rng(sample.settings.seed), sample.coding, sample.gamma
     length = min(math.ceil(_HORIZONS / max(1 - gamma, 1e-9)), _LONGEST)
     usual = min(len(sample) / max(sample.terminated.sum(), 1), length)
-    count = max(int(min(_BUDGET, _PER_STEP * len(sample)) / (members * usual)), _LEAST_STARTS)
+    count = max(int(min(_BUDGET, _PER_STEP * len(sample)) / (MEMBERS * usual)), _LEAST_STARTS)
     count = count - count % sample.starts.size or count
     starts = np.resize(random.permutation(sample.starts), count)
-    cells = np.tile(sample.cells[sample.now[starts]], (members, 1))
+    cells = np.tile(sample.cells[sample.now[starts]], (MEMBERS, 1))
     alive, (returns, recent) = np.arange(len(cells)), np.zeros((2, len(cells)))
     strays, visits = np.zeros((2, cells.shape[1])), 0.0
     for step in range(length):
-        weight, edges = gamma**step, np.searchsorted(alive, np.arange(members + 1) * count)
+        weight, edges = gamma**step, np.searchsorted(alive, np.arange(MEMBERS + 1) * count)
         strays += weight * outside(cells, *coding.range).sum(axis=1)
         visits += weight * alive.size
         cells, rewards, ended = dynamics.step(cells, acting(cells, random), edges, random)
@@ -50,10 +49,8 @@ def roll_out(sample: Sample, dynamics: Dynamics, acting: Acting, seed: int) -> F
         returns[alive] += gamma**length / (1 - gamma) * recent[alive]
     elif alive.size > _UNENDED * returns.size:
         return None
-    table = returns.reshape(members, count)
+    table = returns.reshape(MEMBERS, count)
     value, influence = sample.mean_over(starts, table.mean(axis=0))
-    names = [
-        f"column {name!r}" if not name.isdigit() else f"column {name}" for name in coding.names
-    ]
+    names = [f"column {name if name.isdigit() else repr(name)}" for name in coding.names]
     lacks = beyond(names, *coding.range, strays / visits)
     return Finding(value, influence, table.mean(axis=1).std(ddof=1), None, lacks)
