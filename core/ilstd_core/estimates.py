@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, cast
 
 import numpy as np
@@ -90,13 +90,19 @@ def checked_over(over: object) -> Over | None:
 
 
 class Ranged:
-    """How a value with two ends is compared and printed."""
+    """How a value with two ends is indexed, compared and printed."""
 
     value: Any
     low: Any
     high: Any
     level: float
     warnings: tuple[Caveat, ...]
+
+    def __getitem__(self, index: Any) -> Self:
+        """The answer for some of the states or signals. It keeps all the warnings."""
+        names = [name for name, part in vars(self).items() if isinstance(part, np.ndarray)]
+        chosen = {name: plain(getattr(self, name)[index]) for name in ("value", *names)}
+        return type(self)(**vars(self) | chosen)
 
     def __float__(self) -> float:
         return float(self.value)
@@ -112,23 +118,19 @@ class Ranged:
     def __format__(self, spec: str) -> str:
         """With a format such as `.3f`, all three numbers are written that way."""
         if np.ndim(self.value):
-            texts = np.array2string(
-                np.arange(self.value.size).reshape(self.value.shape),
-                separator=", ",
-                formatter={
-                    "int": lambda at: self._text(np.unravel_index(at, self.value.shape), spec)
-                },
-            )
+            places = np.arange(self.value.size).reshape(self.value.shape)
+            each: Any = {"int": lambda at: self._text(at, spec)}
+            texts = np.array2string(places, separator=", ", formatter=each)
         else:
-            texts = self._text((), spec)
+            texts = self._text(0, spec)
         codes = ", ".join(warning.code for warning in self.warnings)
         return f"{texts} [{codes}]" if codes else texts
 
     def __repr__(self) -> str:
         return format(self)
 
-    def _text(self, index: Any, spec: str) -> str:
-        value, low, high = (np.asarray(part)[index] for part in (self.value, self.low, self.high))
+    def _text(self, at: int, spec: str) -> str:
+        value, low, high = (np.asarray(part).flat[at] for part in (self.value, self.low, self.high))
         spec = spec or precision(value, (high - low) / 2)
         return f"{value:{spec}} ({100 * self.level:g}%: {low:{spec}} to {high:{spec}})"
 
@@ -179,16 +181,6 @@ class Estimate(Ranged):
         parts = value, value - reach * below, value + reach * above, error
         value, low, high, error = map(plain, parts)
         return cls(value, low, high, error, level, warnings, plain(freedom))
-
-    def __getitem__(self, index: Any) -> Self:
-        """The estimate for some of the states or signals. It keeps all the warnings."""
-        freedom = self.degrees_of_freedom
-        parts = self.value, self.low, self.high, self.standard_error
-        value, low, high, error = (plain(part[index]) for part in parts)
-        freedom = plain(freedom[index]) if np.ndim(freedom) else freedom
-        return replace(
-            self, value=value, low=low, high=high, standard_error=error, degrees_of_freedom=freedom
-        )
 
 
 def student_quantile(freedom: Any, level: float) -> Any:

@@ -6,14 +6,14 @@ the ranges reach below them, how far above, and the surprises.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from ilstd_core import estimates
 from ilstd_core.errors import InvalidInput
-from ilstd_core.estimates import DEFAULT_LEVEL, Caveat, Ranged, plain
+from ilstd_core.estimates import DEFAULT_LEVEL, Caveat, Ranged
 from ilstd_core.settings import Settings
 
 PARTS = 4
@@ -45,12 +45,6 @@ class Forecast(Ranged):
         if is_unbounded and all(each.code != estimates.NO_EPISODE_ENDED for each in warnings):
             warnings = estimates.in_order((*warnings, *_LITTLE_DATA))
         return cls(value, value - below, value + above, level, warnings, *surprise)
-
-    def __getitem__(self, index: Any) -> Self:
-        """The forecast for some of the rows or signals. It keeps all the warnings."""
-        value, low, high = (plain(part[index]) for part in (self.value, self.low, self.high))
-        surprise = None if self.surprise is None else plain(self.surprise[index])
-        return replace(self, value=value, low=low, high=high, surprise=surprise)
 
 
 def checked_forecast_level(settings: Settings, level: object) -> float:

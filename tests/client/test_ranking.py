@@ -204,7 +204,7 @@ def test_improve_keeps_to_where_an_action_was_tried_and_its_policy_checks_its_in
     actions = (random.random(3000) < 0.5) * (x[:, 0] < 0.3) * 1
     policy = ilstd.improve(bandit(x, actions, 1.0 * actions), gamma=0.9).policy
     assert policy(x[x[:, 0] < 0.2])[:, 1].mean() > 0.9
-    assert policy(x[x[:, 0] > 0.3])[:, 1].mean() < 0.04
+    assert not policy(x[x[:, 0] > 0.3])[:, 1].any()
     with pytest.raises(ilstd.InvalidInput, match="must be a batch"):
         policy(x[0])
 

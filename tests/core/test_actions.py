@@ -110,9 +110,10 @@ def test_the_interval_allows_for_features_that_are_too_coarse():
     assert coarse.standard_error > 2 * fine.standard_error
 
 
-def test_a_stream_is_worth_the_mean_over_its_states():
+@pytest.mark.parametrize("pause", [-1, 100], ids=["unbroken", "paused"])
+def test_a_stream_is_worth_the_mean_over_its_states(pause):
     process = Process.random(3, ending=0.0)
-    log = process.log(ACTING, POLICY, 10_000)
+    log = process.log(ACTING, POLICY, 10_000) | {"truncated": np.arange(10_000) == pause}
     estimate = learnt(encoded(log, ONE_HOT), features=6).policy_value()
     truth = (process.q(POLICY) * POLICY).sum(axis=1)[log["phi"]].mean()
     assert abs(estimate.value - truth) < 3 * estimate.standard_error < 0.5

@@ -102,7 +102,7 @@ def test_batches_and_restarts_change_no_bit(tmp_path_factory, seed, history, hal
             parts = ilstd.Evaluator.load(path)
         assert parts.encoder == whole.encoder
         assert (parts.weights() == whole.weights()).all()
-        assert learnt_bits(parts)["fold_errors"] == learnt_bits(whole)["fold_errors"]
+        assert learnt_bits(parts)["batch_errors"] == learnt_bits(whole)["batch_errors"]
 
 
 def test_step_answers_with_the_features_of_a_refit_within_its_batch():

@@ -18,13 +18,15 @@ def test_a_bandit_s_range_has_the_quantiles_of_its_rewards_in_each_state():
     random, evaluator = np.random.default_rng(0), ilstd.Evaluator(features=2, gamma=0.9)
     state = random.integers(0, 2, 40_000)
     rewards = 10 * state + (1 + 2 * state) * random.exponential(size=state.size)
-    evaluator.add_batch(np.eye(2)[state], rewards, np.eye(2)[state], terminated=True)
-    for level in (0.8, 0.95):
-        found = evaluator.forecasts(np.eye(2), level)
-        below, above = (
-            -np.expm1(-(end - [0, 10]).clip(0) / [1, 3]) for end in (found.low, found.high)
-        )
-        np.testing.assert_allclose(above - below, level, atol=0.06)
+    shares = []  # The scale follows the latest TD errors, so the share is a mean over time.
+    for rows in np.split(np.arange(state.size), 40):
+        phi = np.eye(2)[state[rows]]
+        evaluator.add_batch(phi, rewards[rows], phi, terminated=True)
+        for level in (0.8, 0.95):
+            found = evaluator.forecasts(np.eye(2), level)
+            ends = (np.array([found.low, found.high]) - [0, 10]).clip(0)
+            shares.append(-np.diff(np.exp(-ends / [1, 3]), axis=0)[0] - level)
+    np.testing.assert_allclose(np.reshape(shares, (40, 2, 2))[10:].mean(axis=0), 0, atol=0.04)
     assert evaluator.forecast([0, 1]) == found[1] and found.surprise is None
     assert found.value.tolist() == evaluator.values(np.eye(2)).tolist()
 
@@ -153,9 +155,31 @@ def test_an_idle_start_does_not_narrow_the_ranges_of_a_running_plant():
     assert np.abs(found.surprise[2020:]).max() < 50
 
 
-def test_one_outlier_does_not_blow_up_later_ranges():
-    (phi, rewards, next_phi), _ = wandering(2000)
-    rewards[1500], method = 1e9, ilstd.TD(ilstd.Schedule(1e-15, 1))  # So that V stays as it is.
+@pytest.mark.parametrize(("outlier", "at"), [(1e9, 1500), (1e3, 1500), (30.0, 600)])
+def test_one_outlier_does_not_widen_later_ranges(outlier, at):
+    (phi, rewards, next_phi), _ = wandering(at + 500)
+    rewards[at], method = outlier, ilstd.TD(ilstd.Schedule(1e-15, 1))  # So that V stays as it is.
     evaluator = ilstd.Evaluator(features=2, gamma=0.9, method=method)
     found = evaluator.replay(phi, rewards, next_phi, level=0.95)
-    assert (found.high - found.low)[-1] < 10 * (found.high - found.low)[1499]
+    widths = found.high - found.low
+    assert widths[at + 100 :].mean() < 1.5 * widths[at - 200 : at].mean()
+
+
+@pytest.mark.parametrize("in_turn", [True, False], ids=["interleaved", "one after another"])
+def test_each_machine_has_ranges_and_surprises_of_its_own_size(in_turn):
+    loudness, rows = np.array([1, 0.02, 1, 5]), 5000
+    x = scipy.signal.lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(4, rows + 1)))
+    x *= loudness[:, None]
+    returns = np.array([returns_of(0.1 * each[1:], 0.9) for each in x])
+    order = np.arange(4 * rows).reshape(4, rows).ravel("F" if in_turn else "C")
+    phi, next_phi = (side.ravel()[order, None] for side in (x[:, :-1], x[:, 1:]))
+    evaluator = ilstd.Evaluator(features=1, gamma=0.9)
+    found = evaluator.replay(phi, 0.1 * next_phi[:, 0], next_phi, lane=order // rows, level=0.95)
+    for lane, own in enumerate(order.argsort().reshape(4, rows)):
+        assert 0.91 < held(found[own], returns[lane]) < 0.985
+        assert found.surprise[own[500:]].std() == pytest.approx(1, abs=0.1)
+    last = x[:, -1:]
+    stepped = evaluator.step(last, 0.1 * last[:, 0], last, lane=np.arange(4), level=0.95)
+    assert np.ptp(np.log((stepped.high - stepped.low) / loudness)) < np.log(2.5)
+    if in_turn:  # A query names no lane, so its range holds over all of them together.
+        assert 0.91 < held(evaluator.forecasts(phi), returns.ravel()[order]) < 0.985

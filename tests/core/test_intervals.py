@@ -89,6 +89,20 @@ def test_a_policy_s_interval_holds_when_the_features_say_nothing():
     assert estimate.standard_error == pytest.approx(np.std(returns, ddof=1) / 200**0.5)
 
 
+def test_whole_episodes_stand_in_for_those_that_were_cut_where_the_features_say_nothing():
+    """Only the late steps pay, which one constant feature cannot know."""
+    found, depth = [], np.arange(40)
+    for seed in SEEDS:
+        random, evaluator = np.random.default_rng(seed), ilstd.Evaluator(features=1, gamma=0.95)
+        lengths = np.where(random.random(200) < 0.7, random.integers(1, 20, 200), 40)
+        at = np.concatenate([depth[:length] for length in lengths])
+        ends, ones = np.append(at[1:] == 0, True), np.ones((at.size, 1))
+        flags = {"terminated": at == 39, "truncated": ends & (at < 39)}
+        evaluator.add_batch(ones, random.normal(at >= 30), ones, **flags)
+        found.append(evaluator.policy_value())
+    assert_calibrated(found, (0.95 ** depth[30:]).sum())
+
+
 def test_each_signal_has_the_interval_of_its_own_units():
     run = CHAIN.stream(2000, 0)
     evaluator = ilstd.Evaluator(**run.settings, signals=2)

@@ -77,7 +77,7 @@ def test_the_moments_are_exact_far_from_zero_and_after_merging():
     returns = 1e6 + np.random.default_rng(0).exponential(size=200)
     parts = [episodes(part)._learner for part in (returns[:30], returns[30:])]
     for learner in (episodes(returns)._learner, merge(parts, Limits())):
-        moments = learner.state.folds.moments[STARTS]
+        moments = learner.state.tallies.moments[STARTS]
         assert tails.skew(moments)[0] == pytest.approx(scipy.stats.skew(returns) / 200**0.5)
         assert moments["fourth"][0] == pytest.approx(((returns - returns.mean()) ** 4).sum())
 
@@ -92,3 +92,21 @@ def test_neither_a_truncation_nor_a_little_jitter_makes_successes_certain():
     jittered = episodes(np.random.default_rng(0).normal(1, 1e-3, 10))
     for found in (evaluator.policy_value(), jittered.policy_value(), jittered.estimate([1.0])):
         assert found.low < 0.75
+
+
+def test_a_state_s_interval_allows_for_its_rare_successes():
+    draws = np.random.default_rng(0).random((100, 200)) < 0.02
+    found = [episodes(row).estimate([1.0]) for row in draws]
+    assert np.mean([each.low <= 0.02 <= each.high for each in found]) >= 0.94
+
+
+def test_bounded_returns_with_a_few_poor_episodes_have_no_heavy_tails():
+    random = np.random.default_rng(0)
+    returns = random.normal(100, 5, (40, 300)) - 50 * (random.random((40, 300)) < 0.015)
+    assert np.mean([warns(episodes(row).policy_value()) for row in returns]) <= 0.15
+
+
+def test_a_stream_s_interval_does_not_depend_on_how_far_its_rewards_lie_from_zero():
+    noise = np.random.default_rng(0).normal(size=1000)
+    near, far = (stream(offset + noise).policy_value() for offset in (0, 1e6))
+    assert far.high - far.low < 2 * (near.high - near.low)

@@ -15,7 +15,7 @@ TESTS = Path(__file__).parents[1]
 RELEASED = [*TESTS.glob("core/release_1/*.npz"), *TESTS.glob("release/1.1.0/*.npz")]
 # What a release stored and is no longer wanted.
 DROPPED = {"counters work", "lanes expected"}
-DROPPED |= {"fold_signals return_squares_2", "fold_signals returns_2"}
+DROPPED |= {"batch_signals return_squares_2", "batch_signals returns_2"}
 
 
 @pytest.fixture

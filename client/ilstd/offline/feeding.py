@@ -43,7 +43,7 @@ def by_session(
     log: Dataset, policy: Candidate | None, level: float, settings: dict[str, Any], advance: Advance
 ) -> Estimate:
     """The value of a policy, or else of the one that acted, by a session of the whole log."""
-    space = policy and space_of(log, [policy], settings.get("actions"))
+    space = space_of(log, [policy], settings.get("actions")) if policy else None
     evaluator = Evaluator(**settings | {"actions": space})
     for piece in log.pieces():
         given = {name: part for name, part in piece.columns.items() if space or name != "action"}

@@ -46,9 +46,8 @@ class Pool:
     """Weights each finding by the inverse of its variance, leaving out noise that all share."""
 
     def __init__(self, sample: Sample) -> None:
-        self._acted = acted = sample.acted
-        returns, extremes = sample.returns, np.array([sample.rewards.min(), sample.rewards.max()])
-        self._possible = possible_returns(extremes, sample.gamma)
+        self._acted, acted, returns = sample.acted, sample.acted, sample.returns
+        self._possible = possible_returns(sample.rewards, sample.gamma)
         self.logged = Finding(*sample.mean_over(sample.starts, returns[sample.starts]))
         """The mean of the log's own returns."""
         self.spread = float(np.sqrt(sample.reach @ (returns - sample.reach @ returns) ** 2))
@@ -109,9 +108,9 @@ class Pool:
         error = found.error if np.isfinite(acted.high - acted.low) else np.inf
         reach = error * estimates.student_quantile(freedom, 1 - (1 - acted.level) / among)
         ends = found.value + min(-reach, apart.min()), found.value + max(reach, apart.max())
-        numbers = np.array([found.value, *ends, max(error, np.abs(apart).max() / 2)]).tolist()
+        error = max(error, np.abs(apart).max() / 2)
         about = acted.level, warnings, freedom, found.share, acted.gamma, acted.over
-        return Estimate(*numbers, *about)
+        return Estimate(float(found.value), float(ends[0]), float(ends[1]), float(error), *about)
 
 
 def _reaching(found: Finding, pooled: Finding) -> float:

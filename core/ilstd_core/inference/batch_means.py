@@ -11,7 +11,7 @@ from ilstd_core.kernels.state import Array
 
 def deviations(parts: Array, weights: Array) -> Array:
     """(xₖ − wₖΣx) / √(1 − Σwₖ²). Their squares sum to the variance, after any linear map too."""
-    shares = _shares(weights)
+    shares = weights / max(weights.sum(), 1e-300)
     centred = parts - shares * parts.sum(axis=-1, keepdims=True)
     return np.asarray(centred / max(1 - (shares**2).sum(), 1e-9) ** 0.5)
 
@@ -29,7 +29,3 @@ def degrees_of_freedom(weights: Array) -> float:
 def effective_count(weights: Array | float, squares: Array | float) -> float:
     """Kish's (Σw)² / Σw²: how many equal samples are worth as much as these weighted ones."""
     return float(np.sum(weights) ** 2 / max(np.sum(squares), 1e-300)) * (1 + 1e-12)
-
-
-def _shares(weights: Array) -> Array:
-    return np.asarray(weights / max(weights.sum(), 1e-300))

@@ -52,21 +52,21 @@ def warnings(state: State, settings: Settings) -> tuple[estimates.Caveat, ...]:
 
 def has_enough_data(state: State) -> bool:
     """Whether the data has enough independent parts to show its own noise."""
-    totals, counters = state.folds.totals, state.counters[0]
-    if counters["episodes"] == 1 and state.folds.progress["ended"][0]:
+    totals, counters = state.tallies.totals, state.counters[0]
+    if counters["episodes"] == 1 and state.tallies.progress["ended"][0]:
         return False  # However long a single episode is, it has shown only one way to end.
     return effective_count(totals["blocks"], totals["blocks_2"]) >= MIN_SAMPLES
 
 
 def has_enough_blocks(state: State) -> bool:
     """Whether that holds of the TD errors too, of which a divergence drops the earlier ones."""
-    filled = int(np.count_nonzero(state.folds.totals["ramp"]))
+    filled = int(np.count_nonzero(state.tallies.totals["ramp"]))
     return has_enough_data(state) and filled >= MIN_SAMPLES
 
 
 def is_undefined(state: State, settings: Settings) -> bool:
     """Whether nothing has ever been discounted or has terminated, so that returns have no end."""
-    counters, progress = state.counters[0], state.folds.progress[0]
+    counters, progress = state.counters[0], state.tallies.progress[0]
     if counters["scored"] or _has_ends(state):
         return False
     return settings.gamma == 1 or bool(progress["steps"])
@@ -79,11 +79,11 @@ def has_only_time_limits(state: State) -> bool:
 
 
 def _has_ends(state: State) -> bool:
-    return bool(state.folds.progress["ended"][0] or state.folds.totals["horizons"].any())
+    return bool(state.tallies.progress["ended"][0] or state.tallies.totals["horizons"].any())
 
 
 def _is_worse_than_constant(state: State) -> bool:
-    signals, totals = state.signals, state.folds.totals
+    signals, totals = state.signals, state.tallies.totals
     scored = signals["scored"][0]
     # The first window is left out, as it holds the errors of a learner that knew nothing.
     windows = slice(2 if state.counters["scored"][0] > scored.sum() else int(scored[1] > 0))
@@ -100,7 +100,7 @@ def _is_worse_than_constant(state: State) -> bool:
 
 
 def _has_broken_episodes(state: State, settings: Settings) -> bool:
-    totals, counters = state.folds.totals, state.counters[0]
+    totals, counters = state.tallies.totals, state.counters[0]
     if counters["discontinuities"] < _MANY:
         return False
     breaks, finished = totals["breaks"].sum(), totals["finished"].sum()
@@ -113,13 +113,13 @@ def _has_broken_episodes(state: State, settings: Settings) -> bool:
 
 def _is_drifting(state: State, settings: Settings) -> bool:
     """Whether the periods show a change point that the session has not yet caught up with."""
-    periods = int(state.folds.progress["periods"][0])
+    periods = int(state.tallies.progress["periods"][0])
     if periods < _MIN_PERIODS:
         return False
-    history = state.folds.history[:periods]
+    history = state.tallies.history[:periods]
     # More signals give more chances of a false alarm.
     threshold = _DRIFT_ERRORS + np.log(state.signals.size) / 2
-    since = state.folds.history["steps"][periods::-1, 0].cumsum()[:0:-1]  # Each period's start.
+    since = state.tallies.history["steps"][periods::-1, 0].cumsum()[:0:-1]  # Each period's start.
     is_recent = since < _CAUGHT_UP * (settings.half_life or np.inf)
     rates = history["rewards"] / np.maximum(history["horizons"], 1e-9)
     if _has_recent_change(rates, is_recent, threshold):
@@ -162,7 +162,7 @@ def _splits(series: Array) -> tuple[Array, Array, Array]:
 
 
 def _has_poor_support(state: State) -> bool:
-    totals = state.folds.totals
+    totals = state.tallies.totals
     steps = totals["steps"].sum()
     if not steps:
         return False

@@ -1,44 +1,35 @@
 """Forecasts of states. `kernels.forecasting` has the method."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from ilstd_core import estimates
 from ilstd_core.data.features import Rows
 from ilstd_core.forecasts import Forecast
-from ilstd_core.inference import diagnosis
-from ilstd_core.inference.value_function import ValueFunction, without_history
+from ilstd_core.inference.value_function import without_history
 from ilstd_core.inference.visits import Visits
 from ilstd_core.kernels.forecasting import fill_reaches
-from ilstd_core.kernels.state import Array, State
-from ilstd_core.settings import Settings
+from ilstd_core.kernels.state import Array
+from ilstd_core.kernels.tallies import WAITING
 
 
 @dataclass(frozen=True)
 class Forecaster:
-    """A value function with its ranges. It stays as it is while the learner goes on."""
+    """A value function with copies of its ranges, so that the learner may go on meanwhile."""
 
     visits: Visits
     ranges: Array
+    residuals: Array
     cost_of_no_history: Array | float
     """By signal, how many times larger the errors are of states that come without a history."""
     warnings: tuple[estimates.Caveat, ...]
 
-    @classmethod
-    def of(
-        cls, state: State, settings: Settings, function: ValueFunction, cost: Array | float
-    ) -> Self:
-        """`function` must be a lasting one."""
-        function.check()
-        visits, warnings = Visits.of(state, function), diagnosis.warnings(state, settings)
-        return cls(visits, state.folds.ranges.copy(), cost, warnings)
-
     def forecasts(self, inputs: Rows, level: float) -> Forecast:
         """The forecast of each input, in arrays of shape (rows, signals)."""
-        values, _, visits, _ = self.visits.read(inputs)
-        fill_reaches(self.ranges, rows := np.tile(values, 3), level)
+        values, visits, *_ = self.visits.read(inputs, np.empty((0, 0)))
+        no_lanes, rows = np.zeros((0, self.ranges.size), WAITING), np.tile(values, 3)
+        fill_reaches(self.ranges, self.residuals, no_lanes, rows, level)
         parts = np.array(np.hsplit(rows, 3))
         parts[1:, : without_history(inputs)] *= self.cost_of_no_history
         unseen = () if visits.all() else estimates.caveats(estimates.UNSEEN_STATE)

@@ -1,12 +1,9 @@
 """Solving Aᵀy = q, which says how much each transition bears on the evaluated policy's value."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ilstd_core.encoders.base import Layout
-from ilstd_core.inference.intervals import ridge_and_damping
-from ilstd_core.inference.starts import Starts
+from ilstd_core.inference.intervals import ITERATIONS, TOLERANCE, ridge_and_damping
 from ilstd_core.kernels.state import Array, State
 from ilstd_core.settings import Settings
 from ilstd_core.solving.candidates import Equations
@@ -15,33 +12,29 @@ from ilstd_core.solving.system import System, zero_if_diverged
 
 # The ridge of y on dense rows, in transitions. Less takes out more of θ's bias, and adds noise.
 _RIDGE = 5.0
-# An iterative solve that stops early gives an interval that is too narrow, and more takes longer.
-_ITERATIONS, _TOLERANCE = 300, 1e-3
-
-
-class Influence(NamedTuple):
-    """What a solve found."""
-
-    weights: Array
-    """y by slot, times the weight of the data then, so that it holds as the data grows."""
-    spread: Array
-    """By signal: how far the value moves without half of the non-linear features.
-
-    That stands in for how far it would move with more of them.
-    """
-    untried: Array
-    """One number: how often per return the policy does what the data has never done."""
 
 
 def influence_of(
-    state: State, settings: Settings, starts: Starts, layout: Layout | None, *, dense: bool
-) -> Influence:
-    """Solve for y. This changes nothing."""
-    system, spread, none = System(state), np.zeros(settings.signals), np.zeros(1)
-    parts, unplaced = starts.by_slot(state.seen.table, system.size)
-    q, adjoint = parts.sum(axis=0)[None], system.transposed()
+    state: State,
+    settings: Settings,
+    q: Array,
+    unplaced: float,
+    layout: Layout | None,
+    *,
+    dense: bool,
+) -> tuple[Array, Array, Array]:
+    """Solve for y. `unplaced` is the size of what `q` lacks. This changes nothing.
+
+    Returns:
+        y by slot, times the weight of the data now, so that it holds as the data grows.
+        By signal, how far the value moves without half of the non-linear features. That stands in
+        for how far it would move with more of them.
+        How often per return the policy does what the data has never done.
+    """
+    system, spread, q = System(state), np.zeros(settings.signals), q[None]
     if not system.live.any():
-        return Influence(np.zeros(system.size), spread, none)
+        return np.zeros(system.size), spread, np.zeros(1)
+    adjoint = system.transposed()
     if dense:
         equations = Equations(state, layout)
         ridge = (_RIDGE * equations.penalty + equations.least_ridge)[None]
@@ -59,11 +52,11 @@ def influence_of(
             spread = np.sqrt((moves**2).mean(axis=1))
     else:
         diagonal = ridge_and_damping(state, settings, system, 0)
-        y = solve(adjoint, diagonal, q, _ITERATIONS, _TOLERANCE)
+        y = solve(adjoint, diagonal, q, ITERATIONS, TOLERANCE)
     y = zero_if_diverged(y)
     # What flows into features that have no equation, against the size of a usual φ, half of which
     # depends on the action.
     stranded = np.abs(q - adjoint.product(y))[0, ~system.live].sum() + unplaced
     usual = (np.sqrt(system.unit) * system.moments["count"]).sum() / state.counters["steps"]
-    weight = state.folds.totals["steps"].sum()
-    return Influence(y[0] * weight, spread, np.minimum(2 * stranded / usual, 1e100))
+    weight = state.tallies.totals["steps"].sum()
+    return y[0] * weight, spread, np.minimum(2 * stranded / usual, 1e100)

@@ -46,6 +46,12 @@ def is_poor(share: float, mean_ratio: float, mean_square_ratio: float, count: fl
     return bool(share < _MIN_EFFECTIVE_SHARE or mean_ratio + 3 * error < _MIN_MEAN_RATIO)
 
 
+def possible_returns(rewards: Floats, discount: float) -> Floats:
+    """The least and the greatest return that such `rewards`, along the first axis, could make."""
+    extremes = rewards.min(axis=0, initial=0.0), rewards.max(axis=0, initial=0.0)
+    return np.asarray(np.divide(extremes, max(1 - discount, 1e-100)))
+
+
 def untried(shares: Floats, first: int = 0) -> list[Lack]:
     """`shares` is by action, counted from `first`: the policy's, where the data never took it."""
     places = np.flatnonzero(shares) if shares.sum() > _UNTRIED else ()

@@ -7,9 +7,10 @@ import numpy as np
 
 from ilstd_core.kernels.state import Array
 
-# Tails are heavy when the kurtosis exceeds a normal's by this many roots of the count. Lower also
-# warns of exponential returns, whose intervals hold; higher misses lognormal ones, whose do not.
-_HEAVY = 0.75
+# Tails are heavy when the kurtosis exceeds a normal's by this many roots of the count: the first if
+# the returns scatter by more than their mean, as lognormal ones do, and else the second. Lower also
+# warns of bounded returns with rare failures, whose intervals hold; higher misses some that do not.
+_HEAVY, _VERY_HEAVY = 0.6, 1.5
 
 
 def count(moments: Array) -> Array:
@@ -19,9 +20,8 @@ def count(moments: Array) -> Array:
 
 def skew(moments: Array) -> Array:
     """The skewness of the mean: that of one return over √n. It is ±1 if one is all the variance."""
-    return np.asarray(
-        np.clip(_standardised(moments)[0] / np.maximum(count(moments), 1) ** 0.5, -1, 1)
-    )
+    of_mean = _standardised(moments)[0] / np.sqrt(np.maximum(count(moments), 1))
+    return np.asarray(of_mean.clip(-1, 1))
 
 
 def are_heavy(moments: Array) -> Array:
@@ -30,7 +30,8 @@ def are_heavy(moments: Array) -> Array:
     That leaves out returns of just two values, for which alone the kurtosis is skewness² + 1.
     """
     skewness, kurtosis = _standardised(moments)
-    is_high = kurtosis > 3 + _HEAVY * np.sqrt(count(moments))
+    is_wide = moments["second"] > moments["weight"] * moments["mean"] ** 2
+    is_high = kurtosis > 3 + np.where(is_wide, _HEAVY, _VERY_HEAVY) * np.sqrt(count(moments))
     return np.asarray(is_high & (kurtosis > (skewness**2 + 1) * (1 + 1e-6)))
 
 

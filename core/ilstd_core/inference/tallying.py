@@ -1,14 +1,11 @@
-"""The fold sums outside the kernel: making, fading and merging them."""
+"""The tallies outside the kernel: fading, discounting and merging them."""
 
 import numpy as np
 
 from ilstd_core.inference import tails
 from ilstd_core.kernels.batch_means import RAMP_HALF_LIVES
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.kernels.tallies import (
-    FOLDS,
-    Folds,
-)
+from ilstd_core.kernels.tallies import BATCHES, Tallies
 from ilstd_core.settings import Settings
 
 # What is left of the TD errors' weight after a recovery. More lets a divergence widen intervals for
@@ -22,30 +19,21 @@ _UNWEIGHTED = frozenset({"mean", "last_total", "last_ending", "open_rewards"})
 
 def fade(state: State, factor: float) -> None:
     """Multiply the weight of every sample so far by `factor`."""
-    folds = state.folds
-    for records in (folds.totals, folds.by_signal, folds.moments):
-        records[:] = _faded(records, factor)
-    for array in (folds.errors, folds.tails, folds.starts, state.traces.lanes["episode_weight"]):
-        array *= factor
+    _fade(state.tallies, factor)
+    state.traces.lanes["episode_weight"] *= factor
 
 
-def after_recovery(folds: Folds, residual: float) -> None:
+def after_recovery(tallies: Tallies, residual: float) -> None:
     """Discount the TD errors so far: the latest came from a θ with this relative `residual`."""
     if residual > _BLOWN_UP:
-        forget_errors(folds)
-    ramps = folds.errors, folds.totals["ramp"]
-    squares = folds.exposure, folds.progress["exposure"], folds.totals["ramp_2"]
-    for power, arrays in ((1, ramps), (2, squares)):
-        for array in arrays:
-            array *= _AFTER_TROUBLE**power
+        forget_errors(tallies)
+    _scale_ramp(tallies, _AFTER_TROUBLE)
 
 
-def forget_errors(folds: Folds) -> None:
+def forget_errors(tallies: Tallies) -> None:
     """Drop the TD errors so far, which came from a θ that had diverged."""
-    folds.errors[:] = folds.exposure[:] = 0.0
-    folds.progress["steps"] = folds.progress["exposure"] = 0
-    for name in ("steps_2", "ramp", "ramp_2"):
-        folds.totals[name] = 0.0
+    for sums in (*_ramped(tallies), tallies.progress["steps"], tallies.totals["steps_2"]):
+        sums[:] = 0
 
 
 def error_scale(state: State, settings: Settings) -> float:
@@ -53,8 +41,8 @@ def error_scale(state: State, settings: Settings) -> float:
 
     That includes steps from before the sums began, as in a session stored by release 1.
     """
-    counters, totals = state.counters[0], state.folds.totals
-    tracked = int(state.folds.progress["steps"][0])
+    counters, totals = state.counters[0], state.tallies.totals
+    tracked = int(state.tallies.progress["steps"][0])
     earlier = float(max(int(counters["steps"]) - tracked, 0))
     if settings.half_life:
         decay = -2 * np.log(2) / settings.half_life
@@ -66,32 +54,42 @@ def error_scale(state: State, settings: Settings) -> float:
 
 def add(total: State, source: State, settings: Settings, slots: Array, steps: int) -> None:
     """Merge in a source's sums, as if its ramp had stood at that of a session of `steps` steps."""
-    ours, theirs, n = total.folds, source.folds, slots.size
-    factor, progress = 1 / source.counters["sample_weight"][0], theirs.progress[0]
-    ramp = min(steps, RAMP_HALF_LIVES * (settings.half_life or np.inf))
-    stretch = (
-        ramp / np.sqrt(progress["exposure"] / progress["steps"]) if progress["exposure"] else 0
+    ours, theirs, n = total.tallies, Tallies(*map(np.copy, source.tallies)), slots.size
+    _fade(theirs, 1 / source.counters["sample_weight"][0])
+    ramp, progress = (
+        min(steps, RAMP_HALF_LIVES * (settings.half_life or np.inf)),
+        theirs.progress[0],
     )
-    # Each source goes on dealing where the last left off, so that short ones fill different folds.
-    turn = (np.arange(FOLDS) - ours.progress["dealt"][0]) % FOLDS
-    totals = _faded(theirs.totals, factor)
-    totals["ramp"] *= stretch
-    totals["ramp_2"] *= stretch**2
-    for sums, added in ((ours.totals, totals), (ours.by_signal, _faded(theirs.by_signal, factor))):
-        for name in sums.dtype.names or ():
-            sums[name] += added[name][turn]
-    ours.moments[:] = tails.merged(ours.moments, _faded(theirs.moments, factor))
-    ours.errors[..., slots] += theirs.errors[:, turn, :n] * (factor * stretch)
-    ours.tails[:, slots] += theirs.tails[turn, :n] * factor
-    ours.starts[slots] += theirs.starts[:n] * factor
-    ours.exposure[slots] += theirs.exposure[:n] * stretch**2
-    for name in ("dealt", "steps", "ended"):
+    if progress["exposure"]:
+        _scale_ramp(theirs, ramp / np.sqrt(progress["exposure"] / progress["steps"]))
+    # Each source goes on where the last left off, so that short ones fill different batches.
+    turn = (np.arange(BATCHES) - ours.progress["begun"][0]) % BATCHES
+    ours.totals.view("f8")[:] += theirs.totals[turn].view("f8")
+    ours.by_signal.view("f8")[:] += theirs.by_signal[turn].view("f8")
+    ours.stages.view("f8")[:] += theirs.stages.view("f8")
+    ours.moments[:] = tails.merged(ours.moments, theirs.moments)
+    ours.errors[..., slots] += theirs.errors[:, turn, :n]
+    ours.tails[:, slots] += theirs.tails[turn, :n]
+    ours.starts[slots] += theirs.starts[:n]
+    ours.exposure[slots] += theirs.exposure[:n]
+    for name in ("begun", "steps", "ended", "exposure"):
         ours.progress[name] += progress[name]
-    ours.progress["exposure"] += progress["exposure"] * stretch**2
 
 
-def _faded(records: Array, factor: float) -> Array:
-    result = records.copy()
-    for name in set(records.dtype.names or ()) - _UNWEIGHTED:
-        result[name] *= factor**2 if name.endswith("_2") else factor
-    return result
+def _fade(tallies: Tallies, factor: float) -> None:
+    for records in (tallies.totals, tallies.by_signal, tallies.moments, tallies.stages):
+        for name in set(records.dtype.names or ()) - _UNWEIGHTED:
+            records[name] *= factor**2 if name.endswith("_2") else factor
+    for sums in (tallies.errors, tallies.tails, tallies.starts):
+        sums *= factor
+
+
+def _scale_ramp(tallies: Tallies, factor: float) -> None:
+    for sums, power in zip(_ramped(tallies), (1, 1, 2, 2, 2), strict=True):
+        sums *= factor**power
+
+
+def _ramped(tallies: Tallies) -> tuple[Array, ...]:
+    """The sums of the ramp, and then those of its square."""
+    squares = tallies.exposure, tallies.progress["exposure"], tallies.totals["ramp_2"]
+    return tallies.errors, tallies.totals["ramp"], *squares

@@ -1,5 +1,6 @@
 """A value function that can be queried while its learner goes on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +11,8 @@ from ilstd_core.data.features import Floats, Indices, Offsets, Rows
 from ilstd_core.data.observations import Observations
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.errors import Diverged
-from ilstd_core.kernels.arrays import read_only_rows, vectors_of
-from ilstd_core.kernels.index import evaluate, least_seen
+from ilstd_core.kernels.arrays import vectors_of
+from ilstd_core.kernels.index import evaluate, slots_of
 from ilstd_core.kernels.limiting import limit
 from ilstd_core.kernels.state import Array, Index
 
@@ -43,11 +44,8 @@ class ValueFunction:
 
     def values(self, inputs: Rows) -> Floats:
         """V of each input, of shape (rows, signals)."""
-        if inputs.size <= _ROWS_AT_ONCE:
-            return self.of_features(self.coder.features(inputs), inputs)
-        starts = range(0, inputs.size, _ROWS_AT_ONCE)
-        parts = (inputs.part(at, min(at + _ROWS_AT_ONCE, inputs.size)) for at in starts)
-        return np.concatenate([self.values(part) for part in parts])
+        parts = [self.of_features(self.coder.features(part), part) for part in in_parts(inputs)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def of_features(self, phi: Rows, asked: Rows) -> Floats:
         """V of the query `asked`, which is encoded as `phi`."""
@@ -62,13 +60,23 @@ class ValueFunction:
     def _limited(self, phi: Rows, alone: int, limits: Floats | None) -> Floats:
         """The first rows come `alone`, without a history."""
         self.check()
-        values = np.zeros((phi.size, len(self.theta)))
-        for theta, start, stop in ((self.memoryless, 0, alone), (self.theta, alone, phi.size)):
-            if start < stop and theta is not None:
-                evaluate(self.index.table, theta, vectors_of(phi), start, values[start:stop])
+        values = self.products(self.theta, phi)
+        if alone and self.memoryless is not None:
+            values[:alone] = self.products(self.memoryless, phi.part(0, alone))
         if limits is not None:
             limit(self.signals, limits, values)
         return values
+
+    def products(self, vectors: Array, phi: Rows) -> Floats:
+        """φ·v, by row, for each of some vectors over slots."""
+        evaluate(
+            self.index.table, vectors, vectors_of(phi), 0, out := np.empty((phi.size, len(vectors)))
+        )
+        return out
+
+    def of_slots(self, by_slot: Array, phi: Rows) -> Array:
+        """What `by_slot` has for each entry of φ. Its last item is for those that were not seen."""
+        return np.asarray(by_slot[np.minimum(slots_of(self.index.table, phi.indices), self.seen)])
 
     def next_values(self, batch: Batch) -> Floats:
         """V(φ′) of each transition as a query would give it, and 0 where it terminated."""
@@ -80,9 +88,10 @@ class ValueFunction:
     def coverage(self, inputs: Rows) -> Offsets:
         """How often each input's least seen feature was seen."""
         phi = self.coder.features(inputs)
-        least = np.empty(phi.size, np.int64)
-        least_seen(self.index.table, np.ascontiguousarray(self.counts), *read_only_rows(phi), least)
-        return least
+        counts = self.of_slots(np.append(self.counts[: self.seen], 0), phi)
+        counts[np.flatnonzero(phi.values == 0)], least = np.inf, np.full(phi.size, np.inf)
+        np.minimum.at(least, np.arange(phi.size).repeat(phi.lengths()), counts)
+        return np.where(least < np.inf, least, 0).astype(np.int64)
 
     def weights(self) -> tuple[Indices, Floats]:
         """The seen features in order, and their weights, of shape (features, signals)."""
@@ -91,9 +100,12 @@ class ValueFunction:
         return self.index.features[order], np.ascontiguousarray(self.theta[:, order].T)
 
 
-def lack_history(inputs: Rows) -> bool:
-    """Whether a query's states are observations that come without the ones before them."""
-    return without_history(inputs) == inputs.size
+def in_parts(inputs: Rows) -> Iterator[Rows]:
+    """A query in pieces that are small enough to encode."""
+    if inputs.size <= _ROWS_AT_ONCE:
+        return iter([inputs])
+    starts = range(0, inputs.size, _ROWS_AT_ONCE)
+    return (inputs.part(at, min(at + _ROWS_AT_ONCE, inputs.size)) for at in starts)
 
 
 def without_history(inputs: Rows) -> int:

@@ -1,35 +1,19 @@
 """How much data bears on the states of a query."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from ilstd_core.data.features import Rows
-from ilstd_core.inference.value_function import ValueFunction
-from ilstd_core.kernels.arrays import read_only_rows
-from ilstd_core.kernels.spread import INFLATION, INVERSE_VISITS, spread
+from ilstd_core.inference.value_function import ValueFunction, in_parts
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.kernels.tallies import FOLDS
+from ilstd_core.settings import Settings
 from ilstd_core.solving.system import System
 
 # A feature value this many times its root mean square is outside the data. Lower would also flag
 # the tails of the data, and higher would put a narrow interval on an extrapolation.
 _FAR = 8.0
-# A query is encoded this many rows at a time. More take more memory, and fewer more calls.
-_ROWS_AT_ONCE = 1024
-
-
-class Reading(NamedTuple):
-    """Arrays with one row for each state of a query."""
-
-    values: Array
-    moments: Array
-    """Those of the deviations, as `spread` gives them."""
-    visits: Array
-    """A harmonic mean over the state's features. It is 0 if the data has nothing like the state."""
-    inflation: Array
-    """How far the ramp understates the state's noise, as it does if it was visited early on."""
 
 
 @dataclass(frozen=True)
@@ -38,35 +22,44 @@ class Visits:
 
     function: ValueFunction
     by_slot: Array
+    """Rows of 1, of one over the visits, and of the inflation: see `read`."""
+    largest: Array
+    """By slot, the largest value that is inside the data. A last 0 is for unseen features."""
     has_clipped: bool
+    """Whether the outermost tiles have learnt from states beyond them."""
 
     @classmethod
-    def of(cls, state: State, function: ValueFunction) -> Self:
+    def of(cls, state: State, settings: Settings, function: ValueFunction) -> Self:
         """`function` must be a lasting one."""
+        function.check()
         system, counters = System(state), state.counters[0]
-        exposure = state.folds.exposure[: system.size]
-        usual = state.folds.progress["exposure"][0] / max(int(counters["steps"]), 1)
+        exposure = state.tallies.exposure[: system.size]
+        usual = state.tallies.progress["exposure"][0] / max(int(counters["steps"]), 1)
         mass = np.where(system.current, system.moments["mass"], 1.0)
         inverse_visits = np.where(exposure > 0, counters["sample_weight"] * system.unit / mass, 1e6)
         inflation = usual * system.moments["count"] / np.maximum(exposure, 1.0)
-        largest = np.where(system.current, _FAR * np.sqrt(system.unit), 0.0)
-        by_slot = np.stack([inverse_visits, inflation, largest], axis=1)
-        return cls(function, by_slot, bool(counters["clipped"]))
+        by_slot = np.array([np.ones(system.size), inverse_visits, inflation])
+        largest = np.append(_FAR * np.sqrt(system.unit) * system.current, 0.0)
+        return cls(function, by_slot, largest, bool(counters["clipped"] and settings.width))
 
-    def read(self, inputs: Rows, deviations: Array | None = None) -> Reading:
-        """Each state's value and visits, and its product with any `deviations` of θ, by slot."""
-        if inputs.size > _ROWS_AT_ONCE:
-            starts = range(0, inputs.size, _ROWS_AT_ONCE)
-            parts = (inputs.part(at, min(at + _ROWS_AT_ONCE, inputs.size)) for at in starts)
-            readings = [self.read(part, deviations) for part in parts]
-            return Reading(*map(np.concatenate, zip(*readings, strict=True)))
+    def read(self, inputs: Rows, vectors: Array) -> tuple[Array, ...]:
+        """By state: its values, its visits, their inflation, and its products with `vectors`.
+
+        The visits are a harmonic mean over its features, or 0 if the data has nothing like it. The
+        inflation is how far the ramp understates its noise, as it does if it was visited early on.
+        """
+        parts = [self._read(part, vectors) for part in in_parts(inputs)]
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+    def _read(self, inputs: Rows, vectors: Array) -> tuple[Array, ...]:
         function, phi = self.function, self.function.coder.features(inputs)
-        deviations = np.empty((len(self.by_slot), 0)) if deviations is None else deviations
-        work, summary = np.empty(deviations.shape[1]), np.empty((phi.size, 2))
-        moments = np.empty((phi.size, work.size // (FOLDS + 1), 3))
-        given = function.index.table, deviations, self.by_slot, tuple(read_only_rows(phi))
-        spread(*given, work, moments, summary)  # type: ignore[arg-type]
-        visits = 1 / np.maximum(summary[:, INVERSE_VISITS], 1e-300)
+        active = phi._replace(values=1.0 * (phi.values != 0))
+        count, inverse_visits, inflation = function.products(self.by_slot, active).T
+        visits = np.maximum(count, 1) / np.maximum(inverse_visits, 1e-300)
+        sizes = np.abs(phi.values) if phi.values.size else 1.0
+        far = np.flatnonzero(sizes > function.of_slots(self.largest, phi))
+        visits[phi.offsets.searchsorted(far, "right") - 1] = 0.0
         if not self.has_clipped and (outside := function.coder.outside(inputs)) is not None:
             visits[outside] = 0.0
-        return Reading(function.of_features(phi, inputs), moments, visits, summary[:, INFLATION])
+        values, products = function.of_features(phi, inputs), function.products(vectors, phi)
+        return values, visits, inflation / np.maximum(count, 1), products

@@ -7,15 +7,15 @@ Off-Policy Reinforcement Learning", 2016). So c is ρ until the trace's total we
 """
 
 import math
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Annotated, Any, NamedTuple
 
 from ilstd_core.kernels import stepping
 from ilstd_core.kernels.index import probe
 from ilstd_core.kernels.jit import kernel, primitive
-from ilstd_core.kernels.state import Array, Params, Transitions
-from ilstd_core.kernels.tallies import FOLDS
+from ilstd_core.kernels.records import SHARE, SIZE, Spec, record
+from ilstd_core.kernels.references import by_reference
+from ilstd_core.kernels.state import Array, Params, Transitions, Vectors
+from ilstd_core.kernels.tallies import BATCHES, numbers, sizes
 
 # A trace may weigh this many times what it would on-policy. More is less biased, and noisier.
 TRACE_CAP = 3.0
@@ -25,69 +25,77 @@ MODEL_FEATURES = 1024
 _RATE = 0.5
 # An estimated probability is at least this share of an even one, or a surprise would swamp means.
 _LEAST_PROBABILITY = 0.02
-# A continuous action's likeness falls to a quarter at this share of the mean squared distance from
-# the evaluated action. Less keeps only the closest actions in a trace, and makes it shorter.
+# A continuous action's kernel weight falls to a quarter at this share of the mean squared distance
+# from the evaluated action. Less keeps only the closest actions in a trace, and makes it shorter.
 _BANDWIDTH = 0.5
 # Running means cover about one part in this many of the steps, as early ones rest on little data.
 _RECENT = 4.0
 # y was solved for without the present row, so it overstates the influence of a novel state. That is
 # clipped at this many times the mean size. Lower would also hide a policy's reliance on few rows.
 _OUTLIER = 15.0
-
 # An action is outside the range of those taken once it is beyond by this share of the range.
 MARGIN = 0.02
 # Importance sampling stops following an episode once this share of the discount is left. Less
 # multiplies more ratios together, and more leaves more of the return unseen.
 _LEFT = 0.005
 
-
-def _floats(names: str) -> np.dtype[Any]:
-    return np.dtype([(name, "f8") for name in names.split()])
-
-
 # `weight` is the sum of the trace's coefficients, `usual` what that would be on-policy, `influence`
 # is y·z, `reach` the product of the episode's discounts, `product` that of its given ratios, and
 # `earned` its first signal's return so far. For the last two, see `follows_last`.
-ACTING_LANE = _floats(
-    "running has_ratios discount weight usual influence reach product earned "
-    "next_projection next_norm"
+_LANE = record(
+    **sizes("running has_ratios discount weight usual reach product"),
+    **numbers("influence earned next_projection next_norm"),
 )
 # Sums over episodes of 1 and of products of w, the `product`, G, the return, and the discount left.
-SAMPLED = _floats("count w wg ww wwg wwgg w_left")
+_SAMPLED = record(**numbers("count w wg ww wwg wwgg w_left"))
 # By discrete action, the running means of how often it is `taken` and `wanted`. By dimension of a
 # continuous one, the range taken, and how often the evaluated policy is `under` or `over` it.
-TRIED = _floats("taken wanted low high under over")
-# Running means but for the first two: of ρ, y·z and `reach`, their squares, |y·z| and likeness.
-# `affinity` is the model's weight on the evaluated policy's probabilities.
-SUMMARY = _floats(
-    "steps affinity ratio ratio_square influence influence_size influence_square reach "
-    "reach_square likeness"
+_TRIED = record(**numbers("taken wanted low high under over"))
+# Running means but for the first three: of ρ, y·z and `reach`, their squares, |y·z| and the kernel
+# weight. `affinity` is the model's weight on the evaluated policy's probabilities.
+_SUMMARY = record(
+    **sizes("steps is_episodic"),
+    **numbers("affinity ratio ratio_square influence influence_size influence_square"),
+    **sizes("reach reach_square kernel_weight"),
 )
-# Of `Starts`: how many states it has been given, the step at which a weight was 1, the fold that is
-# being filled, and the step until which it is.
-DEALING = _floats("count base fold until")
-# The stored parts that a kernel takes the root of, or divides by.
-NOT_NEGATIVE = frozenset({"steps", "visits", "likeness", "discount", "weight", "usual", "product"})
 
 
+def _spec(axes: str, kind: Any, name: str) -> Spec:
+    return Spec(axes, kind, f"off_policy.{name}")
+
+
+@by_reference
 class Acting(NamedTuple):
-    """The state of `prepare`."""
+    """What a session with actions keeps. `inference.off_policy` sets all from `influence` on."""
 
-    summary: Array
-    lanes: Array
-    model: Array
-    """By hashed feature: a weight for each discrete action, and then the visits."""
-    by_action: Array
-    """Working space, or for continuous actions each dimension's mean squared distance."""
-    sampled: Array
-    tried: Array
+    summary: Annotated[Array, _spec("1", _SUMMARY, "summary")]
+    lanes: Annotated[Array, _spec("lanes", _LANE, "lanes")]
+    model: Annotated[Array, _spec("hashed actions", "f8", "model")]
+    visits: Annotated[Array, _spec("hashed", SIZE, "visits")]
+    # Working space, or for continuous actions each dimension's mean squared distance.
+    by_action: Annotated[Array, _spec("actions", "f8", "by_action")]
+    sampled: Annotated[Array, _spec("1", _SAMPLED, "sampled")]
+    tried: Annotated[Array, _spec("actions", _TRIED, "tried")]
+    # The least and the greatest of 0 and the rewards, and the greatest discount.
+    rewards: Annotated[Array, _spec("2 signals", "f8", "rewards")]
+    discount: Annotated[Array, _spec("1", SHARE, "discount")]
+    # For these three, see `inference.influence`.
+    influence: Annotated[Array, _spec("solved", "f8", "weights")]
+    spread: Annotated[Array, _spec("signals", "f8", "spread")]
+    untried: Annotated[Array, _spec("1", "f8", "untried")]
+    due_at: Annotated[Array, _spec("1", "i8", "due_at")]
+    # The policy's features in rising order, and their sums over `STARTS` and `VISITS`.
+    features: Annotated[Array, _spec("met", "u4", "features")]
+    state_sums: Annotated[Array, _spec(f"met 2 {BATCHES}", "f8", "state_sums")]
+    state_weights: Annotated[Array, _spec(f"2 {BATCHES}", SIZE, "state_weights")]
 
 
+@by_reference
 class Acts(NamedTuple):
     """The rest of a batch whose `Transitions` are over the features of states and actions."""
 
-    states: Any
-    next_states: Any
+    states: Vectors
+    next_states: Vectors
     actions: Array
     policies: Array
 
@@ -97,16 +105,12 @@ def prepare(
     params: Params,
     acting: Acting,
     table: Array,
-    influence: Array,
     batch: Transitions,
     acts: Acts,
     cuts: Array,
     begins: Array,
 ) -> int:
-    """Fill in each row's c and whether it begins an episode. Returns the discontinuities.
-
-    `influence` is y by slot: see `learning.off_policy`.
-    """
+    """Fill in each row's c and whether it begins an episode. Returns the discontinuities."""
     summary, discontinuities = acting.summary[0], 0
     for t in range(batch.flags.size):
         row = stepping.scalars_of(params, batch, t, 0)
@@ -117,30 +121,39 @@ def prepare(
         lane.reach = lane.reach * lane.discount if lane.running else 1.0
         _sample(acting.sampled[0], lane, row, ratio, 0.5 ** (1 / params.half_life))
         _note_tried(acting, acts, t, rate)
+        acting.discount[0] = max(acting.discount[0], row.discount)
+        for k, reward in enumerate(row.rewards):
+            acting.rewards[0, k] = min(acting.rewards[0, k], reward)
+            acting.rewards[1, k] = max(acting.rewards[1, k], reward)
         if not lane.has_ratios and acting.model.size:
             ratio = _estimated_ratio(acting, acts, t)
         elif not lane.has_ratios:
-            ratio = _relative_likeness(acting, acts, t, rate)
+            ratio = _relative_weight(acting, acts, t, rate)
         begins[t] = not lane.running
         sketches = _sketch(acts.states, t), _sketch(acts.next_states, t)
         follows = stepping.follows_last(lane, *sketches)
         discontinuities += not follows
         decay = lane.discount * params.lam * lane.running * follows
-        cuts[t] = _capped(lane, ratio, decay) * follows
-        lane.influence *= decay * cuts[t]
-        lane.influence += _dot(table, influence, batch.phi, t)
+        cut, lane.weight, lane.usual = capped(ratio, decay, lane.weight, lane.usual)
+        cuts[t] = cut * follows
+        lane.influence = decay * cut * lane.influence + _dot(table, acting.influence, batch.phi, t)
         lane.running, lane.discount = not row.ends, row.discount
         _summarise(summary, lane, ratio, rate)
     return discontinuities
 
 
 @primitive
-def _capped(lane: Any, ratio: float, decay: float) -> float:
-    lane.usual = 1 + decay * lane.usual
-    earlier = decay * lane.weight
-    cut: float = min(ratio, (TRACE_CAP * lane.usual - 1) / max(earlier, 1.0))
-    lane.weight = 1 + cut * earlier
-    return cut
+def capped(ratio: float, decay: float, weight: float, usual: float) -> tuple[float, float, float]:
+    """c; and after this step the trace's `weight`, and what that would be on-policy."""
+    usual, earlier = 1 + decay * usual, decay * weight
+    cut = min(ratio, (TRACE_CAP * usual - 1) / max(earlier, 1.0))
+    return cut, 1 + cut * earlier, usual
+
+
+@primitive
+def kernel_weight(distance: Any) -> Any:
+    """What stands in for a continuous action's ratio, at a squared distance whose mean is 1."""
+    return 1 / (1 + distance / _BANDWIDTH) ** 2
 
 
 @primitive
@@ -218,26 +231,25 @@ def _estimated_ratio(acting: Acting, acts: Acts, t: int) -> float:
         scores[b] = _RATE * ((b == taken) - scores[b] / total)
         summary.affinity += scores[b] * policy[b] / math.sqrt(summary.steps)
     for i in range(states.offsets[t], states.offsets[t + 1] if square > 1e-100 else 0):
-        weights, value = acting.model[states.indices[i] % MODEL_FEATURES], _value(states, i)
-        weights[n] += 1
-        step = value / (square * math.sqrt(weights[n]))
+        at = states.indices[i] % MODEL_FEATURES
+        acting.visits[at] += 1
+        step = _value(states, i) / (square * math.sqrt(acting.visits[at]))
         for b in range(n):
-            weights[b] += step * scores[b]
+            acting.model[at, b] += step * scores[b]
     scores[:] = 0.0
     return float(policy[taken] / max(probability, _LEAST_PROBABILITY / n))
 
 
 @primitive
-def _relative_likeness(acting: Acting, acts: Acts, t: int, rate: float) -> float:
-    """A kernel of the distance between the two policies' actions, over its mean."""
+def _relative_weight(acting: Acting, acts: Acts, t: int, rate: float) -> float:
+    """The kernel weight of the distance between the two policies' actions, over its mean."""
     summary, squares, distance = acting.summary[0], acting.by_action, 0.0
     for i in range(squares.size):
         square = (acts.actions[t, i] - acts.policies[t, i]) ** 2
         squares[i] = _running_mean(squares[i], square, rate)
         distance += square / max(squares[i] * squares.size, 1e-300)
-    likeness = 1 / (1 + distance / _BANDWIDTH) ** 2
-    summary.likeness = _running_mean(summary.likeness, likeness, rate)
-    return float(likeness / summary.likeness)
+    summary.kernel_weight = _running_mean(summary.kernel_weight, kernel_weight(distance), rate)
+    return float(kernel_weight(distance) / summary.kernel_weight)
 
 
 @primitive
@@ -261,34 +273,3 @@ def _dot(table: Array, by_slot: Array, rows: Any, t: int) -> float:
         if 0 <= slot < by_slot.size:
             total += by_slot[slot] * _value(rows, i)
     return total
-
-
-@kernel
-def deal(
-    dealing: Array, sums: Array, rows: Any, steps: Array, half_life: float, block: float
-) -> None:
-    """Add `rows` to `sums`, by place and fold. Its last row sums their weights.
-
-    A fold is filled for this share of the steps, which keeps neighbouring states together.
-    """
-    now = dealing[0]
-    for t in range(steps.size):
-        if steps[t] >= now.until:
-            now.fold, now.until = (now.fold + 1) % FOLDS, steps[t] * (1 + block)
-        if steps[t] - now.base > 32 * half_life:
-            fade, now.base = 2 ** ((now.base - steps[t]) / half_life), steps[t]
-            for place in range(len(sums)):
-                for fold in range(FOLDS):
-                    sums[place, fold] *= fade
-        weight, fold = 2 ** ((steps[t] - now.base) / half_life), int(now.fold)
-        for i in range(rows.offsets[t], rows.offsets[t + 1]):
-            sums[rows.indices[i], fold] += weight * rows.values[i]
-        sums[-1, fold] += weight
-        now.count += 1
-
-
-@kernel
-def find_slots(table: Array, features: Array, out: Array) -> None:
-    """Each feature's slot, or −1."""
-    for i in range(features.size):
-        out[i] = probe(table, features[i])[1]

@@ -1,18 +1,18 @@
 """The sums for the method of batch means, kept as each transition is learnt.
 
-Experience is cut into blocks that are nearly independent, and block i joins batch i mod `FOLDS`.
-These batches are called folds, as a `Batch` is one of rows. How their sums differ shows the noise.
+Experience is cut into blocks that are nearly independent, and block i joins batch i mod `BATCHES`.
+How the batches' sums differ shows the noise. They are not the `Batch` of rows that a user sends.
 
 A step calls `account`, which updates the scalars and returns `Shares`, and then adds its vectors
 with those shares. It must do so once V(φ) and δ are in `scratch`, and before `stepping.finish`.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ilstd_core.kernels import returns
 from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.state import Params, Scalars, State, Step, Vector
-from ilstd_core.kernels.tallies import FOLDS, PERIODS
+from ilstd_core.kernels.tallies import BATCHES, PERIODS
 from ilstd_core.kernels.vectors import add_scaled, add_where_active
 
 # A block ends with its episode, or once it spans this many horizons and this share of the steps so
@@ -26,11 +26,11 @@ RAMP_HALF_LIVES = 4.0
 class Shares(NamedTuple):
     """Where a step's vectors go, and with what factors."""
 
-    fold: int
-    ramp: float  # errors[k, fold] += ramp · δₖ · z, with z as in A; exposure += ramp² where φ ≠ 0.
-    episode_fold: int
-    start: float  # starts += start · φ, and tails[episode_fold] += start · φ.
-    tail: float  # tails[episode_fold] −= tail · (φ − gφ′).
+    batch: int
+    ramp: float  # errors[k, batch] += ramp · δₖ · z, with z as in A; exposure += ramp² where φ ≠ 0.
+    episode_batch: int
+    start: float  # starts += start · φ, and tails[episode_batch] += start · φ.
+    tail: float  # tails[episode_batch] −= tail · (φ − gφ′).
 
 
 @primitive
@@ -40,38 +40,39 @@ def account(params: Params, state: State, row: Scalars) -> Shares:
     start = 0.0 if lane.running else _begin_episode(state, row.lane)
     # Later TD errors weigh more, because early ones mostly show how wrong θ was at the time.
     ramp = min(float(counters.steps), RAMP_HALF_LIVES * params.half_life)
-    fold = lane.fold
+    batch = lane.batch
     _add_to_block(state, row, ramp)
-    returns.add_to_visits(params, state, row, fold)
+    returns.add_to_visits(params, state, row, batch)
     _add_to_history(params, state, row)
     tail = returns.add_to_episode(state, row)
-    return Shares(fold, ramp, lane.episode_fold, start, tail)
+    return Shares(batch, ramp, lane.episode_batch, start, tail)
 
 
 @primitive
 def add_vectors(state: State, shares: Shares, step: Step, z: Vector, scale: float) -> None:
     """Add the step's vectors. `z` and `scale` are those that went into A."""
-    folds = state.folds
-    for k in range(len(folds.errors)):
-        add_scaled(folds.errors[k, shares.fold], z, scale * shares.ramp * state.scratch.delta[k])
-    add_where_active(folds.exposure, step.phi, shares.ramp * shares.ramp)
+    tallies = state.tallies
+    for k in range(len(tallies.errors)):
+        add_scaled(tallies.errors[k, shares.batch], z, scale * shares.ramp * state.scratch.delta[k])
+    add_where_active(tallies.exposure, step.phi, shares.ramp * shares.ramp)
     if shares.start:
-        add_scaled(folds.starts, step.phi, shares.start)
-        add_scaled(folds.tails[shares.episode_fold], step.phi, shares.start)
+        add_scaled(tallies.starts, step.phi, shares.start)
+        add_scaled(tallies.tails[shares.episode_batch], step.phi, shares.start)
     if shares.tail:
-        add_scaled(folds.tails[shares.episode_fold], step.difference, -shares.tail)
+        add_scaled(tallies.tails[shares.episode_batch], step.difference, -shares.tail)
 
 
 @primitive
 def _begin_episode(state: State, number: int) -> float:
-    progress, lane = state.folds.progress[0], state.traces.lanes[number]
+    progress, lane = state.tallies.progress[0], state.traces.lanes[number]
     weight: float = state.counters[0].sample_weight
-    lane.fold = lane.episode_fold = progress.dealt % FOLDS
-    progress.dealt += 1
+    lane.batch = lane.episode_batch = progress.begun % BATCHES
+    progress.begun += 1
     lane.block_began, lane.block_horizons = state.counters[0].steps, 0.0
     lane.importance, lane.episode_weight, lane.follow_on = 1.0, weight, 0.0
+    lane.depth = lane.stage = 0
     state.traces.returns[number, :] = 0.0
-    totals = state.folds.totals[lane.fold]
+    totals = state.tallies.totals[lane.batch]
     totals.starts += weight
     totals.starts_2 += weight * weight
     return weight
@@ -80,7 +81,7 @@ def _begin_episode(state: State, number: int) -> float:
 @primitive
 def _add_to_block(state: State, row: Scalars, ramp: float) -> None:
     counters, lane = state.counters[0], state.traces.lanes[row.lane]
-    progress, totals = state.folds.progress[0], state.folds.totals[lane.fold]
+    progress, totals = state.tallies.progress[0], state.tallies.totals[lane.batch]
     weight = counters.sample_weight
     progress.steps += 1
     progress.ended += row.terminated
@@ -97,15 +98,15 @@ def _add_to_block(state: State, row: Scalars, ramp: float) -> None:
     if row.ends or (long and lane.block_horizons >= _BLOCK_HORIZONS):
         totals.blocks += weight
         totals.blocks_2 += weight * weight
-        lane.fold = (lane.fold + 1) % FOLDS
+        lane.batch = (lane.batch + 1) % BATCHES
         lane.block_began, lane.block_horizons = counters.steps, 0.0
 
 
 @primitive
 def _add_to_history(params: Params, state: State, row: Scalars) -> None:
     """Keep the rewards and TD errors of consecutive periods, in which a drift would show."""
-    counters, progress = state.counters[0], state.folds.progress[0]
-    period = state.folds.history[progress.periods]
+    counters, progress = state.counters[0], state.tallies.progress[0]
+    period = state.tallies.history[progress.periods]
     for k in range(period.size):
         sums = period[k]
         sums.steps += row.ratio
@@ -122,7 +123,7 @@ def _add_to_history(params: Params, state: State, row: Scalars) -> None:
 @primitive
 def _make_room_in_history(params: Params, state: State) -> None:
     """Drop the oldest period if it has been forgotten, or else join the periods in pairs."""
-    progress, history = state.folds.progress[0], state.folds.history
+    progress, history = state.tallies.progress[0], state.tallies.history
     steps = horizons = 0.0
     for at in range(PERIODS):
         steps, horizons = steps + history[at, 0].steps, horizons + history[at, 0].horizons
@@ -132,17 +133,11 @@ def _make_room_in_history(params: Params, state: State) -> None:
         progress.period_horizons = horizons / progress.periods
     for k in range(history.shape[1]):
         for at in range(PERIODS):
-            if at >= progress.periods:
-                _set_sum(history[at, k], history[at, k], history[at, k], 0.0)
-            elif slides:
-                history[at, k] = history[at + 1, k]
-            else:
-                _set_sum(history[at, k], history[2 * at, k], history[2 * at + 1, k], 1.0)
-
-
-@primitive
-def _set_sum(into: Any, left: Any, right: Any, factor: float) -> None:
-    into.steps = factor * (left.steps + right.steps)
-    into.horizons = factor * (left.horizons + right.horizons)
-    into.rewards = factor * (left.rewards + right.rewards)
-    into.td_errors = factor * (left.td_errors + right.td_errors)
+            steps = horizons = rewards = td_errors = 0.0
+            first, last = (at + 1, at + 2) if slides else (2 * at, 2 * at + 2)
+            for part in history[first:last, k]:
+                steps, horizons = steps + part.steps, horizons + part.horizons
+                rewards, td_errors = rewards + part.rewards, td_errors + part.td_errors
+            sums = history[at, k]
+            sums.steps, sums.horizons = steps, horizons
+            sums.rewards, sums.td_errors = rewards, td_errors

@@ -93,17 +93,3 @@ def evaluate(table: Array, theta: Array, phi: Vectors, first: int, out: Array) -
                     out[row, signal] += theta[signal, slot] * value
     if thread:
         take_gil(thread)
-
-
-@kernel
-def least_seen(
-    table: Array, counts: Array, offsets: Array, indices: Array, values: Array, out: Array
-) -> None:
-    """Put in `out` how often each row's least seen feature was seen, or 0 for an empty row."""
-    for row in range(offsets.size - 1):
-        least = np.inf
-        for at in range(offsets[row], offsets[row + 1]):
-            if not values.size or values[at]:
-                slot = probe(table, indices[at])[1]
-                least = min(least, counts[slot] if 0 <= slot < counts.size else 0.0)
-        out[row] = least if least < np.inf else 0

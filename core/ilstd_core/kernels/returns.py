@@ -6,14 +6,20 @@ A return that is under way is a total G and the weight w that its next reward ge
 
 with the importance ratio ρ and the discount g. If it is cut there, w·V(φ′) stands in for the rest.
 That is linear, so the same step serves one episode, or the sum over all the states visited.
+
+V errs where the features fall short, so the episodes that outlast a stage also stand in for those
+that were cut in it: ρ is divided by the share that was not. This is inverse probability of
+censoring weighting, with Kaplan and Meier's estimate of that share.
 """
 
 import math
 from typing import Any
 
+import numpy as np
+
 from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.state import Params, Scalars, State
-from ilstd_core.kernels.tallies import STARTS, VISITS
+from ilstd_core.kernels.tallies import STAGES, STARTS, VISITS
 
 # An episode's return is followed until this share of it is left: time per step against how much
 # the estimate must stand in for.
@@ -23,16 +29,17 @@ _NEGLIGIBLE = 1e-4
 _MIN_CAP = 10.0
 # The fourth power of a larger return could overflow.
 _LARGEST = 1e60
+_STAGE_ENDS = np.append(np.unique(np.ceil(2 ** (np.arange(STAGES) / 2))), np.inf)
 
 
 @primitive
-def earned(before: float, after: float, reward: float, value: float) -> float:
+def _earned(before: float, after: float, reward: float, value: float) -> float:
     """What a step adds to G, given w `before` and `after` its ratio."""
     return after * reward + (before - after) * value
 
 
 @primitive
-def following(state: State, row: Scalars, k: int) -> float:
+def _following(state: State, row: Scalars, k: int) -> float:
     """g·V(φ′) of signal `k`."""
     return float(row.discount * state.scratch.next_value[k])
 
@@ -42,14 +49,15 @@ def add_to_episode(state: State, row: Scalars) -> float:
     """Step the return from the episode's start. Returns wρ times the episode's sample weight."""
     lane, returns = state.traces.lanes[row.lane], state.traces.returns[row.lane]
     before = after = lane.importance
-    if row.ratio != 1:
-        after = min(before * row.ratio, max(_MIN_CAP, math.sqrt(state.folds.progress[0].dealt)))
+    ratio = row.ratio * _censoring_weight(state, lane, row)
+    if ratio != 1:
+        after = min(before * ratio, max(_MIN_CAP, math.sqrt(state.tallies.progress[0].begun)))
     weight: float = lane.episode_weight * after
     if before:
-        state.folds.totals[lane.episode_fold].realised += weight * (1 - row.discount)
+        state.tallies.totals[lane.episode_batch].realised += weight * (1 - row.discount)
         for k in range(returns.size):
-            state.folds.by_signal[lane.episode_fold, k].rewards += weight * row.rewards[k]
-            returns[k] += earned(before, after, row.rewards[k], state.scratch.value[k])
+            state.tallies.by_signal[lane.episode_batch, k].rewards += weight * row.rewards[k]
+            returns[k] += _earned(before, after, row.rewards[k], state.scratch.value[k])
     if row.ends and lane.episode_weight:
         _finish_episode(state, row, after)
     after *= row.discount
@@ -58,15 +66,29 @@ def add_to_episode(state: State, row: Scalars) -> float:
 
 
 @primitive
+def _censoring_weight(state: State, lane: Any, row: Scalars) -> float:
+    """1, but for a stage's first step. The step is counted."""
+    stages, sample_weight, weight = state.tallies.stages, state.counters[0].sample_weight, 1.0
+    if lane.depth >= _STAGE_ENDS[lane.stage]:
+        stages[lane.stage].passed += sample_weight
+        weight += stages[lane.stage].cut / stages[lane.stage].passed
+        lane.stage += 1
+    lane.depth += 1
+    if row.ends and not row.terminated:
+        stages[lane.stage].cut += sample_weight
+    return weight
+
+
+@primitive
 def _finish_episode(state: State, row: Scalars, left: float) -> None:
     lane = state.traces.lanes[row.lane]
-    weight, totals = lane.episode_weight, state.folds.totals[lane.episode_fold]
+    weight, totals = lane.episode_weight, state.tallies.totals[lane.episode_batch]
     totals.finished += weight
     totals.finished_2 += weight * weight
     for k in range(state.signals.size):
-        seen, moments = state.traces.returns[row.lane, k], state.folds.moments[STARTS, k]
-        whole = seen + left * following(state, row, k)
-        state.folds.by_signal[lane.episode_fold, k].returns += weight * whole
+        seen, moments = state.traces.returns[row.lane, k], state.tallies.moments[STARTS, k]
+        whole = seen + left * _following(state, row, k)
+        state.tallies.by_signal[lane.episode_batch, k].returns += weight * whole
         if moments.weight:
             moments.total_changes += weight * _differ(seen, moments.last_total)
             moments.ending_changes += weight * _differ(row.rewards[k], moments.last_ending)
@@ -76,10 +98,10 @@ def _finish_episode(state: State, row: Scalars, left: float) -> None:
 
 
 @primitive
-def add_to_visits(params: Params, state: State, row: Scalars, fold: int) -> None:
+def add_to_visits(params: Params, state: State, row: Scalars, batch: int) -> None:
     """Step the sum of the returns from every state so far. Its w is the follow-on trace."""
-    lane, totals = state.traces.lanes[row.lane], state.folds.totals[fold]
-    weight, progress = state.counters[0].sample_weight, state.folds.progress[0]
+    lane, totals = state.traces.lanes[row.lane], state.tallies.totals[batch]
+    weight, progress = state.counters[0].sample_weight, state.tallies.progress[0]
     before = after = lane.follow_on + 1
     if row.ratio != 1:
         horizon = 1 / max(1 - params.gamma, _NEGLIGIBLE)
@@ -90,10 +112,10 @@ def add_to_visits(params: Params, state: State, row: Scalars, fold: int) -> None
     totals.stream_estimated += weight * (before - after + row.ends * lane.follow_on)
     progress.open_horizons += 1 - row.discount
     for k in range(state.signals.size):
-        worth = earned(before, after, row.rewards[k], state.scratch.value[k])
-        worth += after * following(state, row, k) if row.ends else 0.0
-        state.folds.by_signal[fold, k].stream += weight * worth
-        state.folds.moments[VISITS, k].open_rewards += row.ratio * row.rewards[k]
+        worth = _earned(before, after, row.rewards[k], state.scratch.value[k])
+        worth += after * _following(state, row, k) if row.ends else 0.0
+        state.tallies.by_signal[batch, k].stream += weight * worth
+        state.tallies.moments[VISITS, k].open_rewards += row.ratio * row.rewards[k]
     if progress.open_horizons >= 1:
         _finish_horizon(state, weight)
 
@@ -101,9 +123,9 @@ def add_to_visits(params: Params, state: State, row: Scalars, fold: int) -> None
 @primitive
 def _finish_horizon(state: State, weight: float) -> None:
     """Over visits, the mean is made of what each horizon earns, so those are its samples."""
-    progress = state.folds.progress[0]
+    progress = state.tallies.progress[0]
     for k in range(state.signals.size):
-        moments = state.folds.moments[VISITS, k]
+        moments = state.tallies.moments[VISITS, k]
         total, moments.open_rewards = moments.open_rewards / progress.open_horizons, 0.0
         if moments.weight:
             moments.total_changes += weight * _differ(total, moments.last_total)

@@ -78,7 +78,7 @@ def run(
         stable &= _learn(params, state, step, row, follows, alpha)
         if batch.limits.size:
             limit_step(state, row, batch.limits[t])
-        stepping.report(state, predictions, t - first)
+        stepping.report(state, row.lane, predictions, t - first)
         stable = stepping.finish(params, state, row, follows, stable)
         if row.ends:
             rate = episode_rate(params, counters)

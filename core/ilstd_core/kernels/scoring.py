@@ -28,7 +28,7 @@ def score(state: State, step: Scalars, begins: bool, follows: bool, own_returns:
     counters = state.counters[0]
     counters.starts += begins
     if own_returns and not follows:
-        state.folds.totals[state.traces.lanes[step.lane].fold].breaks += counters.sample_weight
+        state.tallies.totals[state.traces.lanes[step.lane].batch].breaks += counters.sample_weight
     # Otherwise the rewards to come are not the rest of the waiting returns, or not this policy's.
     own = own_returns and step.ratio == 1
     goes_on = own and follows and not begins

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 from ilstd_core.kernels.records import SHARE, SIZE, Spec, Within, record
 from ilstd_core.kernels.records import Array as Array
 from ilstd_core.kernels.references import by_reference
-from ilstd_core.kernels.tallies import COHORT, LANE_FIELDS, SIGNAL_FIELDS, WAITING, Folds
+from ilstd_core.kernels.tallies import COHORT, LANE_FIELDS, SIGNAL_FIELDS, WAITING, Tallies
 
 # Past this a weight has diverged. Under it, no product in a step or a query overflows.
 MAX_WEIGHT = 1e80
@@ -241,7 +241,7 @@ class State(NamedTuple):
     matrix: Matrix
     inverse: Annotated[Array, Spec("inverted inverted", "f8", "inverse")]  # (A + ωI)⁻¹, by column.
     traces: Traces
-    folds: Folds
+    tallies: Tallies
     scratch: Scratch
     timings: Annotated[Array, Spec("timings", "i8")]  # See `stepping`.
 

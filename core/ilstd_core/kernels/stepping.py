@@ -103,12 +103,12 @@ def finish(params: Params, state: State, row: Scalars, follows: bool, stable: bo
 
 
 @primitive
-def report(state: State, predictions: Array, t: int) -> None:
+def report(state: State, lane: int, predictions: Array, t: int) -> None:
     """Put V(φ) from before the step in row `t` of `predictions`, and a forecast if that fits."""
     for k in range(min(predictions.shape[1], state.signals.size)):
         predictions[t, k] = state.scratch.value[k]
     if predictions.shape[1] > state.signals.size:
-        forecasting.report(state, predictions[t])
+        forecasting.report(state, lane, predictions[t])
 
 
 @primitive

@@ -20,6 +20,7 @@ from ilstd_core.inference import diagnosis
 from ilstd_core.inference.forecaster import Forecaster
 from ilstd_core.inference.intervals import Intervals, intervals_of
 from ilstd_core.inference.value_function import ValueFunction
+from ilstd_core.inference.visits import Visits
 from ilstd_core.kernels.forecasting import fill_reaches
 from ilstd_core.kernels.index import evaluate
 from ilstd_core.kernels.run import run
@@ -274,7 +275,9 @@ class Learner(Model):
         """The value function with its ranges."""
         function, stack = self.value_function(lasting=True), self.stack
         cost = stack.cost_of_no_history() if stack and function.memoryless is not None else 1.0
-        return Forecaster.of(self.state, self.settings, function, cost)
+        ranges = self.state.tallies.ranges.copy(), self.state.tallies.residuals.copy()
+        warnings = diagnosis.warnings(self.state, self.settings)
+        return Forecaster(Visits.of(self.state, self.settings, function), *ranges, cost, warnings)
 
     def recent_warnings(self) -> tuple[Caveat, ...]:
         """Those that hold for every state, as they stood at most `_STALE_STEPS` steps ago."""
@@ -308,7 +311,10 @@ class Learner(Model):
     def _complete_next(self, values: Floats, level: float, terminated: Array | list[int]) -> None:
         """Give next values any ranges that are asked for. After a termination, all is 0."""
         if level:
-            fill_reaches(self.state.folds.ranges, values, level)
+            tallies = self.state.tallies
+            fill_reaches(
+                tallies.ranges, tallies.residuals, self.state.traces.waiting, values, level
+            )
         if len(terminated):
             values[terminated, : (PARTS - 1) * self.settings.signals] = 0.0
 

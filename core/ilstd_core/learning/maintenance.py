@@ -54,7 +54,7 @@ def run_due_maintenance(
         with np.errstate(over="ignore", invalid="ignore"):  # Diverged weights are replaced here.
             residual = refinement.refine(state, settings, stack)
         if counters["recoveries"] > recoveries:
-            tallying.after_recovery(state.folds, residual)
+            tallying.after_recovery(state.tallies, residual)
     counters["due_at"] = min(counters["refine_at"], counters["rescale_at"])
     return state
 

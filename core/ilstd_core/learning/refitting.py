@@ -196,7 +196,7 @@ def _relearn(model: Model, before: Model, coder: Coder, kept: KeptRows, recent: 
         aside.stack.fit(aside.state)
         aside.params = model.params._replace(updates=0, guarded=False)
     if aside.off_policy:  # Only the later rows count towards the effective share.
-        aside.off_policy.due_at = 1 + len(rows) // 2
+        aside.off_policy.plan(1 + len(rows) // 2)
     earlier, later = rows.part(0, len(rows) - recent), rows.part(len(rows) - recent, len(rows))
     aside.feed(earlier, earlier.lanes, Prediction.NONE, NO_FLOATS)
     pieces = aside.feed(later, later.lanes, Prediction.NEXT, NO_FLOATS)
@@ -223,8 +223,9 @@ def _carry_over(model: Model, aside: Model) -> None:
     before, relearnt = model.state, aside.state
     relearnt.signals[_SIGNALS] = before.signals[_SIGNALS]
     traces = relearnt.traces._replace(cohorts=before.traces.cohorts, waiting=before.traces.waiting)
-    folds = relearnt.folds._replace(history=before.folds.history, ranges=before.folds.ranges)
-    folds.progress[_HISTORY] = before.folds.progress[_HISTORY]
-    aside.state = relearnt._replace(traces=traces, folds=folds)
+    names = "history", "ranges", "residuals"
+    tallies = relearnt.tallies._replace(**{name: getattr(before.tallies, name) for name in names})
+    tallies.progress[_HISTORY] = before.tallies.progress[_HISTORY]
+    aside.state = relearnt._replace(traces=traces, tallies=tallies)
     if model.stack and aside.stack:
         aside.stack.resume(model.stack)

@@ -94,7 +94,7 @@ def _errors(state: State) -> Array:
     *sums, count = (state.signals[name].sum(axis=1) for name in names)
     error, mean, square = sums / np.maximum(count, 1)
     share = error / np.maximum(square - mean * mean, error + _TINY)
-    return _typical(np.array([error, share, state.folds.ranges["usual_square"]]))
+    return _typical(np.array([error, share, state.tallies.ranges["usual_square"]]))
 
 
 def _typical(by_signal: Array) -> Array:

@@ -21,7 +21,7 @@ def stats_of(
     state: State, settings: Settings, memory: int, off_policy: OffPolicy | None
 ) -> stats.Stats:
     """A learner's counters and quality figures."""
-    counters, signals, ranges = state.counters[0], state.signals, state.folds.ranges
+    counters, signals, ranges = state.counters[0], state.signals, state.tallies.ranges
     seen, steps = int(counters["seen"]), int(counters["steps"] + counters["forgotten"])
     count = np.maximum(signals["scored"].sum(axis=1), 1)
     error, mean, square = (
@@ -52,7 +52,7 @@ def stats_of(
         prediction_error=figure(np.sqrt(error), counters["scored"]),
         constant_error=figure(np.sqrt(np.maximum(square - mean**2, 0)), counters["scored"]),
         start_value=figure(signals["start_value"], counters["starts"] and not off_policy),
-        policy_value=figure(policy.value, state.folds.totals["horizons"].any()),
+        policy_value=figure(policy.value, state.tallies.totals["horizons"].any()),
         policy_value_low=figure(policy.low, bounded),
         policy_value_high=figure(policy.high, bounded),
         warnings=policy.warnings,

@@ -45,7 +45,7 @@ def adopt(state: State, settings: Settings, theta: Array) -> None:
         theta = np.where(system.live, theta, state.weights.theta[:, : system.size])
     system.adopt(theta)
     if counters["diverged"]:
-        tallying.forget_errors(state.folds)
+        tallying.forget_errors(state.tallies)
         if settings.method.keeps_inverse:
             invert(state, settings, system)
     guard.move(counters, guard.Event.SOLUTION_ADOPTED)

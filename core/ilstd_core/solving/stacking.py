@@ -171,7 +171,7 @@ class Stack:
         """
         counters, left = state.counters[0], 1 - self._settings.gamma
         mean = state.seen.moments["total"][: thetas.shape[1], None] / max(counters["steps"], 1)
-        totals = state.folds.totals
+        totals = state.tallies.totals
         left = min(left, totals["horizons"].sum() / max(totals["steps"].sum(), 1e-300))
         possible = left * np.abs((thetas * mean).sum(axis=1)) <= 2 * counters["reward_peak"]
         possible |= [each.is_baseline for each in self._menu]

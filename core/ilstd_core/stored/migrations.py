@@ -33,22 +33,31 @@ def _from_1(_header: Header, arrays: Arrays) -> None:
             "fresh_value": "prior_value",
         },
     }.items():
-        dtype = arrays[name].dtype
-        fields = [(renames.get(field, field), dtype[field]) for field in dtype.names or ()]
-        arrays[name] = arrays[name].view(np.dtype(fields))
+        _rename_fields(arrays, name, renames)
     lanes = arrays["lanes"]
     arrays["lanes"] = np.zeros(lanes.shape, [*lanes.dtype.descr, ("next_norm", "f8")])
     arrays["lanes"][list(lanes.dtype.names or ())] = lanes
     arrays["lanes"]["next_norm"] = 1e200  # So any state counts as following a φ′ that is not known.
 
 
-def _from_2(_header: Header, arrays: Arrays) -> None:
+def _from_2(header: Header, arrays: Arrays) -> None:
     """What format 3 adds starts at zero, but for what is made here."""
     _rename_blend(arrays)
     if (centre := arrays.get("encoder.action_centre")) is not None:
         _add_to_actions(arrays, centre.size)
+        _gather_off_policy(arrays, header["settings"].get("half_life") or np.inf)
     if "fold_totals" in arrays:
         arrays["return_moments"] = _return_moments(arrays["fold_totals"], arrays["fold_signals"])
+        for name in ("progress", "totals", "signals", "errors", "tails"):
+            arrays[f"batch_{name}"] = arrays.pop(f"fold_{name}")
+        _rename_fields(arrays, "lanes", {"fold": "batch", "episode_fold": "episode_batch"})
+        _rename_fields(arrays, "batch_progress", {"dealt": "begun"})
+
+
+def _rename_fields(arrays: Arrays, name: str, renames: dict[str, str]) -> None:
+    dtype = arrays[name].dtype
+    fields = [(renames.get(field, field), dtype[field]) for field in dtype.names or ()]
+    arrays[name] = arrays[name].view(np.dtype(fields))
 
 
 def _return_moments(totals: NDArray[Any], sums: NDArray[Any]) -> NDArray[Any]:
@@ -71,13 +80,28 @@ def _add_to_actions(arrays: Arrays, dimensions: int) -> None:
     arrays["encoder.whole_labels"] = np.empty((0, 2))
     arrays["encoder.aim"] = np.empty((0, dimensions))
     arrays["encoder.fitted_rows"] = np.array([2**23])
-    for record, like, names in (
-        ("lanes", "lanes.running", "product earned"),
-        ("sampled", "summary.steps", "count w wg ww wwg wwgg w_left"),
-        ("tried", "by_action", "taken wanted low high under over"),
-    ):
-        for name in names.split():
-            arrays[f"off_policy.{record}.{name}"] = np.zeros_like(arrays[f"off_policy.{like}"])
+
+
+def _gather_off_policy(arrays: Arrays, half_life: float) -> None:
+    """Format 2 kept each field of a record apart, and two lists of the policy's features."""
+
+    def pop(part: str) -> Arrays:
+        names = [name for name in arrays if name.startswith(f"off_policy.{part}.")]
+        return {name.rpartition(".")[2]: arrays.pop(name) for name in names}
+
+    for part in ("summary", "lanes"):
+        fields = pop(part)
+        dtype = [(name.replace("likeness", "kernel_weight"), "f8") for name in fields]
+        arrays[f"off_policy.{part}"] = np.array(list(zip(*fields.values(), strict=True)), dtype)
+    lists = pop("first"), pop("visited")
+    features = arrays["off_policy.features"] = np.union1d(*(each["features"] for each in lists))
+    sums = np.zeros((features.size + 1, 2, 16))
+    for at, each in enumerate(lists):
+        rows = np.append(features.searchsorted(each["features"]), -1)
+        sums[rows, at] = each["sums"] * 2 ** (
+            (each["base"] - arrays["off_policy.due_at"]) / half_life
+        )
+    arrays["off_policy.state_sums"], arrays["off_policy.state_weights"] = sums[:-1], sums[-1]
 
 
 def _rename_blend(arrays: Arrays) -> None:

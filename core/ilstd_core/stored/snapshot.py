@@ -8,6 +8,8 @@ import numpy as np
 from ilstd_core import checks
 from ilstd_core.data.schema import Schema
 from ilstd_core.errors import Damaged, StorageFailed
+from ilstd_core.kernels.acting import Acting
+from ilstd_core.kernels.arrays import allocate
 from ilstd_core.kernels.candidates import Candidates
 from ilstd_core.kernels.state import NEVER, Array, State
 from ilstd_core.learning import allocation, lanes
@@ -22,7 +24,7 @@ from ilstd_core.stored.schema import Sizes, require
 from ilstd_core.stored.settings import from_plain, to_plain
 
 # The prefixes of the parts that store themselves.
-_ENCODER, _FIRST_ROWS, _OFF_POLICY = "encoder.", "first_rows.", "off_policy."
+_ENCODER, _FIRST_ROWS = "encoder.", "first_rows."
 
 
 def capture(learner: Learner) -> Checkpoint:
@@ -38,10 +40,12 @@ def capture(learner: Learner) -> Checkpoint:
     views = schema.views(state, sizes) | schema.views(owners, sizes)
     if learner.stack:
         views |= schema.views(learner.stack.candidates, sizes)
+    if learner.off_policy:
+        views |= schema.views(learner.off_policy.acting, learner.off_policy.sizes())
     arrays = {name: view.copy() for name, view in views.items()} | schema.views(columns, sizes)
     header = {"settings": to_plain(learner.settings), "writers": writers}
     header |= {"columns": coder.schema.to_plain(), "missing": coder.missing}
-    parts = {_ENCODER: coder, _FIRST_ROWS: learner.refitter, _OFF_POLICY: learner.off_policy}
+    parts = {_ENCODER: coder, _FIRST_ROWS: learner.refitter}
     for prefix, part in parts.items():
         for name, value in part.capture().items() if part else ():
             (arrays if isinstance(value, np.ndarray) else header)[prefix + name] = value
@@ -98,9 +102,9 @@ def _sizes(settings: Settings, slots: int, lane_count: int, traced: int, entries
 
 
 def _restore_parts(learner: Learner, stored: dict[str, Any]) -> None:
-    fitted, first_rows, off_policy = (
+    fitted, first_rows = (
         {key.removeprefix(prefix): part for key, part in stored.items() if key.startswith(prefix)}
-        for prefix in (_ENCODER, _FIRST_ROWS, _OFF_POLICY)
+        for prefix in (_ENCODER, _FIRST_ROWS)
     )
     coder, first = learner.coder, learner.coder.schema
     coder.missing = checks.whole("missing", stored.get("missing", 0), 0, 2**62)
@@ -112,8 +116,13 @@ def _restore_parts(learner: Learner, stored: dict[str, Any]) -> None:
     coder.restore(fitted, learner.lanes.count)
     if learner.refitter:
         learner.refitter.restore(first_rows, learner)
-    if learner.off_policy:
-        learner.off_policy.restore(off_policy, learner.state)
+    if kept := learner.off_policy:
+        solved, met = (stored[f"off_policy.{name}"].size for name in ("weights", "features"))
+        sizes = kept.sizes(lanes=learner.lanes.count, solved=solved, met=met)
+        arrays, kept.acting = schema.checked(Acting, stored, sizes), allocate(Acting, sizes)
+        schema.load(kept.acting, arrays, sizes)
+        features, is_due = kept.acting.features, kept.due_at <= learner.age
+        require(solved <= learner.seen and (features[1:] > features[:-1]).all() and not is_due, "Q")
 
 
 def _restored_stack(learner: Learner, arrays: dict[str, Array], sizes: Sizes) -> Stack:

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from ilstd.offline.estimators.finding import Finding
-from ilstd.offline.sample import Sample
+from ilstd.offline.sample import Sample, Whole
 from ilstd.offline.support import lacking_actions
 from ilstd_core.data.features import Floats
 from ilstd_core.inference.support import effective_share
@@ -26,7 +26,7 @@ _EXPECTED = 10
 class Table:
     """What the acting policy did in each logged state. All other states share a last row."""
 
-    def __init__(self, states: Floats, counts: Floats) -> None:
+    def __init__(self, states: Floats, counts: Whole) -> None:
         self._places = {tuple(state): at for at, state in enumerate(states.tolist())}
         counts = np.vstack([counts, overall := counts.sum(axis=0)])
         counts[~counts.any(axis=1)] = overall
