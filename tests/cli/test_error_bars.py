@@ -10,7 +10,7 @@ import ilstd
 from ilstd_lab.bench.chains import Chain
 from tests.support.programs import ilstd_command
 
-CHAIN = Chain.random()
+CHAIN = Chain()
 
 
 @pytest.fixture(scope="module")

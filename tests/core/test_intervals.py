@@ -14,7 +14,7 @@ from ilstd_lab.bench.intervals import coverage, width
 from tests.core.release_1.record import HERE
 from tests.support.streams import learnt_bits, random_stream
 
-CHAIN = Chain.random()
+CHAIN = Chain()
 SEEDS = range(200 if os.environ.get("ILSTD_SOAK") else 20)
 
 

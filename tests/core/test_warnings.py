@@ -10,7 +10,7 @@ from ilstd.simulators import BoyanChain
 from ilstd_lab.bench import tasks, workloads
 from ilstd_lab.bench.chains import Chain
 
-CHAIN = Chain.random()
+CHAIN = Chain()
 
 
 def codes(answer):

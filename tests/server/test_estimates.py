@@ -11,7 +11,7 @@ from ilstd_proto.v1.evaluator_pb2_grpc import EvaluatorServiceStub
 from tests.support.servers import unchanged
 from tests.support.streams import random_stream
 
-CHAIN = Chain.random()
+CHAIN = Chain()
 
 
 def taught(client, name, run, **settings):

@@ -21,7 +21,7 @@ _SEEDS, _STEPS = 200, 8000
 _RAW_SEEDS = 50  # Each of these runs fits features of its own, which takes far longer.
 _POOL_STEPS, _POOL_FEATURES = 50_000, 32
 
-CHAIN = Chain.random()
+CHAIN = Chain()
 CASES: dict[str, tuple[Callable[[int], Workload], dict[str, Any]]] = {
     "Boyan chain": (partial(workloads.episodes, BoyanChain(25), 100), {}),
     "Boyan chain, λ = 0.9": (partial(workloads.episodes, BoyanChain(25), 100), {"lam": 0.9}),

@@ -17,6 +17,8 @@ _CALLS = 3000
 def measure(scope: Scope, null: Any) -> Figures:
     """`null` reaches the server that does nothing."""
     with scope.serving() as (server, client):
+        yield from _values(scope, server.address, client, null)
+    with scope.serving() as (_, client):
         yield from _estimates(scope, client)
         for signals in (1, 24):
             robot = workloads.robot(scope.size(_CALLS), signals)
@@ -24,7 +26,6 @@ def measure(scope: Scope, null: Any) -> Figures:
                 rows = zip(robot.phi, robot.reward, robot.next_phi, strict=True)
                 seconds = [latency(writer.step, *row) for row in rows]
             yield tail(f"writer.step, 24 sensors, signals={signals}", seconds, 10)
-        yield from _values(scope, server.address, client, null)
 
 
 def _estimates(scope: Scope, client: ilstd.Client) -> Figures:

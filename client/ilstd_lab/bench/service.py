@@ -24,10 +24,11 @@ from ilstd_proto.v1.evaluator_pb2 import IngestRequest
 def measure(scope: Scope) -> Figures:
     """Sizes, throughput, latency and start-up."""
     with null_server.running() as (address, _), grpc.insecure_channel(address) as null:
+        for lam in (0.0, 0.9):
+            with scope.serving() as (server, client):
+                yield from _streaming(server, client, cars(scope.size(20_000)).using(lam=lam))
         with scope.serving() as (server, client):
             yield from _restarting(server, client, cars(scope.size(5000)))
-            for lam in (0.0, 0.9):
-                yield from _streaming(server, client, cars(scope.size(20_000)).using(lam=lam))
             yield from _adding(client, null, cars(scope.size(2000)))
             yield _two_sessions(client, cars(scope.size(2000)))
         yield from queries.measure(scope, null)

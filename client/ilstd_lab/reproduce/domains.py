@@ -34,7 +34,7 @@ def _car(name: str) -> Domain:
     return Domain(name, title, problem, active=10, alpha_divisor=10, metric=LOSS)
 
 
-CHAINS = SMALL, MEDIUM, LARGE = _chain("small", 4), _chain("medium", 25), _chain("large", 100)
+CHAINS = SMALL, _, LARGE = _chain("small", 4), _chain("medium", 25), _chain("large", 100)
 CARS = EASY, HARD = _car("easy"), _car("hard")
 THESIS = (*CHAINS, *CARS)
 
