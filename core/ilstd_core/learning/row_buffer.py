@@ -67,7 +67,7 @@ class RowBuffer:
         self._prepare()
 
     def put(self, row: tuple[Any, ...], lane: int) -> bool:
-        """Write a checked row, as `ilstd.single_rows` has it. False if it cannot be."""
+        """Write a checked row, as the client's `single_rows` has it. False if it cannot be."""
         state, more, then, then_more, terminated, truncated, reward, _, discount, ratio, _ = row
         middle = end = 0
         if self._cells is not None:
