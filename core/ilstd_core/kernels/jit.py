@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba import extending, types
 
 from ilstd_core.kernels import cache
@@ -48,6 +49,7 @@ class Kernel:
         ]
         self.versions: dict[tuple[Any, ...], Any] = {}
         """By signature. `warm_up` should leave none to be added."""
+        self._code: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         """Run it."""
@@ -62,19 +64,30 @@ class Kernel:
     def prepared(self, arguments: tuple[Any, ...]) -> Callable[[], Any]:
         """A call of the machine code for these. A number is taken as its annotation says."""
         passed = self._passed(arguments)
-        signature = tuple(
-            scalar or getattr(given, "_numba_type_", None) or _numba.typeof(given)
-            for scalar, given in zip(self._scalars, passed, strict=True)
-        )
-        if signature not in self.versions:
-            self.versions[signature] = cache.compiled(self._function, signature, self._options)
-        return functools.partial(self.versions[signature].get_overload(signature), *passed)
+        if (kinds := _kinds(tuple(passed))) not in self._code:  # numba's `typeof` is slow.
+            signature = tuple(
+                scalar or getattr(given, "_numba_type_", None) or _numba.typeof(given)
+                for scalar, given in zip(self._scalars, passed, strict=True)
+            )
+            if signature not in self.versions:
+                self.versions[signature] = cache.compiled(self._function, signature, self._options)
+            self._code[kinds] = self.versions[signature].get_overload(signature)
+        return functools.partial(self._code[kinds], *passed)
 
     def _passed(self, arguments: tuple[Any, ...]) -> list[Any]:
         passed = [*arguments]
         for at in self._marked:
             passed[at] = passed[at].reference
         return passed
+
+
+def _kinds(value: Any) -> Any:
+    """All that numba's type for a value depends on."""
+    if isinstance(value, tuple):
+        return type(value), *map(_kinds, value)
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num
+    return getattr(value, "_numba_type_", type(value))
 
 
 def kernel(function: Function) -> Function:

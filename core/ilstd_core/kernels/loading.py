@@ -22,7 +22,7 @@ from ilstd_core.kernels.state import (
     Vectors,
 )
 from ilstd_core.kernels.stepping import Sketch
-from ilstd_core.kernels.vectors import dense_dot, padded
+from ilstd_core.kernels.vectors import add_entry, dense_dot, padded
 
 # Dense vectors are quicker from this many active features, if that is one in this many of those
 # seen. Past this many slots it must be one in two, since they need A as a block.
@@ -102,12 +102,8 @@ def _read(
             if found < 0:
                 active = -1
                 break
-            slot = np.uint64(found)
-            at = np.uint64(places[slot])  # It is stale unless the list agrees.
-            present = (at < count) & (slots[at] == slot)
-            at = at if present else count
-            slots[at], places[slot], into[at] = slot, at, value + (into[at] if present else 0.0)
-            active, count = active + 1, count + np.uint64(not present)
+            slot, active = np.uint64(found), active + 1
+            count = add_entry(slots, into, places, count, slot, value)[1]
             projection, norm = projection + value * state.seen.directions[slot], norm + abs(value)
     return Read(active, int(np.int64(count)), Sketch(projection, norm))
 

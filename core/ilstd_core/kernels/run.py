@@ -54,14 +54,14 @@ def run(
     counters, clock = state.counters[0], stepping.start_clock(brief)
     rate, located = episode_rate(params, counters), -1
     state.scratch.score_bound[:] = np.inf
-    t, stop, cells = first, -1, 0
-    while stop < 0 and t < last:
+    t, stop, cells = first, Stop.NOT_YET.value, 0
+    while stop == Stop.NOT_YET and t < last:
         began, row = stepping.start_timing(counters), stepping.scalars_of(params, batch, t, lane)
         trace = state.traces.lanes[row.lane]
         step, phi, next_phi = loading.load(params, state, batch, t, row)
         fits = min(phi.active, next_phi.active) >= 0
         stop, cells = _obstacle(params, state, step, fits, trace, brief)
-        if stop >= 0:
+        if stop != Stop.NOT_YET:
             break
         if params.lam and located != row.lane and not step.phi.dense:
             traces.locate(state.traces, trace, state.scratch.position)
@@ -141,7 +141,7 @@ def _predict(params: Params, state: State, step: Step) -> bool:
 def _obstacle(
     params: Params, state: State, step: Step, fits: bool, trace: Any, brief: bool
 ) -> tuple[int, int]:
-    """The `Stop` that keeps a loaded step from being taken, or −1; and the cells it may take."""
+    """The `Stop` that keeps a loaded step from being taken, and the cells that it may take."""
     fits &= not step.phi.dense or state.matrix.held.shape[2] > state.seen.features.size
     if not (fits and (not params.lam or traces.make_room(state, trace, step.phi))):
         return Stop.NEEDS_ROOM.value, 0
@@ -155,4 +155,4 @@ def _obstacle(
         work = seen * seen if squared else length * step.difference.slots.size
         if work + state.signals.size * (length + params.updates * seen) > _BRIEF_WORK:
             return Stop.DONE.value, 0
-    return -1, 0
+    return Stop.NOT_YET.value, 0

@@ -52,6 +52,7 @@ class StepRule(IntEnum):
 class Stop(IntEnum):
     """Why the learning kernel returned."""
 
+    NOT_YET = -1
     DONE = 0
     NEEDS_ROOM = 1
     DUE = 2
@@ -143,7 +144,9 @@ USAGE = record(held="i8", handed_out="i8", filled="i8", free=("i8", 32))
 
 BySlot = Annotated[Array, Spec("slots")]
 BySignal = Annotated[Array, Spec("signals")]
-Slots = Annotated[Array, Spec("slots", "u4")]
+# The two halves of a list of entries, with one to spare.
+Slots = Annotated[Array, Spec("slots+1", "u4")]
+Values = Annotated[Array, Spec("slots+1")]
 
 
 class Vector(NamedTuple):
@@ -215,13 +218,13 @@ class Scratch(NamedTuple):
 
     slots: Slots  # Those that the row has, for `phi` and `next_phi`.
     places: Slots  # Where each lies in that list.
-    phi: BySlot
-    next_phi: BySlot
+    phi: Values
+    next_phi: Values
     changed: Slots  # Those of `difference`.
-    difference: BySlot
+    difference: Values
     position: Slots  # Where each slot lies in a trace.
-    column_slots: Annotated[Array, Spec("slots+1", "u4")]
-    column: Annotated[Array, Spec("slots+1")]
+    column_slots: Slots
+    column: Values
     dense: BySlot
     spare: BySlot
     value: BySignal

@@ -141,9 +141,9 @@ def tick(state: State, clock: Clock, began: int) -> Clock:
 
 @primitive
 def reason_to_stop(counters: Any, clock: Clock, stable: bool) -> int:
-    """The `Stop` with which the kernel should return after this step, or −1 to go on."""
+    """The `Stop` with which the kernel should return after this step."""
     if not stable:
         return Stop.UNSTABLE.value
     if counters.steps >= counters.due_at:
         return Stop.DUE.value
-    return Stop.DONE.value if clock.latest > clock.deadline else -1
+    return Stop.DONE.value if clock.latest > clock.deadline else Stop.NOT_YET.value

@@ -6,6 +6,7 @@ import numpy as np
 
 from ilstd_core.kernels.jit import primitive, subroutine
 from ilstd_core.kernels.state import Array, Params, State, Step, Traces, Vector
+from ilstd_core.kernels.vectors import add_entry
 
 # A run of ratios above 1 multiplies a trace without bound, and A must stay finite.
 MAX_ENTRY = 1e50
@@ -57,16 +58,12 @@ def advance(params: Params, state: State, step: Step) -> Vector:
     if step.phi.dense:
         _advance_dense(params, state, step, rate)
         return Vector(slots[:0], values[: lane.length], True)
-    length = _decay(slots, values, cutoffs, lane.length, rate, position)
+    count = np.uint64(_decay(slots, values, cutoffs, lane.length, rate, position))
     for i in range(step.phi.slots.size):
-        slot, value = step.phi.slots[i], step.phi.values[i]
-        at = min(np.uint64(position[slot]), np.uint64(length))
-        present = (np.int64(at) < length) & (slots[at] == slot)
-        at = at if present else np.uint64(length)
-        values[at] = (values[at] if present else 0.0) + value
+        slot, value = np.uint64(step.phi.slots[i]), step.phi.values[i]
+        at, count = add_entry(slots, values, position, count, slot, value)
         cutoffs[at] = _cutoff(params, value)
-        slots[at], position[slot] = slot, at
-        length += not present
+    length = int(np.int64(count))
     if step.ratio != 1:
         for i in range(length):
             values[i] = min(max(values[i] * step.ratio, -MAX_ENTRY), MAX_ENTRY)

@@ -45,6 +45,23 @@ def add_scaled(dense: Array, vector: Vector, scale: float) -> None:
 
 
 @primitive
+def add_entry(
+    slots: Array, values: Array, places: Array, length: Any, slot: Any, value: float
+) -> tuple[Any, Any]:
+    """Add to a slot's entry in a list with one spare, or append it. Returns its place and length.
+
+    `places` says where each slot lies, and is stale unless the list agrees (Briggs and Torczon's
+    sparse set). Whether a slot is present is unpredictable, so this multiplies and does not branch.
+    """
+    at = min(np.uint64(places[slot]), length)
+    present = np.uint64((at < length) & (slots[at] == slot))
+    value += values[at] * np.int64(present)
+    at = length + (at - length) * present
+    slots[at], values[at], places[slot] = slot, value, at
+    return at, length + np.uint64(1) - present
+
+
+@primitive
 def add_where_active(dense: Array, vector: Vector, amount: float) -> None:
     """Add `amount` to `dense` wherever `vector` is not 0."""
     for i in range(vector.values.size if vector.dense else 0):

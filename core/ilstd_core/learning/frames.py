@@ -8,8 +8,8 @@ from ilstd_core.kernels.arrays import vectors_of
 from ilstd_core.kernels.encoding import Encoded
 from ilstd_core.kernels.state import Transitions
 
-UNLIMITED = np.empty((0, 0)), np.empty((0, 0, 0, 0))
-"""The last fields of `Transitions` whose rewards are learnt, and values reported, as they are."""
+# The last fields of `Transitions` whose rewards are learnt, and values reported, as they are.
+_UNLIMITED = np.empty((0, 0)), np.empty((0, 0, 0, 0))
 
 
 class Frame:
@@ -28,5 +28,5 @@ def transitions_of(batch: Batch, lanes: Indices, encoded: Encoded | None = None)
         np.ascontiguousarray, (batch.rewards, batch.flags, lanes, batch.discounts, batch.ratios)
     )
     phi, next_phi = vectors_of(batch.phi), vectors_of(batch.next_phi)
-    limited = (encoded.rewards, encoded.limits) if encoded else UNLIMITED
+    limited = (encoded.rewards, encoded.limits) if encoded else _UNLIMITED
     return Transitions(phi, rewards, next_phi, flags, lanes, discounts, ratios, *limited)

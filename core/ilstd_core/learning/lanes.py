@@ -69,8 +69,12 @@ class Lanes:
 
     def numbers(self, writer: str, labels: Indices) -> Indices:
         """`add` each row's lane, or just lane 0 if `labels` is empty."""
-        distinct, places = np.unique(labels, return_inverse=True) if labels.size else ([0], [0])
-        return np.array([self.add(writer, int(label)) for label in distinct], np.uint32)[places]
+        if not labels.size:
+            return np.array([self.add(writer, 0)], np.uint32)
+        distinct, first, places = np.unique(labels, return_index=True, return_inverse=True)
+        numbers, order = np.empty(distinct.size, np.uint32), first.argsort()
+        numbers[order] = [self.add(writer, label) for label in distinct[order].tolist()]
+        return numbers[places]
 
     def without(self, writer: str) -> tuple["Lanes", Array]:
         """These lanes less one writer's, and a mask of the numbers that are kept."""

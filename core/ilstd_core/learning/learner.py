@@ -36,6 +36,8 @@ from ilstd_core.solving.stacking import Stack
 
 # From this many rows, encoding them together is quicker than one at a time.
 _MANY_ROWS = 16
+# Past this many lanes times signals, copying their arrays takes over a few milliseconds.
+_MANY_LANES = 2**14
 # A step's warnings are this old at most. Finding them afresh costs as much as thirty steps.
 _STALE_STEPS = 64
 
@@ -146,13 +148,9 @@ class Learner(Model):
         """Returns the first row that is left for `learn`, and what must be done before that."""
         rows, t = frame.transitions, first
         while t < last and not frame.batch.names:
-            label, end = (frame.lanes[t], t + 1) if frame.lanes else (0, last)
-            if (lane := self.lanes.number(writer, label)) is None:
-                if not self._is_small:
-                    break
-                self.coder.take(frame.batch)
-                lane = self.lanes.add(writer, label)
-                self._fit_lanes()
+            if (lane := self._lane_at_once(frame, t, writer)) is None:
+                break
+            end = t + 1 if frame.lanes else last
             before = values[t - first :] if wanted else NO_PREDICTIONS
             given = self.params, self.state, self.candidates
             t, stop, cells = run(*given, rows, lane, t, end, before, True)
@@ -171,23 +169,35 @@ class Learner(Model):
         batch, most = frame.batch, 1 if wanted is Prediction.NEXT else _MANY_ROWS
         fits = last - first <= most and self.coder.schema.fits(batch)
         fits &= not (batch.level and wanted is Prediction.BEFORE_EACH)
-        if not (fits and (buffer := self.row_buffer(brief=True))):
-            return first, None
 
-        def finish(at: int) -> None:
+        def finish(buffer: RowBuffer, at: int) -> None:
             buffer.finish()
             if wanted:
                 found = buffer.next_value if wanted is Prediction.NEXT else buffer.value
                 values[at] = (buffer.forecast() if batch.level else found)[0]
 
         for t in range(first, last):
-            lane = self.lanes.number(writer, frame.lanes[t] if frame.lanes else 0)
-            if lane is None or not buffer.put_row(batch, t, lane):
+            if not fits or (lane := self._lane_at_once(frame, t, writer)) is None:
+                return t, None
+            if not ((buffer := self.row_buffer(brief=True)) and buffer.put_row(batch, t, lane)):
                 return t, None
             if not buffer.learn():
-                return t + 1, partial(finish, t - first)
-            finish(t - first)
+                return t + 1, partial(finish, buffer, t - first)
+            finish(buffer, t - first)
         return last, None
+
+    def _lane_at_once(self, frame: Frame, t: int, writer: str) -> int | None:
+        """The number of a row's lane, unless it is new and adding it might take long."""
+        label = frame.lanes[t] if frame.lanes else 0
+        if (lane := self.lanes.number(writer, label)) is not None:
+            return lane
+        if self._is_small and not self.coder.schema.started:
+            self.coder.take(frame.batch)
+        elif not self.steps or self.lanes.count * self.settings.signals > _MANY_LANES:
+            return None
+        lane = self.lanes.add(writer, label)
+        self._fit_lanes()
+        return lane
 
     def row_buffer(self, *, brief: bool = False) -> RowBuffer | None:
         """The way to learn one row at a time, if there is one. See `kernels.run` for `brief`."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import scipy
 
 from ilstd_core.errors import InvalidInput
 from ilstd_core.inference import tallying
@@ -21,8 +22,6 @@ _GREATEST = ("counters", "reward_peak"), ("counters", "peak_active"), ("signals"
 
 def merge(learners: Iterable[Learner], limits: Limits) -> Learner:
     """A learner as if fed all the sources' data, and solved. It has no traces and no scores."""
-    import scipy.sparse  # noqa: PLC0415 - slow to load, and seldom needed.
-
     sources = list(learners)
     settings = sources[0].settings
     if not settings.method.keeps_matrix:

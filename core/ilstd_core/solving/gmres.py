@@ -6,8 +6,10 @@ the mountain car take twice as long to learn, and a wide session's intervals 1.7
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import scipy
 
 from ilstd_core.kernels.refining import arnoldi
 from ilstd_core.kernels.state import Array
@@ -75,7 +77,5 @@ def _cycle(product: Product, rows: slice, residual: Array, goal: Array, depth: i
 
 def least_squares(a: Array, b: Array) -> Array:
     """The smallest x that minimises ‖ax − b‖. It overwrites `a`."""
-    import scipy.linalg  # noqa: PLC0415 - slow to load.
-
-    options = {"overwrite_a": True, "check_finite": False}
+    options: Any = {"overwrite_a": True, "check_finite": False}
     return np.asarray(scipy.linalg.lstsq(a, b, 1e-12, lapack_driver="gelsy", **options)[0])

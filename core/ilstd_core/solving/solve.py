@@ -5,11 +5,11 @@ equations give the same bits.
 """
 
 import contextlib
-import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from ilstd_core import blas
 from ilstd_core.kernels.refining import equilibrate, extent
@@ -108,19 +108,10 @@ def _banded(system: System, order: Array, lower: int, upper: int) -> _Factors:
 
 
 def _cuthill_mckee(system: System) -> Array:
-    import scipy.sparse.csgraph  # noqa: PLC0415 - slow to load, and seldom needed.
-
     a = system.sparse()
     a.sort_indices()  # Or the order would depend on how A is stored.
     links: Any = scipy.sparse.csc_matrix(abs(a) + abs(a.T))
     return scipy.sparse.csgraph.reverse_cuthill_mckee(links, symmetric_mode=True).astype(np.int64)
-
-
-@functools.cache
-def _linalg() -> Any:
-    import scipy.linalg  # noqa: PLC0415 - slow to load, and a client that only sends has no use for it.
-
-    return scipy.linalg
 
 
 def _scaled(system: System, factors: _Factors, diagonal: Array) -> tuple[Array, Array]:
@@ -134,16 +125,16 @@ def _scaled(system: System, factors: _Factors, diagonal: Array) -> tuple[Array, 
 
 def _factorised(system: System, factors: _Factors, diagonal: Array, rhs: Array) -> Array | None:
     """None if a band is singular. A dense matrix that is gets the smallest solution."""
-    (order, lower, upper), x, linalg = factors, np.zeros(rhs.shape), _linalg()
+    (order, lower, upper), x, lapack = factors, np.zeros(rhs.shape), scipy.linalg.lapack
     for k in range(len(diagonal)):
         rows = slice(k, k + 1) if len(diagonal) > 1 else slice(None)
         a, scale = _scaled(system, factors, diagonal[k])
         b = (rhs[rows].take(order, axis=1) * scale).T
         if lower < 0:
-            a, _, found, _ = linalg.lapack.dgesv(a, b, 1)
+            a, _, found, _ = lapack.dgesv(a, b, 1)
         else:
-            a, swaps, _ = linalg.lapack.dgbtrf(a, lower, upper, overwrite_ab=True)
-            found = linalg.lapack.dgbtrs(a, lower, upper, b, swaps)[0]
+            a, swaps, _ = lapack.dgbtrf(a, lower, upper, overwrite_ab=True)
+            found = lapack.dgbtrs(a, lower, upper, b, swaps)[0]
         pivots = a.diagonal() if lower < 0 else a[lower + upper]
         if not min(map(abs, pivots.tolist())) > _LEAST_PIVOT:
             if lower >= 0:

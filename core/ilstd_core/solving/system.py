@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy
 
 from ilstd_core import blas
 from ilstd_core.kernels import prior, refining
@@ -108,8 +109,6 @@ class System:
 
     def sparse(self) -> Any:
         """A copy of A for SciPy. No product with it depends on how A is stored."""
-        import scipy.sparse  # noqa: PLC0415 - slow to load, and seldom needed.
-
         offsets, rows, values = storage.to_columns(self.state.matrix, self.size)
         parts = values, rows.view(np.int32), offsets.astype(np.int32 if rows.size < 2**31 else int)
         a = scipy.sparse.csc_array(parts, shape=(self.size, self.size))
