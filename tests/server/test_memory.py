@@ -10,7 +10,7 @@ import pytest
 
 import ilstd
 from ilstd_core.data.conversion import make_batch
-from ilstd_core.learning.frames import Frame
+from ilstd_core.learning.frames import Frame, attempt
 from ilstd_core.learning.learner import Learner
 from ilstd_lab.bench import workloads
 from ilstd_server.engine.memory import Memory
@@ -118,7 +118,7 @@ def test_a_learner_that_leaves_is_freed_without_the_collector():
     learner = Learner(settings)
     frame = Frame(make_batch(settings, ilstd.Limits(), [[0.5]], 1.0, [[0.5]]))
     learner.learn(frame.batch, "w")
-    learner.attempt(frame, 0, 1, "w")
+    attempt(learner, frame, 0, 1, "w")
     assert learner.steps == 2
     gone = weakref.ref(learner)
     del learner

@@ -1,15 +1,13 @@
 """One session's learner. It does no I/O and takes no locks: its owner calls it from one thread."""
 
 import weakref
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core import stats
-from ilstd_core.data.batch import TERMINATED, Batch, Prediction
+from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import NO_FLOATS, Floats, Indices
 from ilstd_core.encoders.base import Piece
 from ilstd_core.encoders.pairs import PairCoder
@@ -22,22 +20,15 @@ from ilstd_core.inference.intervals import Intervals, intervals_of
 from ilstd_core.inference.value_function import ValueFunction
 from ilstd_core.inference.visits import Visits
 from ilstd_core.kernels.forecasting import fill_reaches
-from ilstd_core.kernels.index import evaluate
-from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import Array
 from ilstd_core.learning import allocation, lanes, reporting, solutions
-from ilstd_core.learning.frames import Frame
-from ilstd_core.learning.model import NO_PREDICTIONS, Model, of_rows
+from ilstd_core.learning.model import Model, of_rows
 from ilstd_core.learning.refitting import Refitter
 from ilstd_core.learning.row_buffer import RowBuffer
 from ilstd_core.pausing import pause
 from ilstd_core.settings import Settings
 from ilstd_core.solving.stacking import Stack
 
-# From this many rows, encoding them together is quicker than one at a time.
-_MANY_ROWS = 16
-# Past this many lanes times signals, copying their arrays takes over a few milliseconds.
-_MANY_LANES = 2**14
 # A step's warnings are this old at most. Finding them afresh costs as much as thirty steps.
 _STALE_STEPS = 64
 
@@ -54,8 +45,8 @@ class Learner(Model):
         self._intervals: tuple[int, Intervals] | None = None
         self._warned: tuple[int, tuple[Caveat, ...]] = -1, ()
         self._buffer: RowBuffer | None = None
-        self._is_plain = not (settings.encoder or actions)
-        self._is_small = allocation.is_small(settings)
+        self.is_plain = not (settings.encoder or actions)
+        self.is_small = allocation.is_small(settings)
 
     def reset(self) -> None:
         """Forget everything but the settings."""
@@ -92,112 +83,16 @@ class Learner(Model):
         """
         level, batch = batch.level, self.coder.take(batch)
         self._intervals, self._buffer = None, self._buffer if self.settings.width else None
-        values = self._blank(len(batch), prediction, level) if prediction else NO_FLOATS
+        values = self.blank_values(len(batch), prediction, level) if prediction else NO_FLOATS
         if len(batch):
             numbers = self.lanes.numbers(writer, batch.lanes)
-            self._fit_lanes()
+            self.fit_lanes()
             self._learn_batch(batch, numbers, prediction, values)
         if prediction:
             self.check()
         if prediction is Prediction.NEXT:
-            self._complete_next(values, level, np.flatnonzero(batch.terminated))
+            self.complete_next(values, level, np.flatnonzero(batch.terminated))
         return values
-
-    def attempt(
-        self,
-        frame: Frame,
-        first: int,
-        last: int,
-        writer: str,
-        prediction: Prediction = Prediction.NONE,
-    ) -> Floats | Callable[[], Floats]:
-        """Like `learn` for some rows of a frame, as far as that is brief and takes little memory.
-
-        If a long solve, a refit or growth is due, this returns a function that does the rest.
-        Until that has been called, the learner may be read but not changed.
-        """
-        level = frame.batch.level
-        values = self._blank(last - first, prediction, level) if prediction else NO_PREDICTIONS
-        attempt = self._attempt_plain if self._is_plain else self._attempt_encoded
-        t, unfinished = attempt(frame, first, last, writer, prediction, values)
-        if t == last and not (unfinished or prediction):
-            return NO_FLOATS
-
-        def rest() -> Floats:
-            if unfinished:
-                unfinished()
-            if t < last:
-                found = self.learn(frame.batch.part(t, last), writer, prediction)
-                values[t - first :] = found if prediction else 0.0
-            if not prediction:
-                return NO_FLOATS
-            self.check()
-            if prediction is Prediction.NEXT and self._is_plain:
-                weights, next_phi = self.state.weights.theta, frame.transitions.next_phi
-                evaluate(self.state.seen.table, weights, next_phi, first, values)
-            if prediction is Prediction.NEXT:
-                flags = enumerate(frame.flags[first:last])
-                self._complete_next(values, level, [at for at, f in flags if f & TERMINATED])
-            return values
-
-        return rest if unfinished or t < last else rest()
-
-    def _attempt_plain(
-        self, frame: Frame, first: int, last: int, writer: str, wanted: Prediction, values: Floats
-    ) -> tuple[int, Callable[[], None] | None]:
-        """Returns the first row that is left for `learn`, and what must be done before that."""
-        rows, t = frame.transitions, first
-        while t < last and not frame.batch.names:
-            if (lane := self._lane_at_once(frame, t, writer)) is None:
-                break
-            end = t + 1 if frame.lanes else last
-            before = values[t - first :] if wanted else NO_PREDICTIONS
-            given = self.params, self.state, self.candidates
-            t, stop, cells = run(*given, rows, lane, t, end, before, True)
-            if stop and (self.stack or not self._is_small):
-                return t, partial(self.attend, rows, lane, t, stop, cells)
-            if stop:
-                self.attend(rows, lane, t, stop, cells)
-            elif t < end:
-                break
-        return t, None
-
-    def _attempt_encoded(
-        self, frame: Frame, first: int, last: int, writer: str, wanted: Prediction, values: Floats
-    ) -> tuple[int, Callable[[], None] | None]:
-        """The same, a row at a time. Next values of several rows need all of their features."""
-        batch, most = frame.batch, 1 if wanted is Prediction.NEXT else _MANY_ROWS
-        fits = last - first <= most and self.coder.schema.fits(batch)
-        fits &= not (batch.level and wanted is Prediction.BEFORE_EACH)
-
-        def finish(buffer: RowBuffer, at: int) -> None:
-            buffer.finish()
-            if wanted:
-                found = buffer.next_value if wanted is Prediction.NEXT else buffer.value
-                values[at] = (buffer.forecast() if batch.level else found)[0]
-
-        for t in range(first, last):
-            if not fits or (lane := self._lane_at_once(frame, t, writer)) is None:
-                return t, None
-            if not ((buffer := self.row_buffer(brief=True)) and buffer.put_row(batch, t, lane)):
-                return t, None
-            if not buffer.learn():
-                return t + 1, partial(finish, buffer, t - first)
-            finish(buffer, t - first)
-        return last, None
-
-    def _lane_at_once(self, frame: Frame, t: int, writer: str) -> int | None:
-        """The number of a row's lane, unless it is new and adding it might take long."""
-        label = frame.lanes[t] if frame.lanes else 0
-        if (lane := self.lanes.number(writer, label)) is not None:
-            return lane
-        if self._is_small and not self.coder.schema.started:
-            self.coder.take(frame.batch)
-        elif not self.steps or self.lanes.count * self.settings.signals > _MANY_LANES:
-            return None
-        lane = self.lanes.add(writer, label)
-        self._fit_lanes()
-        return lane
 
     def row_buffer(self, *, brief: bool = False) -> RowBuffer | None:
         """The way to learn one row at a time, if there is one. See `kernels.run` for `brief`."""
@@ -209,7 +104,7 @@ class Learner(Model):
     def forecast_row(self, buffer: RowBuffer, level: float, *, terminated: bool) -> Floats:
         """What `learn` would give for NEXT at this level, of the row that `buffer` has learnt."""
         row = buffer.forecast()
-        self._complete_next(row, level, [0] * terminated)
+        self.complete_next(row, level, [0] * terminated)
         return row
 
     def finish_row(self) -> None:
@@ -309,16 +204,12 @@ class Learner(Model):
         figures = reporting.stats_of(self.state, self.settings, self.memory, self.off_policy)
         return replace(figures, lanes=self.lanes.count, missing=self.coder.missing)
 
-    def _blank(self, rows: int, prediction: Prediction, level: float) -> Floats:
+    def blank_values(self, rows: int, prediction: Prediction, level: float) -> Floats:
         """Where the step is to report its rows, as `kernels.forecasting.report` takes them."""
         shape = rows, self.settings.signals * (PARTS if level else 1)
-        return (
-            np.full(shape, level)
-            if level and prediction is Prediction.BEFORE_EACH
-            else np.zeros(shape)
-        )
+        return np.full(shape, level if prediction is Prediction.BEFORE_EACH else 0.0)
 
-    def _complete_next(self, values: Floats, level: float, terminated: Array | list[int]) -> None:
+    def complete_next(self, values: Floats, level: float, terminated: Array | list[int]) -> None:
         """Give next values any ranges that are asked for. After a termination, all is 0."""
         if level:
             tallies = self.state.tallies
@@ -328,7 +219,8 @@ class Learner(Model):
         if len(terminated):
             values[terminated, : (PARTS - 1) * self.settings.signals] = 0.0
 
-    def _fit_lanes(self) -> None:
+    def fit_lanes(self) -> None:
+        """Make room for the lanes that have been numbered."""
         if self.lanes.count > self.state.traces.lanes.size:
             self.add_lanes(self.lanes.count)
 

@@ -10,18 +10,20 @@ from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import NO_INDICES, Floats, Indices
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.inference.off_policy import OffPolicy
-from ilstd_core.kernels.arrays import only_lanes, resize
+from ilstd_core.kernels.arrays import only_lanes, resize, vectors_of
 from ilstd_core.kernels.candidates import Candidates
+from ilstd_core.kernels.encoding import Encoded
 from ilstd_core.kernels.run import run
 from ilstd_core.kernels.state import Stop, Transitions
 from ilstd_core.learning import allocation, lanes, maintenance
-from ilstd_core.learning.frames import transitions_of
 from ilstd_core.learning.parameters import params_of
 from ilstd_core.pausing import pause
 from ilstd_core.settings import Settings
 from ilstd_core.solving import stacking
 
 NO_PREDICTIONS = np.empty((0, 0))
+# The last fields of `Transitions` whose rewards are learnt, and values reported, as they are.
+_UNLIMITED = np.empty((0, 0)), np.empty((0, 0, 0, 0))
 
 
 class Model:
@@ -151,6 +153,16 @@ class Model:
         each, lane = (numbers, 0) if numbers.size > 1 else (NO_INDICES, int(numbers[0]))
         rows = transitions_of(piece.batch, each, piece.encoded)
         self.advance(rows, lane, 0, len(piece.batch), predictions)
+
+
+def transitions_of(batch: Batch, lanes: Indices, encoded: Encoded | None = None) -> Transitions:
+    """A batch over features, with the learner's numbers for its `lanes`, and as its `Piece` has."""
+    rewards, flags, lanes, discounts, ratios = map(
+        np.ascontiguousarray, (batch.rewards, batch.flags, lanes, batch.discounts, batch.ratios)
+    )
+    phi, next_phi = vectors_of(batch.phi), vectors_of(batch.next_phi)
+    limited = (encoded.rewards, encoded.limits) if encoded else _UNLIMITED
+    return Transitions(phi, rewards, next_phi, flags, lanes, discounts, ratios, *limited)
 
 
 def of_rows(numbers: Indices, rows: slice) -> Indices:

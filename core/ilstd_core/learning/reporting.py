@@ -33,7 +33,7 @@ def stats_of(
 
     policy = policy_estimate(state, settings, estimates.DEFAULT_LEVEL, off_policy)
     bounded = np.isfinite(policy.standard_error).all()
-    activity = stats.PAUSED if steps < counters["paused_until"] else stats.LEARNING
+    activity = stats.PAUSED if counters["steps"] < counters["paused_until"] else stats.LEARNING
     return stats.Stats(
         state=stats.DIVERGED if counters["diverged"] else activity,
         steps=steps,

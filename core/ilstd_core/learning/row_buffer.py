@@ -20,8 +20,7 @@ from ilstd_core.kernels.index import evaluate
 from ilstd_core.kernels.jit import prepared
 from ilstd_core.kernels.limiting import limit
 from ilstd_core.kernels.run import run
-from ilstd_core.learning.frames import transitions_of
-from ilstd_core.learning.model import Model
+from ilstd_core.learning.model import Model, transitions_of
 from ilstd_core.learning.refitting import Refitter
 
 # A longer vector goes as a batch, whose fixed cost it would outweigh anyway.

@@ -12,6 +12,7 @@ from ilstd_core.data.batch import Prediction
 from ilstd_core.data.features import NO_FLOATS, Floats
 from ilstd_core.errors import Diverged, Error, InvalidInput, LimitExceeded, NewerFormat
 from ilstd_core.kernels.references import reference
+from ilstd_core.learning import frames
 from ilstd_core.learning.learner import Learner
 from ilstd_core.limits import UNLIMITED, Limits
 from ilstd_core.settings import Settings
@@ -183,7 +184,9 @@ class Machine:
         sequence, prediction, frame, first, last = numbered
         breaks, response = breaks if rest else learner.discontinuities, IngestResponse()
         try:
-            values = rest() if rest else learner.attempt(frame, first, last, writer, prediction)
+            values = (
+                rest() if rest else frames.attempt(learner, frame, first, last, writer, prediction)
+            )
             if callable(values):
                 return partial(self._learn, record, numbered, values, breaks)
             if prediction:
