@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ilstd.logs.options import Options, Progress
 from ilstd.logs.reading.database import block_rows
 from ilstd.logs.replaying.loading import Log
-from ilstd.logs.replaying.spool import FORECAST, Role, Spool
+from ilstd.logs.replaying.spool import FORECAST, Chunk, Role, Spool
 from ilstd.logs.wording import some
 from ilstd_core.data.features import Floats
 
@@ -23,6 +23,9 @@ _SAME_STEP, _JITTER = 1e-3, 0.25
 _OF_PLAN = {"row": "n + 1", "place": "turn", "episode": "rowid - age", "last": "last OR dropped"}
 _OF_PLAN |= {name: name for name in ("age", "time", "ahead", "elapsed", "gap", "dropped")}
 _OF_PLAN |= {"terminal": "terminated"}
+_STORED: tuple[str, ...] = ("row", "place", "time", "episode", "age", "last", "role", "state")
+_STORED += ("signal", "policy", "action", "reward", "ratio", "discount")
+_STORED += ("terminated", "truncated", "waits")
 # For what `_join` counts: the noun, and the note.
 _NOTES = {
     "unrewarded": (
@@ -49,13 +52,13 @@ _NOTES = {
 def spool_steps(log: Log, progress: Progress, *, tiled: bool) -> tuple[Spool, Counter[str]]:
     """The spool, and how many steps and episodes of each kind it has. Tiles take no empty cell."""
     spool, census = Spool(log.table.rows, progress), Counter[str]()
-    for size, given in _blocks(log):
-        fields, kinds = _join(given, log, tiled)
-        census.update({kind: int(np.count_nonzero(it[:size])) for kind, it in kinds.items()})
-        rows = np.empty(size, [(name, it.dtype, it.shape[1:]) for name, it in fields.items()])
-        for name, field in fields.items():
-            rows[name] = field[:size]
-        spool.write(rows)
+    for size, own in _blocks(log):
+        if log.columns.clock:
+            own["state"] = np.column_stack([own["state"], own["time"] + own["ahead"]])
+        _set_outcomes(own, log)
+        for kind, rows in _join(own, log, tiled).items():
+            census[kind] += int(np.count_nonzero(rows[:size]))
+        spool.write(_records(own, size))
         progress("Pairing rows", size, spool.rows)
     if census["waits"]:
         _lend_lanes(spool)
@@ -98,22 +101,12 @@ def _blocks(log: Log) -> Iterator[tuple[int, Fields]]:
         left -= size
 
 
-def _join(own: Fields, log: Log, tiled: bool) -> tuple[Fields, Fields]:
-    """The spool's fields for consecutive rows of `plan`, and which rows are of each kind."""
-    options, timeline, last, terminal = log.options, log.timeline, own["last"], own["terminal"]
-    if log.columns.clock:
-        own["state"] = np.column_stack([own["state"], own["time"] + own["ahead"]])
-    rewarded = ~np.isnan(own["signal"]).all(axis=1)
-    seen = ~own["dropped"] & _known(own["policy"]) & (_known(own["state"]) if tiled else True)
-    # Whether an episode's last row is a step, and not just the state that the last step reached.
-    last_step = last & ~own["dropped"] & rewarded & (not options.arriving)
-    role = np.select([terminal & ~last_step, seen], [Role.TERMINAL, Role.REST], Role.GAP)
-    terminated = np.where(last, terminal & last_step, _next(role) == Role.TERMINAL)
-
-    span = np.ones(len(last))  # In usual steps.
-    if timeline and options.horizon:
-        span = np.maximum(_next(own["elapsed"]), 0) / timeline.usual_step
-        span[last | ~(np.abs(span - 1) > _SAME_STEP)] = 1
+def _set_outcomes(own: Fields, log: Log) -> None:
+    """Set the reward, discount, ratio and action of the step out of each row."""
+    options, span = log.options, np.ones(len(own["last"]))  # In usual steps.
+    if log.timeline and options.horizon:
+        span = np.maximum(_next(own["elapsed"]), 0) / log.timeline.usual_step
+        span[own["last"] | ~(np.abs(span - 1) > _SAME_STEP)] = 1
     discount = np.power(log.gamma, span, out=np.full(len(span), log.gamma), where=span != 1)
     reward, ratio, action = own["signal"], own["ratio"][:, 0], own["action"]
     if options.predict:
@@ -122,46 +115,54 @@ def _join(own: Fields, log: Log, tiled: bool) -> tuple[Fields, Fields]:
         reward, ratio, action = _next(reward), _next(ratio), _next(action)
     if options.probability:  # It was read in the ratio's place.
         ratio = ((action == np.arange(own["policy"].shape[1])) * own["policy"]).sum(axis=1) / ratio
+    own.update(reward=reward, discount=discount, ratio=ratio, action=action)
 
+
+def _join(own: Fields, log: Log, tiled: bool) -> Fields:
+    """Set each row's role and its step's flags, and say which rows are of each kind."""
+    options, timeline, last, terminal = log.options, log.timeline, own["last"], own["terminal"]
+    rewarded = ~np.isnan(own["signal"]).all(axis=1)
+    seen = ~own["dropped"] & _known(own["policy"]) & (_known(own["state"]) if tiled else True)
+    # Whether an episode's last row is a step, and not just the state that the last step reached.
+    last_step = last & ~own["dropped"] & rewarded & (not options.arriving)
+    role = np.select([terminal & ~last_step, seen], [Role.TERMINAL, Role.REST], Role.GAP)
+    terminated = np.where(last, terminal & last_step, _next(role) == Role.TERMINAL)
     max_gap = timeline.max_gap if timeline and options.time else math.inf
     gap = ~last & ~terminated & _next(own["gap"] | (own["elapsed"] > max_gap))
     lands = terminated | (~last & (_next(role) != Role.GAP))
-    possible = lands & seen & ~gap & ~np.isnan(ratio) & _known(action)
-    steps = possible & _known(reward)
-    role[steps] = Role.STEP
-    waits = steps & ~last & (_next(own["place"]) > own["place"] + 1)
-
-    fields = {name: own[name] for name in ("row", "place", "age", "last", "state", "signal")}
-    fields |= {"time": own["time"] if options.time else np.full(len(last), np.nan)}
-    fields |= {"episode": own["episode"], "lane": np.zeros(len(last), np.int32), "waits": waits}
-    fields |= {
-        "role": role.astype(np.uint8),
-        "reward": reward,
-        "ratio": ratio,
-        "discount": discount,
-    }
-    fields |= {"terminated": terminated, "truncated": steps & ~terminated & ~_next(steps)}
-    fields["next_state"] = np.where(terminated[:, None], 0, _next(own["state"]))
-    if options.action:
-        fields |= {"action": action, "policy": own["policy"]}
-        fields["next_policy"] = np.where(terminated[:, None], 0, _next(own["policy"]))
-    unknown = np.full(reward.shape, np.nan)
-    fields |= dict.fromkeys(
-        (*FORECAST[:3], "margin"), np.where(role[:, None] == Role.TERMINAL, 0, unknown)
-    )
-    fields |= {"surprise": unknown, "return": unknown}
-    return fields, {
+    possible = lands & seen & ~gap & ~np.isnan(own["ratio"]) & _known(own["action"])
+    steps = possible & _known(own["reward"])
+    own["role"] = np.where(steps, Role.STEP, role).astype(np.uint8)
+    own["terminated"], own["truncated"] = terminated, steps & ~terminated & ~_next(steps)
+    own["waits"] = steps & ~last & (_next(own["place"]) > own["place"] + 1)
+    return {
         "steps": steps,
-        "waits": waits,
+        "waits": own["waits"],
         "terminated": terminal,
         "truncated": last & ~own["dropped"] & ~terminal,
         "skipped": ~steps & ~gap & (~last | terminated),
         "gaps": gap,
         "unfinished": last_step & ~terminal,
-        "unshared": possible & ~steps & ~np.isnan(reward).all(axis=1),
-        "off_policy": steps & ((ratio != 1) | bool(options.action)),
+        "unshared": possible & ~steps & ~np.isnan(own["reward"]).all(axis=1),
+        "off_policy": steps & ((own["ratio"] != 1) | bool(options.action)),
         "unrewarded": (own["age"] == 0) & ~last & ~rewarded & (not options.arriving),
     }
+
+
+def _records(own: Fields, size: int) -> Chunk:
+    """The first rows as the spool holds them, on lane 0 and with no results yet."""
+    fields = {name: own[name] for name in _STORED} | {"lane": np.zeros(size, np.int32)}
+    for name in ("state", "policy"):
+        fields[f"next_{name}"] = np.where(own["terminated"][:, None], 0, _next(own[name]))
+    unknown = np.full(own["reward"].shape, np.nan)
+    worth = np.where(own["role"][:, None] == Role.TERMINAL, 0, unknown)
+    fields |= dict.fromkeys((*FORECAST[:3], "margin"), worth)
+    fields |= {"surprise": unknown, "return": unknown}
+    fields = {name: each for name, each in fields.items() if each.size}  # There may be no actions.
+    rows = np.empty(size, [(name, each.dtype, each.shape[1:]) for name, each in fields.items()])
+    for name, each in fields.items():
+        rows[name] = each[:size]
+    return rows
 
 
 def _held(signal: Floats, span: Floats, discount: Floats, gamma: float) -> Floats:
