@@ -139,6 +139,27 @@ def test_a_column_that_a_policy_drives_out_of_its_range_is_named():
     assert "column 'level' over" in str(found.warnings)
 
 
+def test_a_policy_that_lives_where_few_episodes_went_is_covered_or_warned_of():
+    """Ordering the most keeps a store full, which it was in only a few of the logged episodes."""
+
+    def stocked(random, orders):
+        stock, rows = np.zeros(orders.shape[1]), []
+        for order in orders:
+            held, demand = np.minimum(stock + 3 * order, 20), random.poisson(3, stock.size)
+            reward = 2 * np.minimum(held, demand) - 3 * order - 0.2 * held
+            rows.append((stock, order, reward, stock := np.maximum(held - demand, 0)))
+        return np.transpose(rows, (1, 2, 0))
+
+    random, names = np.random.default_rng(0), ("observations", "actions", "rewards")
+    truth = stocked(random, np.full((80, 2000), 2))[2].mean(axis=0) @ 0.9 ** np.arange(80)
+    for _ in range(4):
+        parts = stocked(random, random.choice(3, (30, 100), p=[0.4, 0.4, 0.2])).reshape(4, -1)
+        log = dict(zip((*names, "next_observations"), parts, strict=True))
+        log |= {"terminals": np.zeros(3000, bool), "timeouts": np.arange(3000) % 30 == 29}
+        found = ilstd.evaluate(log, lambda x: np.tile([0, 0, 1.0], (len(x), 1)), gamma=0.9)
+        assert covers(found, truth) or "poor_support" in codes(found)
+
+
 def at_the_marked_row(x):
     if (x == 9).any():
         raise KeyError("no such state")

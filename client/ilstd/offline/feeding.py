@@ -44,7 +44,7 @@ def by_session(
 ) -> Estimate:
     """The value of a policy, or else of the one that acted, by a session of the whole log."""
     space = space_of(log, [policy], settings.get("actions")) if policy else None
-    evaluator = Evaluator(**settings | {"actions": space})
+    evaluator = Evaluator(**{**settings, "actions": space})
     for piece in log.pieces():
         given = {name: part for name, part in piece.columns.items() if space or name != "action"}
         if policy:

@@ -73,12 +73,12 @@ class Intervals:
         values, visits, inflation, moves = self.visits.read(inputs, deviations)
         squares = moves.reshape(*values.shape, BATCHES + 1) ** 2
         variance, offset = squares[..., :-1].sum(axis=-1), squares[..., -1]
-        inflation = np.clip(inflation[:, None] / _TOLERATED_INFLATION, 1, 1e12)
+        inflation = (inflation[:, None] / _TOLERATED_INFLATION).clip(1, 1e12)
         error = np.sqrt(variance * inflation + offset)
         error[(visits < _MIN_VISITS)[:, None] | self.unknown | np.isnan(error)] = np.inf
         # Kish's count of n normal deviations' squares is (n + 2)/3, and 1 if one dominates.
         shares = squares[..., :-1] / np.maximum(variance[..., None], 1e-300)
-        freedom = np.clip(3 / np.maximum((shares**2).sum(axis=-1), 1e-9) - 2, 1, self.freedom)
+        freedom = (3 / np.maximum((shares**2).sum(axis=-1), 1e-9) - 2).clip(1, self.freedom)
         least = np.maximum(tails.unseen_error(self.jump, visits[:, None]), self.least_error)
         reach = error * student_quantile(freedom, level)
         is_narrow = reach < least * student_quantile(self.freedom, level)

@@ -49,7 +49,7 @@ class Visits:
         inflation is how far the ramp understates its noise, as it does if it was visited early on.
         """
         parts = [self._read(part, vectors) for part in in_parts(inputs)]
-        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+        return tuple(map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]
 
     def _read(self, inputs: Rows, vectors: Array) -> tuple[Array, ...]:
         function, phi = self.function, self.function.coder.features(inputs)

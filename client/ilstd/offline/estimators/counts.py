@@ -15,12 +15,15 @@ from ilstd.offline.estimators.finding import Finding
 from ilstd.offline.sample import Sample, Whole
 from ilstd.offline.support import lacking_actions
 from ilstd_core.data.features import Floats
-from ilstd_core.inference.support import effective_share
+from ilstd_core.inference.support import Lack, effective_share
 
 # States must repeat this often on average. A factorisation of more than so many may be slow.
 _LEAST_VISITS, _MOST_STATES = 4, 6000
 # An action is missing by more than chance where the policy would have taken it this many times.
 _EXPECTED = 10
+# A value must rest on this many steps in effect, or this share of a short log. Fewer do not show
+# their own noise, and more would leave sound gains undecided.
+_LEAST_STEPS, _LEAST_SHARE = 100, 0.1
 
 
 class Table:
@@ -78,9 +81,15 @@ class Counts:
         untried = visits[:, None] * policy * (self._counts == 0)
         # Each untried step may be off by as much as the actions of a state differ.
         doubt = untried.sum() * max(np.mean(apart**2 - errors**2), 0.0) ** 0.5
+        # Errors sum to 0 for each state and action, so noise cancels where its steps share a batch.
+        places = np.unique(self._pair * len(sample) + sample.batch, return_inverse=True)[1]
+        hidden = (np.bincount(places)[places] - 1) / np.maximum(n - 1, 1)
+        doubt = np.hypot(doubt, np.sqrt(weights**2 @ hidden * np.mean(errors**2)))
         share = effective_share(weights.mean(), (weights**2).mean())
         missed = (untried * (self._visits[:, None] * policy >= _EXPECTED)).sum(axis=0)
         lacks = lacking_actions(sample, visits @ policy / visits.sum(), missed / visits.sum())
+        if share < min(_LEAST_STEPS / len(sample), _LEAST_SHARE):
+            lacks = lacks or [Lack("more than a few steps like the policy's", 0.0)]
         return Finding(value, influence, doubt, share, lacks), untried.sum() / visits.sum()
 
     def advantages(self, policy: Floats) -> Floats:
