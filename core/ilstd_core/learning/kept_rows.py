@@ -76,10 +76,6 @@ class KeptRows:
             held[rows] = values if len(values) else COLUMNS[name].filled(values, 1, self._settings)
         self.count = rows.stop
 
-    def add(self, batch: Batch, lanes: Indices, predicted: Array) -> None:
-        """Keep up to `until_doubled` more rows."""
-        self.put(self.count, batch, lanes, predicted)
-
     @property
     def has_room(self) -> bool:
         """Whether one more row fits, and does not double their number."""

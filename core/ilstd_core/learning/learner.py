@@ -243,7 +243,7 @@ class Learner(Model):
             found = np.empty((len(part), signals)) if kept and not prediction else values[rows]
             pieces += self.feed(part, of_rows(numbers, rows), prediction, found)
             if refitter and kept:
-                kept.add(part, of_rows(numbers, rows), found[:, :signals])
+                kept.put(kept.count, part, of_rows(numbers, rows), found[:, :signals])
                 recent = (start - answered) * (prediction is Prediction.NEXT)
                 pieces = refitter.after_rows(self, recent) or pieces
             if start < len(batch):

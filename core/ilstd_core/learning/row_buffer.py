@@ -54,7 +54,8 @@ class RowBuffer:
         else:
             phi, next_phi = map(Observations.of, self._cells)
         columns = rewards[None], flags, self._lane.view(np.uint32)[:1], discount, ratio
-        self._batch = Batch(phi, next_phi, *columns, *[np.empty((1, 0))] * 3)
+        none = np.empty((1, 0))  # Of actions and policies.
+        self._batch = Batch(phi, next_phi, *columns, none, none, none)
         encoding, piece = model.coder.encoding_call(self._batch, self._lane)
         self._encode = (prepared(*encoding),) if encoding else ()
         self._row = transitions_of(piece.batch, self._batch.lanes, piece.encoded)
