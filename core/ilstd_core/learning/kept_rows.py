@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ilstd_core.data.batch import COLUMNS, Batch
-from ilstd_core.data.features import Indices
 from ilstd_core.data.observations import Observations
 from ilstd_core.data.schema import Schema
 from ilstd_core.kernels.arrays import checked_copy, resized, total_bytes
