@@ -5,8 +5,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import Field, asdict, fields
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -58,20 +59,22 @@ def _parameter(field: Field[Any]) -> inspect.Parameter:
     kind, (metavar, text) = annotation.__origin__, annotation.__metadata__
     if kind == Texts:
         kind, text = list[str], f"{text} Repeatable."
+    elif "|" in metavar:
+        kind = cast(Any, StrEnum)(field.name, metavar.split("|"))
     elif kind not in (bool, int, float, int | None, float | None):
         kind = str
     option = typer.Option(flag(field.name), metavar=metavar or None, help=text, show_default=False)
     typed = Annotated[_ONCE.get(field.name, kind), option]  # type: ignore[valid-type]
-    default = False if kind is bool else None
+    default = False if kind is bool else field.default or None
     return inspect.Parameter(
         field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=typed
     )
 
 
 _files, *_own, _ = inspect.signature(command).parameters.values()
-vars(command)["__signature__"] = inspect.Signature(
-    [_files, *map(_parameter, fields(Options)), *_own]
-)
+_parameters = [_files, *map(_parameter, fields(Options)), *_own]
+vars(command)["__signature__"] = inspect.Signature(_parameters)
+command.__annotations__ = {each.name: each.annotation for each in _parameters}
 
 
 @contextmanager

@@ -143,6 +143,14 @@ def test_a_mark_stands_for_a_missing_cell(table, tmp_path, mark):
     assert_array_equal(result.predictions["value"], expected.predictions["value"])
 
 
+def test_a_code_far_from_the_readings_is_a_missing_cell_but_a_reward_is_not(table):
+    coded, holed = (table.assign(x=table.x.mask(table.index % 40 == 7, it)) for it in (-9999, None))
+    assert_array_equal(values(coded), values(holed))
+    assert "as with --missing -9999" in replay(coded, predict="x", **TILED).notes[0]
+    assert not replay(coded, predict="x", missing="NA", **TILED).empty_cells
+    assert not replay(coded, reward="x", **TILED).empty_cells
+
+
 def test_a_far_value_that_repeats_is_pointed_out(table):
     def suggested(y):
         return "--missing" in " ".join(replay(table.assign(y=y), predict="x", **TILED).notes)

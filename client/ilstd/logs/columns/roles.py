@@ -72,6 +72,15 @@ class Columns:
         self.numeric = {
             name: each for name, each in self.observed.items() if name not in self.labelled
         }
+        self._readings = dict.fromkeys(self.numeric.values())
+        if self._options.predict:  # A reward is often far from the usual one: a win, or a crash.
+            self._readings |= dict.fromkeys(self.signals)
+        for each in () if self._options.missing else self._readings:
+            if (self._options.predict or each not in self.signals) and (code := each.drop_code()):
+                names.table.notes.append(
+                    f"took {code:g} in {excerpt(each.name)} for a missing cell, as with --missing "
+                    f"{code:g}. If it is a reading, pass --missing with another mark, such as NA."
+                )
 
     @property
     def with_roles(self) -> set[Profile]:
@@ -111,8 +120,7 @@ class Columns:
             by_reason[reason].append(name)
         if parts := [f"{listing(names)} ({reason})" for reason, names in by_reason.items()]:
             yield f"left out {'; '.join(parts)}. --observe and --ignore choose the columns."
-        # A reward is often far from the usual one, and often the same: a win, or a crash.
-        for each in (*self.numeric.values(), *(self.signals if options.predict else ())):
+        for each in self._readings:
             if suspect := each.suspect():
                 by_mark[str(suspect[0]).removesuffix(".0")][each.name] = suspect[1]
         for mark, counts in by_mark.items():

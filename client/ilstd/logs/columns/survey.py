@@ -28,6 +28,9 @@ _MOSTLY = 0.9
 # Up to this many distinct texts are labels, however few rows repeat them.
 _FEW_LABELS = 32
 _EXTREMES = 8
+# A logger's code for no reading, and how many ranges of the other values it must lie from them.
+# Fewer would find codes nearer to the readings, and take more real ones for codes.
+_CODE, _CODE_RANGES = re.compile(r"-?9{3,}\.[09]9*"), 20
 
 
 class Kind(StrEnum):
@@ -132,6 +135,19 @@ class Profile:
             far = max(np.ptp(inner) / 2, 10 * np.diff(inner).min())
             if abs(values[end] - values[near]) > far and counts[end] >= max(3, self.numbers / 1000):
                 return float(values[end]), int(counts[end])
+        return None
+
+    def drop_code(self) -> float | None:
+        """Take as missing a value such as -9999 that repeats very far from the others. Gives it."""
+        values = self._extremes
+        for end, near in ((0, 1), (-1, -2)) if values.size > 4 else ():
+            is_far = abs(values[end] - values[near]) > _CODE_RANGES * np.ptp(values[1:-1])
+            if is_far and self._counts[end] > 1 and _CODE.fullmatch(str(np.float32(values[end]))):
+                self.number = f"nullif({self.number}, '{values[end]}')"
+                self.numbers -= int(self._counts[end])
+                self._extremes, self._counts = np.delete(values, end), np.delete(self._counts, end)
+                self.low, self.high = self._extremes[[0, -1]].tolist()
+                return float(values[end])
         return None
 
     def _mostly(self, test: Callable[[str], object]) -> bool:
