@@ -14,7 +14,6 @@ from ilstd.extras import require
 from ilstd_core import checks
 from ilstd_core.errors import InvalidInput
 from ilstd_core.limits import Limits
-from ilstd_server import process
 from ilstd_server.config import Config
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
@@ -84,7 +83,6 @@ def command(**options: Any) -> None:
     )
     config = Config(limits=limits, tokens=tokens, query_tokens=query_tokens, **given)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    process.tune(config.max_memory)
     from ilstd_server.server import serve  # noqa: PLC0415 - it loads numba.
 
     serve(config)

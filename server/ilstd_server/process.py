@@ -44,7 +44,7 @@ def connection_limit(streams: int) -> int:
 
 
 def tune(memory_limit: int) -> None:
-    """Suit the interpreter and glibc's heap to a server. Done before the imports, it speeds them."""
+    """Suit the interpreter and glibc's heap to a server. Call it before any thread is started."""
     sys.setswitchinterval(_SWITCH_INTERVAL)
     gc.set_threshold(_COLLECT_AFTER)
     if set_option := getattr(ctypes.CDLL(None), "mallopt", None):

@@ -47,8 +47,9 @@ _STOP_SECONDS = 0.75
 
 
 def serve(config: Config) -> None:
-    """Run a server until SIGTERM or SIGINT, in a process that has been through `process.tune`."""
+    """Run a server until SIGTERM or SIGINT."""
     access.check_exposure(config)
+    process.tune(config.max_memory)
     asyncio.run(_serve(config))
 
 
