@@ -1,6 +1,6 @@
 """Measurements over many runs, made when they are first asked for."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -31,18 +31,22 @@ class Study:
 
     def score(self, trials: Iterable[Trial]) -> None:
         """Measure the errors of several trials at once, which simulates each run only once."""
-        for domain, new in _by_domain(trials, self.errors).items():
+        for domain, new in _by_domain(t for t in trials if t not in self.errors).items():
             scoring = measuring.systems(domain, self.scale.loss_episodes)
             job = partial(measuring.errors, [*map(self.tune, new)], self.scale, scoring)
             runs = self.map_runs(job, range(self.scale.runs))
             self.errors.update(zip(new, zip(*runs, strict=True), strict=True))
 
     def time(self, trials: Iterable[Trial]) -> None:
-        """Time several trials. They take turns, so that a slow spell falls on all alike."""
-        for new in _by_domain(trials, self.timings).values():
-            job = partial(measuring.timings, [*map(self.tune, new)], self.scale)
-            runs = self.map_runs(job, range(min(self.scale.runs, self.scale.few_runs)))
-            self.timings.update(zip(new, zip(*runs, strict=True), strict=True))
+        """Time several trials. They take turns, so that a slow spell falls on all alike.
+
+        For the same reason, if any trial of a problem is new, the others are timed again with it.
+        """
+        for group in _by_domain(trials).values():
+            if not self.timings.keys() >= set(group):
+                job = partial(measuring.timings, [*map(self.tune, group)], self.scale)
+                runs = self.map_runs(job, range(min(self.scale.runs, self.scale.few_runs)))
+                self.timings.update(zip(group, zip(*runs, strict=True), strict=True))
 
     def curve(self, trial: Trial, metric: str | None = None) -> Floats:
         """The error after each scored episode."""
@@ -84,6 +88,6 @@ class Study:
         return reached(first), reached(second)
 
 
-def _by_domain(trials: Iterable[Trial], known: Container[Trial]) -> dict[Domain, list[Trial]]:
-    new = [trial for trial in dict.fromkeys(trials) if trial not in known]
-    return {one.domain: [trial for trial in new if trial.domain == one.domain] for one in new}
+def _by_domain(trials: Iterable[Trial]) -> dict[Domain, list[Trial]]:
+    distinct = dict.fromkeys(trials)
+    return {one.domain: [t for t in distinct if t.domain == one.domain] for one in distinct}
