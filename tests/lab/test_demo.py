@@ -12,6 +12,6 @@ def test_the_demo_learns_restarts_and_draws(tmp_path, unchecked):
     assert 0 < result["step_seconds"]["p50"] <= result["step_seconds"]["p99"]
     policy, truth = result["raw"]["policy_value"], result["raw"]["true_policy_value"]
     assert truth - 6 < policy["low"] < truth < policy["high"] < truth + 6
-    assert result["raw"]["state_value"]["standard_error"] > 0
+    assert 0 < result["raw"]["state_value"]["standard_error"] < 10
     assert "No value has changed" in done.stderr
     assert (tmp_path / result["picture"]).read_bytes().startswith(b"\x89PNG")
