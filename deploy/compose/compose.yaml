@@ -2,7 +2,7 @@
 name: ilstd
 
 x-ilstd: &ilstd
-  image: ilstd:1.1.0
+  image: ilstd:1.2.0
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]

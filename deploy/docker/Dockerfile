@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/docker/Dockerfile -t ilstd:1.1.0 .
+# From the repository's root: docker build -f deploy/docker/Dockerfile -t ilstd:1.2.0 .
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
