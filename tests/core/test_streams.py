@@ -56,9 +56,9 @@ def errors(table, clean=None, **encoder):
 
 def test_the_clock_gives_the_day_and_the_week():
     hours = np.arange(2000.0)
-    load = (hours % 24 > 8) * (hours % 168 < 120) + drifting(2000, 1)[:, 0] / 10
-    with_clock = errors(np.column_stack([load, 3600 * hours]), clock=1)
-    assert rms(with_clock[1100:]) < 0.5 * rms(errors(load[:, None])[1100:])
+    loads = (hours % 24 > 8) * (hours % 168 < 120) + drifting(2000, 4).T / 10
+    with_clock = [errors(np.column_stack([load, 3600 * hours]), clock=1)[1100:] for load in loads]
+    assert rms(with_clock) < 0.5 * rms([errors(load[:, None])[1100:] for load in loads])
 
 
 @pytest.mark.parametrize("fault", ["an early outlier", "a jump", "a meter"])
