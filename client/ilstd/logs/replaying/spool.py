@@ -12,7 +12,8 @@
 
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any, TypeAlias
 
@@ -52,15 +53,29 @@ class Spool:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the result.
         weakref.finalize(self, self._file.close)
 
+    def fill(self, blocks: Iterable[Chunk]) -> None:
+        """Store each row at its `place`, in whatever order they come.
+
+        A write for each row would be slow. So rows are dealt out to their chunks, and each chunk
+        is then sorted.
+        """
+        filled, is_sorted = Counter[int](), True
+        for block in blocks:
+            self.dtype = block.dtype
+            chunks = block["place"] // self._chunk_rows
+            order = np.argsort(chunks, kind="stable")
+            for chosen in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1):
+                chunk, rows = int(chunks[chosen[0]]), block.take(chosen)
+                start = chunk * self._chunk_rows + filled[chunk]
+                is_sorted &= np.array_equal(rows["place"], start + np.arange(len(rows)))
+                self._put(start, rows)
+                filled[chunk] += len(rows)
+        for rows in () if is_sorted else self.chunks("Ordering rows"):
+            self.write(rows.take(np.argsort(rows["place"])))
+
     def write(self, chunk: Chunk) -> None:
-        """Store each row at its `place`."""
-        self.dtype, size, places = chunk.dtype, chunk.itemsize, chunk["place"]
-        starts = np.flatnonzero(np.diff(places, prepend=-2) != 1)
-        runs = places[starts].tolist(), starts.tolist(), [*starts[1:].tolist(), len(chunk)]
-        content = chunk.view(np.uint8).data
-        for place, start, stop in zip(*runs, strict=True):
-            self._file.seek(place * size)
-            self._file.write(content[start * size : stop * size])
+        """Store rows that were read."""
+        self._put(int(chunk["place"][0]), chunk)
 
     def read(self, start: int, stop: int) -> Chunk:
         """A copy of those rows."""
@@ -71,7 +86,15 @@ class Spool:
 
     def chunks(self, title: str, *, backwards: bool = False) -> Iterator[Chunk]:
         """A copy of each chunk in turn."""
-        size = max(1, CHUNK_BYTES // self.dtype.itemsize)
+        size = self._chunk_rows
         for start in range(0, self.rows, size)[:: -1 if backwards else 1]:
             yield (chunk := self.read(start, start + size))
             self.progress(title, len(chunk), self.rows)
+
+    @property
+    def _chunk_rows(self) -> int:
+        return max(1, CHUNK_BYTES // self.dtype.itemsize)
+
+    def _put(self, start: int, rows: Chunk) -> None:
+        self._file.seek(start * self.dtype.itemsize)
+        self._file.write(rows.view(np.uint8).data)

@@ -52,14 +52,7 @@ _NOTES = {
 def spool_steps(log: Log, progress: Progress, *, tiled: bool) -> tuple[Spool, Counter[str]]:
     """The spool, and how many steps and episodes of each kind it has. Tiles take no empty cell."""
     spool, census = Spool(log.table.rows, progress), Counter[str]()
-    for size, own in _blocks(log):
-        if log.columns.clock:
-            own["state"] = np.column_stack([own["state"], own["time"] + own["ahead"]])
-        _set_outcomes(own, log)
-        for kind, rows in _join(own, log, tiled).items():
-            census[kind] += int(np.count_nonzero(rows[:size]))
-        spool.write(_records(own, size))
-        progress("Pairing rows", size, spool.rows)
+    spool.fill(_paired(log, census, progress, tiled))
     if census["waits"]:
         _lend_lanes(spool)
     return spool, census
@@ -75,6 +68,19 @@ def notes(census: Counter[str], options: Options) -> Iterator[str]:
             "most times lack a reading of the predicted sensor. If sensors report at different "
             "moments, pass --every DURATION to make one row of each period."
         )
+
+
+def _paired(log: Log, census: Counter[str], progress: Progress, tiled: bool) -> Iterator[Chunk]:
+    """The records of each block in turn. They are counted in `census`."""
+    total = log.table.rows
+    for size, own in _blocks(log):
+        if log.columns.clock:
+            own["state"] = np.column_stack([own["state"], own["time"] + own["ahead"]])
+        _set_outcomes(own, log)
+        for kind, rows in _join(own, log, tiled).items():
+            census[kind] += int(np.count_nonzero(rows[:size]))
+        yield _records(own, size)
+        progress("Pairing rows", size, total)
 
 
 def _blocks(log: Log) -> Iterator[tuple[int, Fields]]:
