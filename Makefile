@@ -11,7 +11,7 @@ PROTOS := $(wildcard proto/ilstd_proto/v1/*.proto)
 # One more worker than CI has cores, since many tests wait for disks and servers.
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo kernels quick test test-oldest test-wheel record-release soak lint docs proto check-proto
+.PHONY: demo kernels quick test test-long test-oldest test-wheel record-release soak lint docs proto check-proto
 
 demo: $(VENV)/.plot ## Start a server, go from raw observations to error bars, restart it, and plot
 	$(BIN)/ilstd demo
@@ -21,10 +21,13 @@ kernels: $(VENV)/.test ## Compile the kernels, with bounds checks and without
 
 quick: $(VENV)/.test ## Run the tests that are not marked slow
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python -c 'from ilstd_core.warmup import warm_up; warm_up()'
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow and not long'
 
-test: kernels ## Run the tests
-	$(PYTEST)
+test: kernels ## Run the tests, but for the long ones
+	$(PYTEST) -m 'not long'
+
+test-long: kernels ## Run the long tests
+	$(PYTEST) -m long
 
 test-oldest: $(OLDEST)/.ready ## Test serving and reading on the oldest dependencies and extras that are allowed
 	NUMBA_CACHE_DIR=$(OLDEST)/cache $(OLDEST)/bin/pytest -p no:cacheprovider tests/server/test_sessions.py \

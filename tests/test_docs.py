@@ -16,11 +16,14 @@ from tests.support.programs import need
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXAMPLES = [
+    pytest.param(page, id=page.name, marks=() if page.parent == ROOT else pytest.mark.long)
+    for page in PAGES
+    if EXAMPLE.search(page.read_text())
+]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
-)
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_examples_run(page, server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

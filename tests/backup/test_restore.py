@@ -159,6 +159,7 @@ def test_writers_that_outlive_a_restore_are_told_exactly_what_was_lost(start_ser
             evicted.open("old", "evicted", resume=True, ticket=ticket)
 
 
+@pytest.mark.long
 def test_a_store_that_hangs_or_is_away_stalls_nothing_and_shows_in_the_age(
     start_server, minio, url
 ):
@@ -194,6 +195,7 @@ def restored_bits(store, server, tmp_path):
     return {file.parent.name: learnt_bits(ilstd.Evaluator.load(file)) for file in files}
 
 
+@pytest.mark.long
 def test_sessions_that_have_left_memory_are_copied_without_coming_back(start_server, tmp_path):
     store = tmp_path / "store"
     store.touch()  # So that no folder can be made there yet.
@@ -373,6 +375,7 @@ def test_backups_that_would_be_lost_with_the_data_are_refused(tmp_path):
     assert "memory" in ilstd_command("serve", *where, "--backup-to=memory://x", status=1).stderr
 
 
+@pytest.mark.long
 def test_nothing_is_trimmed_or_backed_up_on_a_checkpoint_that_would_not_open(
     start_server, tmp_path
 ):

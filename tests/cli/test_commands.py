@@ -40,6 +40,7 @@ def test_simulate_sends_exactly_the_episodes_asked_for(run, client, name):
     assert "RMSE against the true values" in run(*words).stdout
 
 
+@pytest.mark.long
 def test_simulate_keeps_to_a_rate_and_stops_by_itself(run, name):
     done = run(
         "simulate",
@@ -112,6 +113,7 @@ def test_the_server_may_be_named_on_either_side_of_a_subcommand(server, client, 
     assert name in ilstd_command("sessions", "delete", name, *where).stdout
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("words", "status", "cause"),
     [

@@ -117,6 +117,7 @@ PLAYED = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning:minari")
 @pytest.mark.parametrize("name", PLAYED)

@@ -77,6 +77,7 @@ def worth(total, showing, soft):
     return -1 if total > 21 else showdown(total, 11 if showing == 1 else showing, showing == 1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_blackjack_is_not_a_sum_of_its_three_parts(seed):
     """The worst error is the rarest hand's, which takes this many episodes to settle."""

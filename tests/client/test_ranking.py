@@ -89,6 +89,7 @@ def test_each_estimator_finds_the_value_of_a_linear_controller():
     assert covers(found.value, steering_value(0.5, 0.9))
 
 
+@pytest.mark.long
 def test_the_model_keeps_the_noise_of_random_steps():
     log = without(blurred(logged(5000)), "action_probabilities")
     policy = lambda x: TABLES["best"][x.astype(int).clip(0, 5)]  # noqa: E731
@@ -139,6 +140,7 @@ def test_a_column_that_a_policy_drives_out_of_its_range_is_named():
     assert "column 'level' over" in str(found.warnings)
 
 
+@pytest.mark.long
 def test_a_policy_that_lives_where_few_episodes_went_is_covered_or_warned_of():
     """Ordering the most keeps a store full, which it was in only a few of the logged episodes."""
 
@@ -202,6 +204,7 @@ def test_a_long_log_is_sampled_and_its_progress_shown(monkeypatch):
     assert told[-1] == (20_000, 20_000) != told[-2]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("form", [lambda log: log, blurred], ids=["counted", "by features"])
 def test_improve_finds_a_policy_that_is_truly_better(form):
     found = ilstd.improve(form(logged(6000)), gamma=0.9)

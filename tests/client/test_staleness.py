@@ -69,6 +69,7 @@ def run_under_a_name(session, rows, size, *, crash):
             raise KeyboardInterrupt
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("between", ["other limits", "an eviction", "a reset"])
 def test_a_resumed_run_learns_each_row_once(start_server, between):
     server = start_server("--max-batch-rows=7", "--max-writers=1")

@@ -74,6 +74,7 @@ def test_warming_up_compiles_every_kernel_once():
     assert not printed(WARMED)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_kernels_give_the_same_values_as_plain_python():
     expected = pytest.approx(printed(INTERPRETED), rel=1e-4)

@@ -23,12 +23,14 @@ def test_it_is_close_to_lstd_at_its_best_ridge_after_100_episodes(problem, lam):
     assert against_lstd([workloads.episodes(problem, 100, seed) for seed in range(5)], lam) < 1.15
 
 
+@pytest.mark.long
 @lams
 def test_values_reach_the_far_end_of_a_very_long_chain(lam):
     runs = [workloads.episodes(BoyanChain(600), 50, seed) for seed in range(10)]
     assert against_lstd(runs, lam) < 1.15
 
 
+@pytest.mark.long
 @lams
 def test_it_ends_at_lstd_though_for_long_no_lane_has_ended_an_episode(lam):
     runs = [workloads.interleaved_cars(80, rounds, seed) for rounds in (1, 2) for seed in range(2)]

@@ -24,6 +24,7 @@ def assert_calibrated(found, truth):
     assert coverage(found, truth) >= 85 and 0.75 < width(found, truth) < 1.7
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("stream", "settings"),
@@ -44,6 +45,7 @@ def test_states_and_the_policy_of_an_endless_chain(stream, settings):
     assert np.mean([bool(each.stats().warnings) for each in learnt]) <= 0.1
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_raw_observations():
     states, found = np.random.default_rng(0).normal(size=(40, 2)), []

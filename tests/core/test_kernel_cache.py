@@ -43,6 +43,7 @@ def flipped(data):
     return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
 
 
+@pytest.mark.long
 def test_compiling_is_announced_and_a_damaged_file_is_compiled_again(tmp_path):
     assert "is compiling" in said(tmp_path)
     for pattern, damage in (("*.nbi", lambda _: b""), ("*.nbc", flipped)):
@@ -63,6 +64,7 @@ def test_what_a_read_only_installation_has_compiled_is_used(tmp_path):
     assert said(tmp_path, "d", "read-only") == ""
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no limit on the size of files")
 def test_a_full_disk_never_leaves_one_signature_with_the_code_of_another(tmp_path):
     said(tmp_path, "d")

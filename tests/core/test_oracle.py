@@ -56,6 +56,7 @@ def test_ilstd_matches_the_equations(layouts, layout, seed, method, lam, signals
         assert evaluator._learner.state.matrix.is_dense == (layout == "dense")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("layout", ["dense", "hashed"])
 @given(seeds, lams, st.sampled_from([3.5, 20]), st.sampled_from(["auto", "steepest"]) | schedules)
 def test_forgetting_matches_the_equations(layouts, layout, seed, lam, half_life, step):

@@ -58,6 +58,7 @@ def degenerate_rows(random, actions):
     return rows | ({"policy": policy[:-1], "next_policy": policy[1:]} if actions else {})
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(("encoder", "actions"), list(itertools.product(ENCODERS, ACTIONS)))
 def test_degenerate_data_reopens_unchanged(encoder, actions, caplog):

@@ -1,6 +1,7 @@
 """Cost follows use, and A changes its layout by itself."""
 
 import numpy as np
+import pytest
 
 import ilstd
 from ilstd.simulators import MountainCar
@@ -23,6 +24,7 @@ def test_a_sparse_matrix_takes_under_40_bytes_an_entry():
     assert stats.memory < 40 * stats.entries
 
 
+@pytest.mark.long
 def test_the_layout_follows_the_fill_and_changes_no_bit(monkeypatch):
     def run():
         random, layouts = np.random.default_rng(0), []

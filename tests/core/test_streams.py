@@ -110,6 +110,7 @@ def test_a_meter_leaves_the_values_of_a_linear_plant_as_they_are():
     assert apart < 0.15 * rms(errors(table)[4500:])  # That adds 1% to the error.
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("row", [30, 1000, 1500])
 @pytest.mark.parametrize("reading", [-9999, 60, 1e9])
 def test_one_outlier_of_the_predicted_column_is_forgotten(row, reading):
@@ -221,6 +222,7 @@ def changing(before, rows=14_000, at=5000):
     return x[:-1], rewards, x[1:]
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("short_lived")
 @pytest.mark.parametrize("before", ["another alarm", "idle"])
 def test_after_a_change_it_is_as_good_as_a_session_that_began_then(before):
@@ -255,6 +257,7 @@ def test_a_frozen_encoder_is_never_renewed():
     assert evaluator.encoder == first.encoder
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("half_life", [None, 300])
 def test_a_renewal_has_the_same_bits_through_steps_and_restarts(tmp_path, monkeypatch, half_life):
     monkeypatch.setattr(coder, "_MOST_KEPT", 2048)

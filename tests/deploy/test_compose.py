@@ -55,6 +55,7 @@ def environment(service, backups):
     return given | {"ILSTD_BACKUP_TO": str(backups)}
 
 
+@pytest.mark.long
 def test_a_server_with_composes_settings_is_fed_and_restored(services, start_server, tmp_path):
     server = start_server(environment=environment(services["ilstd"], tmp_path / "backups"))
     command = [word.replace("ilstd:50051", server.address) for word in services["load"]["command"]]

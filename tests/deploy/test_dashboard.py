@@ -83,6 +83,7 @@ def wait_for_data(ask, queries):
     eventually(all_answered, lambda: f"no data for {waiting}")
 
 
+@pytest.mark.long
 def test_every_panel_gets_data(ask):
     panels = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
     assert all(panel["targets"] for panel in panels)

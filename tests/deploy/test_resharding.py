@@ -48,6 +48,7 @@ def check_settled(cluster, client, weights, count):
         assert "Traceback" not in shard.log
 
 
+@pytest.mark.long
 def test_growing_to_four_and_shrinking_back_under_live_writers_changes_no_value(cluster):
     cluster.upgrade(shards=3)
     with cluster.connect() as client:
@@ -179,6 +180,7 @@ def teach(client, name, seed):
     return client.session(name).weights()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("reached", ["exported", "copied", "removed"])
 def test_a_move_that_is_rolled_back_revives_no_stale_copy(cluster, monkeypatch, reached):
     cluster.upgrade(shards=1)
@@ -231,6 +233,7 @@ def test_a_move_back_that_is_itself_rolled_back_keeps_the_later_copy(cluster, mo
         assert client.session(name).stats().steps == 120
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("first", ["proxy", "shard"])
 def test_a_query_waits_while_the_proxy_and_a_shard_disagree_on_the_count(cluster, first):
     cluster.upgrade(shards=2)

@@ -84,6 +84,7 @@ def test_a_merge_across_shards_equals_one_session_fed_everything(client, name):
     np.testing.assert_allclose(merged.weights(), whole.weights(), rtol=1e-6)
 
 
+@pytest.mark.long
 def test_batches_and_checkpoints_of_many_messages_pass_through(client, name, tmp_path):
     rows = np.random.default_rng(0).integers(0, 100_000, (60_001, 3))
     session = client.create_session(name, features=100_000, gamma=0.5)
@@ -121,6 +122,7 @@ def test_the_streams_of_a_client_that_has_gone_are_freed(cluster, name):
     client.close()
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:a phi is not")
 def test_a_killed_shard_holds_up_only_its_own_writers_which_lose_nothing(cluster, client, name):
     agents = [Agent(client, session_on(name, of3=index), index) for index in range(3)]
@@ -154,6 +156,7 @@ def test_writers_lose_nothing_when_the_proxy_is_killed(cluster, client, name):
     agent.finish()
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:a phi is not")
 def test_the_streams_of_a_shard_that_hangs_are_cut(cluster, client, name):
     agent, process = Agent(client, session_on(name, of3=1), 0), cluster.shards[1].process

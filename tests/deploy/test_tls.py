@@ -27,6 +27,7 @@ def certificate(directory, name):
     return directory
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:a phi is not")
 def test_a_guarded_cluster_serves_and_grows_and_refuses_strangers(tmp_path):
     secret = certificate(tmp_path / "secret", SHARDS)
@@ -60,6 +61,7 @@ def test_the_proxy_refuses_a_shard_whose_certificate_has_another_name(tmp_path):
         assert cluster.held() == [set()]
 
 
+@pytest.mark.long
 def test_a_new_certificate_and_authority_are_taken_up_with_nobody_there(tmp_path):
     secret, old, new = (tmp_path / name for name in ("secret", "old", "new"))
 
@@ -93,6 +95,7 @@ def test_a_new_certificate_and_authority_are_taken_up_with_nobody_there(tmp_path
         assert float(started()) >= cluster.shards[0].metric("certificate_issued_time_seconds")
 
 
+@pytest.mark.long
 def test_prometheus_gets_the_sessions_series_as_the_chart_sets_it_up(tmp_path):
     secret = certificate(tmp_path / "secret", SHARDS)
     with Cluster(tmp_path, chart.GUARDED, secret, ("token",)) as cluster:

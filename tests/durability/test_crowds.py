@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
+import pytest
 
 import ilstd
 from ilstd_proto.v1 import evaluator_pb2 as pb
@@ -43,6 +44,7 @@ def bystander(server):
         asking.result()
 
 
+@pytest.mark.long
 def test_200_open_streams_and_hundreds_of_small_sessions(start_server):
     server, count = start_server(), 1000 if SOAK else 250
     with bystander(server), ilstd.connect(server.address) as client, ThreadPoolExecutor(8) as pool:
@@ -111,6 +113,7 @@ def come_and_go(address, number):
                     stream.send(batch=plain(2))
 
 
+@pytest.mark.long
 def test_connects_and_cancels_leave_nothing_behind(start_server):
     server, visits = start_server("--max-writers", "32"), 10_000 if SOAK else 480
 
@@ -133,6 +136,7 @@ def test_connects_and_cancels_leave_nothing_behind(start_server):
         assert [each.name for each in client.sessions()] == ["bystander", "visited"]
 
 
+@pytest.mark.long
 def test_a_writer_waits_for_a_stalled_server_and_drops_nothing(start_server):
     server, batches = start_server(), 400
     states = ilstd.sparse(np.random.default_rng(0).integers(0, 20, (1000, 100)))  # 0.8 MB a batch.
@@ -165,6 +169,7 @@ def test_a_writer_waits_for_a_stalled_server_and_drops_nothing(start_server):
         assert server.memory("VmHWM") - theirs < 150 * MIB
 
 
+@pytest.mark.long
 def test_floods_of_a_busy_session_are_held_back_and_hold_up_nobody(start_server):
     server = start_server()
     width, rows = 300, 60_000

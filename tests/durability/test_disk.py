@@ -147,6 +147,7 @@ def test_deleting_a_session_makes_room_on_a_full_disk(small_disk):
         assert modest.stats().steps == 10 * ROWS
 
 
+@pytest.mark.long
 def test_disk_use_is_bounded_and_an_idle_session_writes_nothing(start_server):
     server = start_server("--checkpoint-bytes", "1MB", "--checkpoint-interval", "0.05")
     rounds, peak = 300 if SOAK else 30, 0

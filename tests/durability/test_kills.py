@@ -122,6 +122,7 @@ def test_kills_at_any_moment_change_no_bit(start_server):
     assert half_written(server) == []
 
 
+@pytest.mark.long
 def test_kills_change_no_bit_of_a_crowd_that_shares_commits_and_takes_turns_in_memory(start_server):
     server, chance = start_server("--max-memory=2MiB"), random.Random(2)
     stream, raw = random_stream(2, 3000, 300), np.random.default_rng(2).normal(size=(3001, 2))

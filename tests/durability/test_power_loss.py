@@ -260,6 +260,7 @@ def test_power_is_lost_soon_after_a_kill(lab, busy):
         lab.lose_power_throughout(second, 3 if SOAK else 0, seed=turn)
 
 
+@pytest.mark.long
 def test_power_is_lost_in_the_migration_from_format_1(lab):
     shutil.copytree(FORMAT_1, (initial := lab.new_folder()) / DATA)
 

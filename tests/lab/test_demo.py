@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.support.programs import ilstd_command
 
 
+@pytest.mark.long
 def test_the_demo_learns_restarts_and_draws(tmp_path, unchecked):
     done = ilstd_command("demo", "--json", cwd=tmp_path, env=unchecked)
     result = json.loads(done.stdout)

@@ -90,6 +90,7 @@ def test_the_grid_search_s_winners_are_what_is_run(tmp_path):
     assert [used["alpha0"], used["n0"]] == [float(part) for part in best["x"].split()]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [(["boyen"], "try boyan"), (["--runs", "1"], "--runs"), (["--out", "taken"], "taken")],

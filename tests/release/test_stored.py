@@ -66,6 +66,7 @@ def test_a_killed_servers_journal_is_replayed_whole(folder, tmp_path):
             np.testing.assert_allclose(served["values"], embedded["values"], 1e-6, err_msg=case)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_a_backup_is_restored_with_the_values_that_it_had(folder, tmp_path):
     answers, cases = recorded(folder)

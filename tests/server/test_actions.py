@@ -14,6 +14,7 @@ from tests.support.wire import RawStream, plain, refusal, transition, translated
 STATES = np.linspace(-1, 1, 5)[:, None]
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize("actions", [2, ilstd.Continuous(1)])
 def test_a_killed_server_gives_the_bits_of_an_evaluator(start_server, actions):

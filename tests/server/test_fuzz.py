@@ -150,6 +150,7 @@ def packed_requests(draw, numbers, *, well_formed):
     return IngestRequest(batch=batch).SerializeToString()
 
 
+@pytest.mark.long
 @settings(max_examples=200)
 @given(methods, edits)
 def test_a_batch_with_damaged_bytes(method, changes):
@@ -166,6 +167,7 @@ def test_a_batch_whose_columns_disagree(method, data):
     check_reopens(machine)
 
 
+@pytest.mark.long
 @settings(max_examples=100)
 @given(methods, st.lists(packed_requests(st.sampled_from(EXTREMES), well_formed=True), max_size=3))
 def test_valid_batches_of_extreme_numbers(method, requests):
@@ -189,6 +191,7 @@ def test_a_checkpoint_with_damaged_bytes_is_refused_or_means_the_same(method, ch
     assert state_of(machine) == state_of(opened(sound_file(method)))
 
 
+@pytest.mark.long
 def test_every_flipped_byte_of_a_checkpoints_directory_is_noticed_or_harmless():
     """The zip format's own records have no checksum."""
     sound = sound_file("default")
@@ -217,6 +220,7 @@ def use_if_accepted(contents):
         assert "w" not in state_of(machine)[0]["writers"]
 
 
+@pytest.mark.long
 @settings(max_examples=3000 if SOAK else 300)
 @given(methods, st.data())
 def test_a_well_formed_checkpoint_with_wrong_arrays(method, data):

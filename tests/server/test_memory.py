@@ -72,6 +72,7 @@ async def test_a_claim_waits_for_queued_input_and_for_what_others_were_promised(
     assert (await claim, memory.free) == (60, 10)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:a phi is not")
 def test_more_sessions_than_fit_learn_at_once_and_come_back_with_the_same_bits(start_server):

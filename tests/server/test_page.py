@@ -77,6 +77,7 @@ def busy(tmp_path_factory):
         yield server
 
 
+@pytest.mark.long
 def test_sessions_are_searched_sorted_and_paged(page, busy):
     page.goto(re.search(r"open (http\S+)", busy.log)[1])
     names = page.locator("#rows a")
@@ -134,6 +135,7 @@ def test_names_stay_text_and_fit_the_screen(page, busy, size):
     assert not page.locator("main img").count()
 
 
+@pytest.mark.long
 def test_it_says_how_to_begin_and_when_the_server_is_away(page, start_server):
     server = start_server()
     page.goto(f"http://{server.metrics_address}/")
@@ -156,6 +158,7 @@ def test_it_says_how_to_begin_and_when_the_server_is_away(page, start_server):
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
+@pytest.mark.long
 def test_its_data_needs_a_token_which_is_never_sent_in_the_clear(page, start_server, tmp_path):
     (tokens := tmp_path / "tokens").write_text("asks")
     server = start_server(f"--query-token-file={tokens}", environment={"ILSTD_TOKEN": "full"})

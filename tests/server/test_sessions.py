@@ -87,6 +87,7 @@ def test_observations_are_tiled_on_the_server_for_every_signal(client, name):
     assert session.weights().shape == (settings["encoder"].size, 3)
 
 
+@pytest.mark.long
 def test_batches_queries_weights_and_checkpoints_far_over_one_message(client, name, tmp_path):
     settings = {"features": 2**30, "gamma": 0.9, "method": ilstd.ILSTD(refine=False)}
     session, evaluator = client.create_session(name, **settings), ilstd.Evaluator(**settings)

@@ -74,6 +74,7 @@ def test_one_costs_the_other_writers_on_its_stream_nothing(start_server):
             writer.close()
 
 
+@pytest.mark.long
 def test_a_stop_does_not_wait_for_them_and_neither_does_the_next_start(start_server):
     server = start_server()
     with ilstd.connect(server.address) as client, stalled(server, client, "a", "b"):

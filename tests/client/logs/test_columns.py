@@ -124,6 +124,7 @@ def test_a_lerobot_file_is_read_as_it_is(table, tmp_path):
     assert result.learner.value({"observation.state": states[0]}).shape == (2,)
 
 
+@pytest.mark.long
 def test_thousands_of_columns_work_up_to_a_limit():
     cells = np.random.default_rng(0).random((4097, 6))
     table = {f"c{at}": column for at, column in enumerate(cells)}

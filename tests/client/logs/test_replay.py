@@ -189,6 +189,7 @@ def messy_log(path, count):
     return write_log(path, ["e", "x", "y", "r", "end", "cut"], rows)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("reward", ["--reward r", "--predict x"])
 def test_no_bit_depends_on_the_chunks(tmp_path, monkeypatch, reward):
     log = messy_log(tmp_path / "log.csv", 200)
@@ -202,6 +203,7 @@ def test_no_bit_depends_on_the_chunks(tmp_path, monkeypatch, reward):
         np.testing.assert_equal(tuple(chunked), tuple(whole))
 
 
+@pytest.mark.long
 def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch):
     monkeypatch.setattr(spool, "CHUNK_BYTES", 2**16)
     monkeypatch.setattr(database, "BLOCK_ROWS", 512)

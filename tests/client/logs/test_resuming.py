@@ -18,6 +18,7 @@ def interrupt_at(wanted, calls):
     return progress
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("machines", [1, 2])
 def test_no_row_is_learnt_twice_however_often_a_replay_is_interrupted(client, name, machines):
     x, y = waves(150).T
