@@ -183,3 +183,14 @@ def test_each_machine_has_ranges_and_surprises_of_its_own_size(in_turn):
     assert np.ptp(np.log((stepped.high - stepped.low) / loudness)) < np.log(2.5)
     if in_turn:  # A query names no lane, so its range holds over all of them together.
         assert 0.91 < held(evaluator.forecasts(phi), returns.ravel()[order]) < 0.985
+
+
+@pytest.mark.parametrize("idle", [0, 5])
+def test_the_range_of_a_plant_that_starts_is_not_that_of_its_idling(idle):
+    x = idle + np.r_[np.zeros(1000), np.sin(np.arange(700) / 20)][:, None]
+    evaluator = ilstd.Evaluator(gamma=0.9, encoder=ilstd.Auto(history=True, size=16))
+    found = evaluator.replay(x[:-1], 0.1 * x[1:, 0], x[1:], level=0.95)
+    returns = scipy.signal.lfilter([0.1], [1, -0.9], x[:0:-1, 0])[::-1]
+    held = (found.low <= returns) & (returns <= found.high)
+    assert held[1002:1100].all() and held[1100:1550].mean() > 0.85
+    assert np.isfinite(found.high[1400:]).all() and found.surprise[1000] > 100

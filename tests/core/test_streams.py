@@ -301,3 +301,14 @@ def test_the_widest_observations_can_have_a_clock():
         patch.setattr(coder, "_MOST_KEPT", 64)
         evaluator.add_batch(rows[:-1], rows[1:, 1], rows[1:])
     assert (pickle.loads(pickle.dumps(evaluator)).values(rows) == evaluator.values(rows)).all()
+
+
+@pytest.mark.parametrize("idle", [0, 20])
+@pytest.mark.parametrize("scale", [1 - GAMMA, -1])
+def test_a_column_that_starts_after_idling_is_followed_whatever_its_place(idle, scale):
+    power = np.r_[np.full(1200, idle), 500 + 40 * drifting(300, 1)[:, 0]]
+    table, rewards = np.column_stack([np.full(1500, idle), power]), scale * power[1:]
+    levels = scale * power / (1 - GAMMA)
+    returns = returns_of(rewards, levels[-1])
+    found = session(history=True).replay(table[:-1], rewards, table[1:])
+    assert rms((found - returns)[1250:1450]) < 2 * rms((levels[:-1] - returns)[1250:1450])

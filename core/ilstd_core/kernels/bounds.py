@@ -11,7 +11,15 @@ from typing import NamedTuple
 
 from ilstd_core.kernels.jit import primitive
 from ilstd_core.kernels.limiting import HIGH, LOW, NOW
-from ilstd_core.kernels.observing import FILLED, GIVEN, REMEMBERED, Scales, is_outside, was_filled
+from ilstd_core.kernels.observing import (
+    FILLED,
+    FOLLOWED,
+    GIVEN,
+    REMEMBERED,
+    Scales,
+    is_outside,
+    was_filled,
+)
 from ilstd_core.kernels.references import by_reference
 from ilstd_core.kernels.state import Array
 
@@ -34,7 +42,7 @@ class Bounds(NamedTuple):
     """Arrays by signal."""
 
     column: Array  # The one that the signal follows, among those that are read, or −1.
-    slope: Array  # The level is offset + slope · reading.
+    slope: Array  # The level is offset + slope · reading. It is 0 if no column is sought.
     offset: Array
     farthest: Array  # That a reading's level has been from its lane's moving average.
     free: Array  # The same, but 0 after a jump, from which it grows back.
@@ -42,6 +50,40 @@ class Bounds(NamedTuple):
     withheld: Array  # The rewards of outliers, which are learnt if they turn out to be real.
     extremes: Array  # Minus the lowest level, and the highest.
     lagging: Array  # The moving averages of those, over the horizon.
+
+
+@primitive
+def find_columns(
+    bounds: Bounds, scales: Scales, lane: Array, discount: float, rewards: Array, before: Array
+) -> None:
+    """Choose a column for each signal that was constant until this step, and so fitted any.
+
+    It is one that also first moves now: if possible, one that reads the same as the level or the
+    reward. `before` has the levels of φ.
+    """
+    for k in range(bounds.column.size if discount < 1 else 0):
+        idle, level = bounds.extremes[k, HIGH], rewards[k] / (1 - discount)
+        if not (bounds.slope[k] and _agree(-bounds.extremes[k, LOW], idle)) or _agree(level, idle):
+            continue
+        c, best = bounds.column[k], 0
+        miss = bounds.offset[k] + bounds.slope[k] * lane[GIVEN, c] - level if c >= 0 else math.inf
+        if not abs(miss) > MISFIT * abs(level - idle):
+            continue
+        for c in range(lane.shape[1]):
+            cell, move = lane[GIVEN, c], lane[GIVEN, c] - scales.centre[c]
+            is_first = _agree(abs(move) * scales.gain[c], 1.0)
+            is_same = _agree(abs(cell), abs(level)) or _agree(abs(cell), abs(rewards[k]))
+            if is_first and 1 + is_same > best and abs(level - idle) < _UNBOUNDED * abs(move):
+                best, bounds.column[k], bounds.slope[k] = 1 + is_same, c, (level - idle) / move
+                bounds.offset[k] = idle - bounds.slope[k] * scales.centre[c]
+        if best:
+            scales.patience[bounds.column[k]] = FOLLOWED
+            before[k, GIVEN] = before[k, FILLED] = idle
+
+
+@primitive
+def _agree(a: float, b: float) -> bool:
+    return bool(abs(a - b) <= PRECISION * min(abs(a), abs(b)))
 
 
 @primitive

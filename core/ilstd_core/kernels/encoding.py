@@ -119,6 +119,8 @@ def encode(
         _gather(scratch, next_cells[t])
         has_outlier |= observing.adapt(scales, lane, True, read)
         observing.read_next(scales, lane, read, scratch.inputs, gaps)
+        if not terminated:
+            bounding.find_columns(bounds, scales, lane, discounts[t], learnt, scratch.levels[0])
         bounding.read_levels(bounds, scales, lane, scratch.levels[1])
         discount, limits = 0.0 if terminated else discounts[t], out.limits[t, 1]
         if not terminated:

@@ -43,6 +43,8 @@ _MAX_GROWTH = 4.0
 # An error or a scale under this share of the value comes of an idle plant, and says nothing of a
 # running one. Until there are others, the quantile is this: less misses more, and more is wider.
 _IDLE, _PRIOR_SIZE = 1e-7, 3.0
+# An idle plant has started once a δ is this many times the usual. Less would take noise for that.
+_WAKING = 1e3
 # The knots span this many standard deviations of V, and the bins each this share of a factor of e.
 _KNOT_SPAN, _BIN_WIDTH = 5.0, 1 / 8
 # The nudge aims for this share of misses on each side, and its logarithm moves this much at a miss.
@@ -122,7 +124,10 @@ def track(state: State, row: Scalars, k: int, goes_on: bool, own: bool) -> None:
     """
     ranges, lane = state.tallies.ranges[k], state.traces.waiting[row.lane, k]
     value, delta = state.scratch.value[k], state.scratch.delta[k]
-    if not lane.steps:
+    surprise = min(abs(_surprise(ranges, lane, value, delta)), _MAX_SURPRISE)
+    if _wakes(ranges, value, delta):  # Idle steps tell nothing of those to come.
+        ranges.steps = ranges.residuals = ranges.horizons = ranges.due_at = 0
+    if not lane.steps or _wakes(lane, value, delta):
         lane.steps, lane.fast, lane.slow = min(ranges.steps, _FIRST_STEPS), ranges.fast, ranges.slow
         lane.usual_square = ranges.usual_square
     if not goes_on or abs(delta) > _MAX_GROWTH * ranges.peak > 0:
@@ -132,12 +137,18 @@ def track(state: State, row: Scalars, k: int, goes_on: bool, own: bool) -> None:
         if own and ranges.steps >= _FIRST_STEPS:
             _sample(ranges, lane, value)
     _await_returns(state, row, k)
-    surprise = min(abs(_surprise(ranges, lane, value, delta)), _MAX_SURPRISE)
     ranges.surprise_square += (surprise * surprise - ranges.surprise_square) * (1 / _RECENT_STEPS)
     ranges.peak, ranges.horizons = max(ranges.peak, abs(delta)), ranges.horizons + 1 - row.discount
     running, pace = max(state.counters[0].starts - state.counters[0].episodes, 1), _pace(ranges)
     _add_td_error(lane, delta, ranges.value_mean, pace, 1)
     _add_td_error(ranges, delta, ranges.value_mean, pace, running)
+
+
+@primitive
+def _wakes(sizes: Any, value: float, delta: float) -> bool:
+    """Whether this is the first TD error of a plant that was idle."""
+    least, usual = (_IDLE * value) ** 2, sizes.usual_square
+    return bool(usual <= least and sizes.steps and delta**2 > max(least, _WAKING**2 * usual))
 
 
 @primitive

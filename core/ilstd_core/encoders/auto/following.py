@@ -27,10 +27,13 @@ def followed(batch: Batch, readings: Array) -> Bounds:
     rows = np.flatnonzero(~batch.terminated & (np.abs(shares - usual) < _SAME_STEP * usual))
     if not (rows.size and readings.size) or (batch.ratios != 1).any():
         return bounds
-    rows = rows[:: -(-rows.size // _ROWS)]
-    for side in readings[:, rows]:
-        for k, level in enumerate(batch.rewards[rows].T / shares[rows]):
-            if line := _exact_line(side, level):
+    spaced = np.arange(0, rows.size, -(-rows.size // _ROWS))
+    for k, level in enumerate(batch.rewards[rows].T / shares[rows]):
+        # The extremes tell columns apart that are equal nearly all the time.
+        chosen = np.union1d(spaced, [level.argmin(), level.argmax()])
+        bounds.slope[k] = rows.size > 1 and np.ptp(level) <= PRECISION * abs(level[0])
+        for side in readings[:, rows[chosen]]:
+            if line := _exact_line(side, level[chosen]):
                 bounds.column[k], bounds.slope[k], bounds.offset[k] = line
     return bounds
 
