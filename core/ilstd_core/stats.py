@@ -34,6 +34,7 @@ class Stats:
     steps: int = 0
     episodes: int = 0
     seen_features: int = 0
+    """The features that have been active. An encoder declares more, as room for labels."""
     entries: int = 0
     """Cells of A that are held in memory."""
     memory: int = 0

@@ -22,6 +22,9 @@ _MIN_REALISED = 3.0
 # Episodes' returns count as one outcome if they scatter by under this share of their mean. More
 # would widen the interval of returns that only lie far from 0.
 _ALIKE = 3e-3
+# The states where episodes are cut may be worth this many standard deviations more or less than the
+# others. Fewer would widen the intervals of tasks whose value changes much along an episode.
+_USUAL_SPREADS = 4.0
 # Rounding limits the precision to about this share of the value.
 _ROUNDING = 1e-12
 
@@ -84,10 +87,21 @@ def _over_starts(state: State) -> PolicyValue:
     # counts 1/(1 − τ) times. And it may go on missing in the tails as it did before them.
     miss = value - _values(state, tallies.starts[None])[0] / whole
     error = np.sqrt(variance + ((1 - realised) * miss) ** 2) / realised
+    excess = _excess(state, 1 - realised, error)
+    value, error = value - excess, np.hypot(error, excess)
     # An outlier that only an early θ put among the returns explains nothing, and does not count.
     moments = tallies.moments[STARTS]
     is_heavy = (tails.are_heavy(moments) & (explained > 0.5)).any()
     return PolicyValue(value, error, freedom, tails.skew(moments) * explained**1.5, bool(is_heavy))
+
+
+def _excess(state: State, share: float, error: Array) -> Array:
+    """What θ gives the tails over the mean value, if that is implausible, as in strange states."""
+    tallies, ranges = state.tallies, state.tallies.ranges
+    given = _values(state, tallies.tails).sum(axis=0) / tallies.totals["starts"].sum()
+    gap = given - share * ranges["value_mean"]
+    usual = share * _USUAL_SPREADS * np.sqrt(ranges["value_variance"]) + 2 * error
+    return np.where((ranges["residuals"] > BATCHES) & (np.abs(gap) > usual), gap, 0.0)
 
 
 def _with_control_variate(state: State, parts: Array, weights: Array) -> tuple[Array, Array, Array]:

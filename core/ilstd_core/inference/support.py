@@ -73,7 +73,7 @@ def action_names(dimensions: int) -> list[str]:
 
 def naming(warnings: Sequence[Caveat], lacks: Sequence[Lack]) -> tuple[Caveat, ...]:
     """The warnings, with `poor_support` naming the actions or ranges that the data lacks."""
-    texts = [lack.text for lack in sorted(lacks, key=lambda lack: -lack.share)]
+    texts = [*dict.fromkeys(lack.text for lack in sorted(lacks, key=lambda lack: -lack.share))]
     more = f"; and {len(texts) - _LISTED} more" if len(texts) > _LISTED else ""
     named = Caveat(
         estimates.POOR_SUPPORT,
