@@ -424,3 +424,43 @@ def test_environments_side_by_side_and_batches_on_lines_are_refused_by_name(tmp_
     (tmp_path / "out.json").write_text('{"type": "SampleBatch", "obs": "BCJN", "rewards": [1, 1]}')
     with pytest.raises(ilstd.InvalidInput, match="RLlib's batches"):
         replayed(tmp_path / "out.json")
+
+
+@cache
+def corridor(seed):
+    """A walk among eight cells that mostly does as it is told, as Gymnasium's users log it."""
+    random, rows = np.random.default_rng(seed), []
+    for episode in range(120):
+        state, step = 0, 0
+        while state < 8 and step < 40:
+            action = int(random.random() < 0.6)
+            reached = max(0, state + (2 * action - 1) * (1 if random.random() < 0.9 else -1))
+            flags = reached == 8, reached < 8 and step == 39
+            rows.append((episode, state, action, 10.0 if reached == 8 else -1.0, reached, *flags))
+            state, step = reached, step + 1
+    names = ["episode", "state", "action", "reward", "next_state", "terminated", "truncated"]
+    return pd.DataFrame(rows, columns=names)
+
+
+@pytest.mark.parametrize("lacks", [[], ["truncated"]])
+def test_flags_with_their_usual_names_take_their_roles(lacks):
+    options = {"reward": "reward", "episode": "episode", "gamma": 0.95}
+    flags = {"terminated": "terminated", "truncated": "truncated"}
+    named = ilstd.logs.replay(corridor(0), **flags, **options)
+    bare = ilstd.logs.replay(corridor(0).drop(columns=lacks), **options)
+    assert (bare.columns, bare.policy_value) == (("state", "action"), named.policy_value)
+    assert "took 'terminated' as --terminated" in " ".join(bare.notes)
+
+
+@pytest.mark.parametrize("seed", [0, 6])
+def test_a_column_that_is_set_only_where_episodes_are_cut_leaves_the_value_covered(seed):
+    table = corridor(seed).rename(columns={"terminated": "won", "truncated": "late"})
+    options = {"reward": "reward", "episode": "episode", "terminated": "won", "gamma": 0.95}
+    found = ilstd.logs.replay(table, **options).policy_value
+    assert found.low < -12.006 < found.high
+
+
+def test_a_rare_flag_is_not_taken_for_the_future_of_a_common_one():
+    table = corridor(0).rename(columns={"terminated": "won"})
+    result = ilstd.logs.replay(table, reward="reward", episode="episode", gamma=0.95)
+    assert "action" in result.columns

@@ -201,3 +201,11 @@ def test_a_horizon_discounts_rewards_by_the_time_that_passed():
 def test_a_repeated_horizon_is_refused(table, tmp_path):
     table.to_csv(log := tmp_path / "log.csv")
     assert "one value" in refusal(log, "--predict x --time time --horizon 1h --horizon 2h")
+
+
+def test_a_few_rows_that_were_sent_again_are_put_in_their_place():
+    times, level = 1.7e9 + 60 * np.arange(1000), np.random.default_rng(0).normal(size=1000)
+    rows = np.r_[:1000, 500:505]
+    log = {"time": times[rows], "level": level[rows]}
+    result = ilstd.logs.replay(log, predict="level", time="time", horizon="10min")
+    assert result.predictions["row"][500:504].tolist() == [501, 1001, 502, 1002]

@@ -17,7 +17,11 @@ OF_NEXT_STEP = re.compile(
     r"^(next(?![a-z])|Next(?![a-z])|NEXT(?![A-Z])|new_(?=obs))[_. ]?|_next(?![^[.])"
 )
 _PRIMED = r"^new_(?=state)|((?<=^s)p|'|_prime|_tp1)(?![^[.])"
-_OF_STARTS = re.compile(r"episode_starts?|is_first|is_init")
+_OF_FLAGS = {
+    "starts": "episode_starts?|is_first|is_init",
+    "terminated": "terminated|terminations?|terminals?",
+    "truncated": "truncated|truncations?|timeouts?",
+}
 _STEP_WORDS = {"step", "steps", "timestep", "frame", "transition", "tick", "t"}
 _CALENDAR = {"second", "minute", "hour", "hr", "day", "weekday", "dow", "doy", "week", "month"}
 _EARLIER = {"lag", "lagged", "prev", "previous", "last", "past"}
@@ -34,9 +38,9 @@ def step_counter(table: Table, free: list[Profile], episode: Profile | None) -> 
     return None
 
 
-def start_flags(columns: Iterable[Profile]) -> Profile | None:
-    """A column that flags the episodes' first rows, as those of Stable-Baselines and RLDS do."""
-    named = (each for each in columns if _OF_STARTS.fullmatch(each.key.name) and each.numbers)
+def flags(columns: Iterable[Profile], role: str) -> Profile | None:
+    """A column of flags that has the name which RL libraries give to that role."""
+    named = (it for it in columns if re.fullmatch(_OF_FLAGS[role], it.key.name) and it.numbers)
     return next((it for it in named if it.whole and (it.low, it.high) == (0, 1)), None)
 
 
@@ -148,5 +152,5 @@ def _leads(now: Floats, then: Floats) -> Iterable[tuple[int, int]]:
         for other in np.flatnonzero(votes > share / 2):
             misses = np.abs(now[:, other] - then[:, column])
             exact = min(np.mean(misses == 0), np.mean(misses[moved] == 0)) >= share
-            if exact or np.mean(misses[moved] <= near) >= 0.9:
+            if exact or (near and np.mean(misses[moved] <= near) >= 0.9):
                 yield int(other), int(column)

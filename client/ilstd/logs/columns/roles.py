@@ -45,9 +45,11 @@ class Columns:
             raise InvalidInput("--labels does not go with tiles, which take only numbers")
         chosen = [each for each in names.given("observe") if each not in ignored]
         for each in (*chosen, *self.signals, *filter(None, [self.ratio])):
-            _check_usable(each, as_labels=each in chosen and not tiled)
+            is_predicted = bool(self._options.predict) and each in self.signals
+            _check_usable(each, as_labels=each in chosen and not tiled, is_predicted=is_predicted)
         free = [each for each in names.profiles if each not in roles and each not in ignored]
         following = self._find_clues(free, chosen)
+        roles |= set(filter(None, (self.terminated, self.truncated)))
         saved = [name for name in schema.names if name != self.clock]
         if not (saved or self._options.observe):
             chosen = self._usable(roles, ignored, labels, following)
@@ -156,13 +158,20 @@ class Columns:
         unseen = [each for each in free if each not in chosen]
         self.step = self.step or clues.step_counter(table, unseen, self.episode)
         if not (self.step or self.episode or options.predict):
-            self.starts = clues.start_flags(free)
+            self.starts = clues.flags(free, "starts")
+        is_episodic = self.episode or self.step or self.starts or self.terminated or self.truncated
+        for role in ("terminated", "truncated") if options.reward and is_episodic else ():
+            if not (getattr(self, role) or options.observe) and (found := clues.flags(free, role)):
+                setattr(self, role, found)
+                name = excerpt(found.name)
+                table.notes.append(f"took {name} as --{role}. If it is not, pass --ignore {name}.")
         marks = [self.episode, self.step, self.terminated, self.truncated]
         if not (any(marks) or self.starts):
             if options.step_limit:
                 raise InvalidInput("--step-limit needs --episode, --step, or a column of flags")
             if options.reward and not (options.ends or options.observe):
                 clues.refuse_unnamed_counter(table, free)
+        free = [each for each in free if each not in (self.terminated, self.truncated)]
         return clues.next_states(table, free + self.signals, marks)
 
     def _usable(
@@ -218,13 +227,18 @@ class Columns:
         return observed
 
 
-def _check_usable(column: Profile, *, as_labels: bool) -> None:
+def _check_usable(column: Profile, *, as_labels: bool, is_predicted: bool) -> None:
     """Refuse a named column that no mending of a cell would make usable."""
     name, kind = excerpt(column.name), column.kind
     if kind is Kind.EMPTY:
         raise InvalidInput(f"{name} is empty in every row")
     if kind in (Kind.TIMES, Kind.OPAQUE, Kind.MIXED):
         raise InvalidInput(f"{name} holds {kind}, where numbers are needed")
+    if is_predicted and kind is Kind.LABELS and not column.numbers:
+        raise InvalidInput(
+            f"{name} holds labels such as {excerpt(column.labels[0])}, and only numbers can be "
+            "predicted: for a label's chance, add a column that is 1 where it occurs and else 0"
+        )
     if as_labels and kind is Kind.FREE_TEXT and len(column.labels) > MAX_LABELS:
         raise LimitExceeded(f"{name} has more labels than the limit of {MAX_LABELS:,}")
 

@@ -16,6 +16,8 @@ from ilstd_core.errors import InvalidInput
 
 __all__ = ["Dataset", "Piece", "read"]
 
+_TABLES = ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx"
+
 
 @contextmanager
 def read(data: Any, *, acts: bool, episodes: Any = None, steps: Any = None) -> Iterator[Dataset]:
@@ -25,6 +27,11 @@ def read(data: Any, *, acts: bool, episodes: Any = None, steps: Any = None) -> I
     """
     with ExitStack() as stack:
         if isinstance(data, str | os.PathLike) and Path(data).is_file():
+            if Path(data).suffix.lower() in _TABLES:
+                raise InvalidInput(
+                    f"{data} is a table: load it and pass a DataFrame of D4RL's columns, or use "
+                    "ilstd.logs.replay"
+                )
             data = stack.enter_context(opened(Path(data)))
         if isinstance(data, if_imported("minari", "MinariDataset") or ()):
             if episodes is not None or steps is not None:

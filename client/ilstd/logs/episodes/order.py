@@ -10,6 +10,8 @@ from ilstd_core.errors import InvalidInput
 
 # More breaks than this share of the steps cannot be put down to a few lost rows.
 _FEW = 0.1
+# Sorting may break this share of the steps for the sake of rows that came late, or twice.
+_LATE = 0.02
 # Up to this many interleaved environments are looked for, in this many rows.
 _WIDEST, _HEAD = 2048, 8192
 
@@ -80,7 +82,8 @@ def by_time(log: Evidence) -> None:
             FROM (SELECT abs(i - lag(i) OVER ()) > 1 AND id IS NOT DISTINCT FROM lag(id) OVER ()
                 AS seam{moves} FROM (SELECT rowid AS i, * FROM rows ORDER BY id, {order}))""")
         ratios = [new / old for new, old in zip(then, log.usual, strict=True) if old and new]
-        mixes = seams > 5 * rare and np.median(ratios or [1]) > 0.9
+        is_common = seams > max(5 * rare, _LATE * (back + forth))
+        mixes = is_common and np.median(ratios or [1]) > 0.9
         # A clock that wraps once only swaps two runs, but leaves a jump where there was none.
         swaps = 0 < seams == jumps and not log.count("pairs", f"{against} AND jump")
         log.shuffled_by_time = mixes or swaps
@@ -89,8 +92,8 @@ def by_time(log: Evidence) -> None:
         raise InvalidInput(
             f"--time: {excerpt(rules.clock)} starts again at {some(rare, 'row')} {where}, so "
             "sorting would shuffle the log. If these are several runs or machines, pass --episode. "
-            "If the clock wraps or lacks AM and PM, mend it or drop --time. Times of day that pass "
-            "midnight need --time date,time"
+            "If rows came late or twice, sort the file. If the clock wraps or lacks AM and PM, "
+            "mend it or drop --time. Times of day that pass midnight need --time date,time"
         )
     if rules.clock:
         log.rewrite(turn=f"row_number() OVER (ORDER BY {order}) - 1")

@@ -75,8 +75,8 @@ class Log:
 
     def _rules(self, clock: Clock | None) -> Rules:
         options = self.options
-        episodic = not options.terminated and bool(options.step_limit or options.reward)
-        limit_is_known = options.truncated or options.ends or options.step_limit
+        episodic = not self.columns.terminated and bool(options.step_limit or options.reward)
+        limit_is_known = self.columns.truncated or options.ends or options.step_limit
         return Rules(
             self.table.where,
             Remedies(),
