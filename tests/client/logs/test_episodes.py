@@ -464,3 +464,27 @@ def test_a_rare_flag_is_not_taken_for_the_future_of_a_common_one():
     table = corridor(0).rename(columns={"terminated": "won"})
     result = ilstd.logs.replay(table, reward="reward", episode="episode", gamma=0.95)
     assert "action" in result.columns
+
+
+@pytest.mark.parametrize("marks", [["terminated", "truncated"], ["done"], ["episode"]])
+def test_episodes_are_found_with_no_option(marks):
+    table = corridor(0).assign(done=lambda log: log.terminated | log.truncated)
+    result = ilstd.logs.replay(table[["state", "reward", *marks]], reward="reward", gamma=0.95)
+    unclear = 0 if "truncated" in marks else 2  # They reach the goal just as their time is up.
+    assert result.episodes == {"terminated": 86 - unclear, "truncated": 34 + unclear}
+    assert result.policy_value.low < -12.006 < result.policy_value.high
+    assert "Labels: 'state'" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize("is_shifted", [False, True])
+def test_a_cut_step_is_learnt_if_its_row_tells_the_state_that_it_reached(is_shifted):
+    x = np.random.default_rng(0).normal(size=(40, 31)).cumsum(axis=1)
+    now, then, cut = x[:, :-1].ravel(), x[:, 1:].ravel(), np.arange(1200) % 30 == 29
+    log = {"x": now, "next_x": np.roll(now, -1) if is_shifted else then, "truncated": cut}
+    log["reward"] = 1.0 * (cut & (then > 0))
+    result = ilstd.logs.replay(log, reward="reward", gamma=0.95, lam=0)
+    assert result.steps == 1200 - 40 * is_shifted
+    if not is_shifted:
+        direct = ilstd.Evaluator(gamma=0.95, lam=0, encoder=ilstd.Auto(history=True))
+        direct.add_batch(now[:, None], log["reward"], then[:, None], truncated=cut)
+        assert result.policy_value.value == pytest.approx(direct.policy_value().value)

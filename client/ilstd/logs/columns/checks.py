@@ -66,15 +66,24 @@ def _refuse_number(table: Table, column: Profile, *, is_signal: bool) -> None:
     raise InvalidInput(f"{quoted}, {cause}")
 
 
-def encode_states(table: Table, columns: Columns) -> tuple[list[str], tuple[Label, ...]]:
-    """SQL for each observed cell, and the labels. A label's number is its place among those."""
+def encode_states(table: Table, columns: Columns) -> tuple[list[str], list[str], tuple[Label, ...]]:
+    """SQL for each observed cell, the same for the row's own next state, and the labels.
+
+    A label's number is its place among those.
+    """
     cells, labels = [each.number for each in columns.observed.values()], list[Label]()
+    leaders = {now: later for later, now in columns.following.items()}
+    ahead = [leaders.get(each) for each in columns.observed.values()]
+    reached = [each.number if each and not each.texts else "NULL::DOUBLE" for each in ahead]
     for at, (name, column) in enumerate(columns.observed.items()):
         if name in columns.numeric:
             continue
         texts = table.distinct(column.key, f"{column.number} NOTNULL", MAX_LABELS + 1)
-        place = f"list_position([{literal(*texts)}]::VARCHAR[], {column.text})"
-        cells[at] = f"({place} + {len(labels) - 1})::DOUBLE"
+        for side, each in ((cells, column), (reached, ahead[at])):
+            place = (
+                f"list_position([{literal(*texts)}]::VARCHAR[], {each.text})" if each else "NULL"
+            )
+            side[at] = f"({place} + {len(labels) - 1})::DOUBLE"
         for text in texts:
             check_text(f"in {excerpt(name)}, the label", text)
             labels.append((at, text))
@@ -83,4 +92,4 @@ def encode_states(table: Table, columns: Columns) -> tuple[list[str], tuple[Labe
                 f"{listing(columns.labelled)} have more labels than the limit of {MAX_LABELS:,} in "
                 f"all: leave out {excerpt(name)}"
             )
-    return cells, tuple(labels)
+    return cells, reached, tuple(labels)

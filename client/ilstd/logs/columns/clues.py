@@ -11,6 +11,7 @@ from ilstd.logs.reading.database import block_rows
 from ilstd.logs.reading.table import Table
 from ilstd.logs.wording import excerpt
 from ilstd_core.data.features import Floats
+from ilstd_core.data.observations import MAX_LABELS
 from ilstd_core.errors import InvalidInput
 
 OF_NEXT_STEP = re.compile(
@@ -21,7 +22,10 @@ _OF_FLAGS = {
     "starts": "episode_starts?|is_first|is_init",
     "terminated": "terminated|terminations?|terminals?",
     "truncated": "truncated|truncations?|timeouts?",
+    "done": "dones?",
 }
+_OF_EPISODES = re.compile("(episode|trajectory|traj)(s|_id|_index|_idx)?")
+_OF_STATES = re.compile("states?|obs|observations?")
 _STEP_WORDS = {"step", "steps", "timestep", "frame", "transition", "tick", "t"}
 _CALENDAR = {"second", "minute", "hour", "hr", "day", "weekday", "dow", "doy", "week", "month"}
 _EARLIER = {"lag", "lagged", "prev", "previous", "last", "past"}
@@ -41,7 +45,20 @@ def step_counter(table: Table, free: list[Profile], episode: Profile | None) -> 
 def flags(columns: Iterable[Profile], role: str) -> Profile | None:
     """A column of flags that has the name which RL libraries give to that role."""
     named = (it for it in columns if re.fullmatch(_OF_FLAGS[role], it.key.name) and it.numbers)
-    return next((it for it in named if it.whole and (it.low, it.high) == (0, 1)), None)
+    flags = (it for it in named if it.whole and {it.low, it.high} <= {0, 1})
+    return next((it for it in flags if it.low < it.high or role != "starts"), None)
+
+
+def episode_ids(columns: Iterable[Profile]) -> Profile | None:
+    """A column that is named for episodes, and keeps each of its numbers for some rows."""
+    named = (it for it in columns if _OF_EPISODES.fullmatch(it.key.name) and it.numbers)
+    return next((it for it in named if it.whole and it.low < it.high and it.repeats), None)
+
+
+def state_ids(columns: Iterable[Profile]) -> list[Profile]:
+    """A column that numbers a few states, as a `Discrete` space of Gymnasium does."""
+    named = (it for it in columns if _OF_STATES.fullmatch(it.key.name) and it.kind is Kind.NUMBERS)
+    return [it for it in named if it.whole and 0 <= it.low < it.high < MAX_LABELS / 2][:1]
 
 
 def refuse_unnamed_counter(table: Table, columns: list[Profile]) -> None:

@@ -35,6 +35,7 @@ class Columns:
         """Why each column that has no role is not observed, if the choice was not the user's."""
         self.starts: Profile | None = None
         """Flags of the episodes' first rows, if nothing else tells them apart."""
+        self._done: Profile | None = None
         self.clock = schema.clock if isinstance(schema.clock, str) else ""
         """The name under which the time follows the observed columns, if the learner gets it."""
         if isinstance(schema.clock, int) and schema.names:
@@ -49,7 +50,7 @@ class Columns:
             _check_usable(each, as_labels=each in chosen and not tiled, is_predicted=is_predicted)
         free = [each for each in names.profiles if each not in roles and each not in ignored]
         following = self._find_clues(free, chosen)
-        roles |= set(filter(None, (self.terminated, self.truncated)))
+        roles |= {*filter(None, (self.episode, self.terminated, self.truncated))}
         saved = [name for name in schema.names if name != self.clock]
         if not (saved or self._options.observe):
             chosen = self._usable(roles, ignored, labels, following)
@@ -65,6 +66,9 @@ class Columns:
         }
         """With --reward, the columns of the next state, each with the one that it follows."""
         known, is_new = {*schema.label_columns, *schema.categories}, not (tiled or schema.started)
+        self.state_ids = clues.state_ids(chosen) if is_new and self._options.reward else []
+        """A column of numbers that is taken as labels unasked."""
+        labels |= {*self.state_ids}
         self.labelled = [
             name
             for at, (name, each) in enumerate(self.observed.items())
@@ -159,20 +163,33 @@ class Columns:
         self.step = self.step or clues.step_counter(table, unseen, self.episode)
         if not (self.step or self.episode or options.predict):
             self.starts = clues.flags(free, "starts")
-        is_episodic = self.episode or self.step or self.starts or self.terminated or self.truncated
-        for role in ("terminated", "truncated") if options.reward and is_episodic else ():
-            if not (getattr(self, role) or options.observe) and (found := clues.flags(free, role)):
-                setattr(self, role, found)
-                name = excerpt(found.name)
-                table.notes.append(f"took {name} as --{role}. If it is not, pass --ignore {name}.")
+        if options.reward:
+            free = self._take_named_roles(free, unseen)
         marks = [self.episode, self.step, self.terminated, self.truncated]
         if not (any(marks) or self.starts):
             if options.step_limit:
                 raise InvalidInput("--step-limit needs --episode, --step, or a column of flags")
             if options.reward and not (options.ends or options.observe):
                 clues.refuse_unnamed_counter(table, free)
-        free = [each for each in free if each not in (self.terminated, self.truncated)]
         return clues.next_states(table, free + self.signals, marks)
+
+    def _take_named_roles(self, free: list[Profile], unseen: list[Profile]) -> list[Profile]:
+        """Take the columns that RL libraries name for the episodes. Gives those still free."""
+        self._done = clues.flags(unseen, "done")
+        found = {role: clues.flags(unseen, role) for role in ("terminated", "truncated")}
+        is_divided = self.episode or self.step or self.starts
+        if not (is_divided and (self.truncated or found["truncated"])):  # Else `done` adds nothing.
+            found["terminated"] = found["terminated"] or self._done
+        flags = self.terminated, self.truncated, *found.values()
+        if not (is_divided or any(each and each.high for each in flags)):
+            found["episode"] = clues.episode_ids(unseen)
+        for role, column in found.items():
+            if column and not getattr(self, role):
+                setattr(self, role, column)
+                name = excerpt(column.name)
+                note = f"took {name} as --{role}. If it is not, pass --ignore {name}."
+                self._names.table.notes.append(note)
+        return [each for each in free if each not in {*self.with_roles, self._done}]
 
     def _usable(
         self,
@@ -190,7 +207,7 @@ class Columns:
         for each in sorted(free, key=lambda each: len(each.labels)):
             if each in predicted or each in labels:
                 continue
-            if each in following or clues.OF_NEXT_STEP.search(each.key.name):
+            if each in following or each is self._done or clues.OF_NEXT_STEP.search(each.key.name):
                 reasons[each] = "of the next step"
             elif each.kind is Kind.LABELS:
                 if self._tiled:

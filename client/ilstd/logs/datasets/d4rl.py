@@ -12,6 +12,7 @@ from ilstd.logs.datasets.base import Dataset, Piece
 from ilstd.logs.episodes import Remedies, Rules, create_rows, find_episodes
 from ilstd.logs.reading.arrays import refuse_side_by_side
 from ilstd.logs.reading.database import Database, block_rows
+from ilstd.logs.wording import listing
 from ilstd_core.data.actions import MAX_ACTIONS, Actions, Continuous
 from ilstd_core.data.arrays import any_array, numeric_array
 from ilstd_core.data.features import Features
@@ -157,7 +158,8 @@ def _columns(data: Any, acts: bool, given: dict[str, Any]) -> dict[str, Any]:
     names |= {name: each for name, each in given.items() if isinstance(each, str)}
     if missing := [each for each in names.values() if each not in data]:
         raise InvalidInput(
-            f"data has no {', '.join(missing)}; it needs {', '.join(names.values())}"
+            f"data has no {', '.join(missing)}; it needs {', '.join(names.values())}, and has "
+            f"{listing([*map(str, data)])}. Give the observations as one array of rows"
         )
     known = {name: each for name, some in ALIASES.items() for each in some[::-1] if each in data}
     columns = {name: data[each] for name, each in (known | names).items()}

@@ -36,5 +36,6 @@ def find_episodes(database: Database, rules: Rules) -> Evidence:
             resemblance.cut_at_time_limit(log)
     flags.mark_episodes(log)
     endings.settle(log)
+    log.has_final_states = bool(rules.following) and endings.has_final_states(log)
     database.run("DROP TABLE rows")
     return log

@@ -29,6 +29,13 @@ def settle(log: Evidence) -> None:
     log.run(f"CREATE VIEW plan AS SELECT rowid, * REPLACE ({terminal} AS terminated) FROM episodes")
 
 
+def has_final_states(log: Evidence) -> bool:
+    """Whether the next observation at a cut is the state reached, and not the next start."""
+    cuts = "(SELECT lag(last AND NOT terminated) OVER () AS was_cut FROM plan)"
+    n = log.tally(f"pairs POSITIONAL JOIN {cuts}", cuts="was_cut", own="was_cut AND broken")
+    return bool(10 * n.own >= n.cuts)
+
+
 def _is_time_limit(log: Evidence, longest: int, terminal: str) -> bool:
     """Whether the episodes that seem to terminate at the greatest length were cut there."""
     rules, ends = log.rules, f"last AND length = {longest}"

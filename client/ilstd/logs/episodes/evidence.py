@@ -89,7 +89,7 @@ class Evidence:
         self.has_ids, self.has_flags, self.has_times, self.first_step = self.one("""
             SELECT count(id) > 0, bool_or(terminated OR truncated), count(time) > 0, min(step)
             FROM rows""")
-        self.reordered = self.shuffled_by_time = False
+        self.reordered = self.shuffled_by_time = self.has_final_states = False
         self.measure()
 
     def sort(self, stream: str, order: str) -> None:

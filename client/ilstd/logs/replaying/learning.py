@@ -184,7 +184,10 @@ def _runs(rows: Chunk) -> list[Offsets]:
     """The positions of each unbroken run of one lane's states."""
     order = np.flatnonzero(rows["role"] <= Role.REST)
     order = order[np.argsort(rows["lane"][order], kind="stable")]
-    lanes, ends = rows["lane"][order], (rows["role"] != Role.STEP) | rows["terminated"]
+    lanes, ends = (
+        rows["lane"][order],
+        (rows["role"] != Role.STEP) | rows["terminated"] | rows["last"],
+    )
     return np.split(order, np.flatnonzero((lanes[1:] != lanes[:-1]) | ends[order[:-1]]) + 1)
 
 

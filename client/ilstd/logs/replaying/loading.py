@@ -35,10 +35,12 @@ class Log:
         if clock and options.time and clock.has_days and is_open and not columns.clock:
             columns.clock = "" if clock.name in columns.observed else clock.name
         check_cells(table, columns)
-        self.states, self.labels = encode_states(table, columns)
+        self.states, reached, self.labels = encode_states(table, columns)
         self._fill_rows(timed=bool(clock))
         evidence = find_episodes(table.database, self._rules(clock))
         table.notes += evidence.notes
+        self.reached = reached if evidence.has_final_states and not columns.actions else []
+        """SQL for the state that a row's step reached, if the row itself tells that at a cut."""
         self.timeline = Timeline(evidence, clock, options) if clock else None
         self.gamma = (
             self.timeline.gamma() if self.timeline and options.horizon else options.gamma or 0.0
@@ -47,7 +49,7 @@ class Log:
     def _fill_rows(self, *, timed: bool) -> None:
         """Make the table `rows`, of which `create_rows` tells."""
         table, columns = self.table, self.columns
-        numeric = [columns.observed[name] for name in columns.ranges]
+        numeric = [columns.observed[name] for name in columns.ranges] + columns.state_ids
         cells = {
             x: numeric[at].number for x, at in create_rows(table.database, len(numeric)).items()
         }

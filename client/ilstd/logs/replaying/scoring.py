@@ -37,6 +37,7 @@ def realise(spool: Spool, unknown: int) -> None:
     for rows in spool.chunks("Finding returns", backwards=True):
         cut = (
             (rows["role"] != Role.STEP)
+            | (rows["last"] & rows["truncated"])
             | (rows["ratio"] != 1)
             | ("action" in (rows.dtype.names or ()))
         )

@@ -75,7 +75,8 @@ def _paired(log: Log, census: Counter[str], progress: Progress, tiled: bool) -> 
     total = log.table.rows
     for size, own in _blocks(log):
         if log.columns.clock:
-            own["state"] = np.column_stack([own["state"], own["time"] + own["ahead"]])
+            for side in ("state", "reached")[: 1 + bool(log.reached)]:
+                own[side] = np.column_stack([own[side], own["time"] + own["ahead"]])
         _set_outcomes(own, log)
         for kind, rows in _join(own, log, tiled).items():
             census[kind] += int(np.count_nonzero(rows[:size]))
@@ -91,7 +92,7 @@ def _blocks(log: Log) -> Iterator[tuple[int, Fields]]:
         policy = [f"({policy[0]} = {action})::DOUBLE" for action in range(columns.actions)]
     roles = {"state": log.states, "signal": [each.number for each in columns.signals]}
     roles |= {"action": [each.number for each in columns.action], "policy": policy}
-    roles |= {"ratio": [ratio.number if ratio else "1::DOUBLE"]}
+    roles |= {"ratio": [ratio.number if ratio else "1::DOUBLE"], "reached": log.reached}
     cells = [cell for role in roles.values() for cell in role]
     if database.count("plan", "n != rowid"):
         named = ", ".join(f"{cell} AS f{at}" for at, cell in enumerate(cells))
@@ -135,11 +136,13 @@ def _join(own: Fields, log: Log, tiled: bool) -> Fields:
     terminated = np.where(last, terminal & last_step, _next(role) == Role.TERMINAL)
     max_gap = timeline.max_gap if timeline and options.time else math.inf
     gap = ~last & ~terminated & _next(own["gap"] | (own["elapsed"] > max_gap))
-    lands = terminated | (~last & (_next(role) != Role.GAP))
+    told = ~np.isnan(own["reached"][:, : len(log.reached)])
+    is_told = last_step & told.any(axis=1) & (told.all(axis=1) | (not tiled))
+    lands = terminated | is_told | (~last & (_next(role) != Role.GAP))
     possible = lands & seen & ~gap & ~np.isnan(own["ratio"]) & _known(own["action"])
     steps = possible & _known(own["reward"])
     own["role"] = np.where(steps, Role.STEP, role).astype(np.uint8)
-    own["terminated"], own["truncated"] = terminated, steps & ~terminated & ~_next(steps)
+    own["terminated"], own["truncated"] = terminated, steps & ~terminated & (last | ~_next(steps))
     own["waits"] = steps & ~last & (_next(own["place"]) > own["place"] + 1)
     return {
         "steps": steps,
@@ -148,7 +151,7 @@ def _join(own: Fields, log: Log, tiled: bool) -> Fields:
         "truncated": last & ~own["dropped"] & ~terminal,
         "skipped": ~steps & ~gap & (~last | terminated),
         "gaps": gap,
-        "unfinished": last_step & ~terminal,
+        "unfinished": last_step & ~terminal & ~steps,
         "unshared": possible & ~steps & ~np.isnan(own["reward"]).all(axis=1),
         "off_policy": steps & ((own["ratio"] != 1) | bool(options.action)),
         "unrewarded": (own["age"] == 0) & ~last & ~rewarded & (not options.arriving),
@@ -160,6 +163,9 @@ def _records(own: Fields, size: int) -> Chunk:
     fields = {name: own[name] for name in _STORED} | {"lane": np.zeros(size, np.int32)}
     for name in ("state", "policy"):
         fields[f"next_{name}"] = np.where(own["terminated"][:, None], 0, _next(own[name]))
+    if own["reached"].size:
+        is_cut = own["last"] & own["truncated"]
+        fields["next_state"][is_cut] = own["reached"][is_cut]
     unknown = np.full(own["reward"].shape, np.nan)
     worth = np.where(own["role"][:, None] == Role.TERMINAL, 0, unknown)
     fields |= dict.fromkeys((*FORECAST[:3], "margin"), worth)
