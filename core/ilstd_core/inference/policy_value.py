@@ -87,7 +87,7 @@ def _over_starts(state: State) -> PolicyValue:
     # counts 1/(1 − τ) times. And it may go on missing in the tails as it did before them.
     miss = value - _values(state, tallies.starts[None])[0] / whole
     error = np.sqrt(variance + ((1 - realised) * miss) ** 2) / realised
-    excess = _excess(state, 1 - realised, error)
+    excess = _excess(state, 1 - realised, begun, error)
     value, error = value - excess, np.hypot(error, excess)
     # An outlier that only an early θ put among the returns explains nothing, and does not count.
     moments = tallies.moments[STARTS]
@@ -95,12 +95,15 @@ def _over_starts(state: State) -> PolicyValue:
     return PolicyValue(value, error, freedom, tails.skew(moments) * explained**1.5, bool(is_heavy))
 
 
-def _excess(state: State, share: float, error: Array) -> Array:
+def _excess(state: State, share: float, episodes: float, error: Array) -> Array:
     """What θ gives the tails over the mean value, if that is implausible, as in strange states."""
     tallies, ranges = state.tallies, state.tallies.ranges
     given = _values(state, tallies.tails).sum(axis=0) / tallies.totals["starts"].sum()
     gap = given - share * ranges["value_mean"]
-    usual = share * _USUAL_SPREADS * np.sqrt(ranges["value_variance"]) + 2 * error
+    # Where some episodes stand in for others, V has both signs, and cancels only on average.
+    cut, passed = (tallies.stages[name][tallies.stages["passed"] > 0] for name in ("cut", "passed"))
+    noise = np.sqrt((np.prod(1 + cut / passed) - 1) / episodes)
+    usual = (share + noise) * _USUAL_SPREADS * np.sqrt(ranges["value_variance"]) + 2 * error
     return np.where((ranges["residuals"] > BATCHES) & (np.abs(gap) > usual), gap, 0.0)
 
 
