@@ -31,7 +31,7 @@ FORMAT_1 = Path(__file__).parent / "format_1" / "data"
 DATA = Path("new", "data")
 SETTINGS = {"features": 12, "gamma": 0.9, "lam": 0.5}
 # Enough rounds in the soak for SQLite to fill its log, and to start it again from the top.
-ROUNDS, POINTS, KILLS = (25, 500, 60) if SOAK else (1, 14, 3)
+ROUNDS, POINTS, KILLS = (25, 500, 60) if SOAK else (1, 14, 4)
 END = float("inf")
 
 
@@ -238,7 +238,12 @@ def test_power_is_lost_soon_after_a_kill(lab, busy):
             span = range(change.begun, change.acknowledged + 1)
             during = [count for count in syncs[".db-wal"] if busy.events[count].position in span]
             commits += during if len(during) == 1 and change.state != before.state else []
-    groups = [commits, syncs.pop(len(DATA.parts) + 2), *syncs.values()]
+    removed = [
+        count
+        for count, event in enumerate(busy.events, 1)
+        if event.kind == "remove" and event.path.parent == DATA / "sessions"
+    ]
+    groups = [commits, syncs.pop(len(DATA.parts) + 2), removed, *syncs.values()]
     for turn in range(KILLS):
         count = chance.choice(groups[turn % len(groups)])
 

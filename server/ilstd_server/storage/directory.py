@@ -99,4 +99,4 @@ class DataDirectory:
         """Remove all of a session's files."""
         if (self._sessions / uid).exists():
             shutil.rmtree(self._sessions / uid)
-            checkpoint.sync_directory(self._sessions)
+        checkpoint.sync_directory(self._sessions)  # A kill may have come before the last sync.
