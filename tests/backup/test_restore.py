@@ -98,6 +98,7 @@ def test_a_server_that_lost_its_disk_comes_back_from_minio_with_the_same_bits(
     assert SECRET not in server.log
 
 
+@pytest.mark.long
 def test_an_auto_session_goes_on_after_a_restore_as_if_nothing_had_happened(start_server, url):
     random, server = np.random.default_rng(2), start_server(f"--backup-to={url}", OFTEN)
     levels, modes = random.normal(size=601).cumsum(), random.choice(["idle", "run"], 601)

@@ -57,6 +57,7 @@ def test_simulate_keeps_to_a_rate_and_stops_by_itself(run, name):
     assert 0 < json.loads(done.stdout)["transitions"] <= 1500
 
 
+@pytest.mark.long
 @pytest.mark.slow
 @pytest.mark.parametrize("more", [("boyan", "--rate", 100), ("mountain-car", "--auto")])
 def test_a_crowd_has_a_session_for_each_agent(run, client, name, more):

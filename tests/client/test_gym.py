@@ -109,6 +109,7 @@ def test_cartpole_value_matches_monte_carlo(make_target, cartpole_truth):
     assert (target.stats().episodes, target.stats().discontinuities) == (400, 0)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mode", MODES)
 def test_vector_cartpole_matches_monte_carlo_in_every_mode(make_target, cartpole_truth, mode):
     target = make_target(encoder=CARTPOLE, gamma=0.95, lam=0.9)

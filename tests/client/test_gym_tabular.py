@@ -43,6 +43,7 @@ def optimal(env, gamma):
     return q.argmax(axis=1).tolist(), values
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("name", "episodes", "share"), [("FrozenLake", 500, 0.1), ("Taxi", 800, 0.02)]
 )

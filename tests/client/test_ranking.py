@@ -133,6 +133,7 @@ def test_an_action_never_tried_is_named_and_is_never_the_best():
     assert found.best is None
 
 
+@pytest.mark.long
 def test_a_column_that_a_policy_drives_out_of_its_range_is_named():
     log = columns(steering(2000, gain=0.5))
     log |= {side: {"level": log[side][:, 0]} for side in ("observations", "next_observations")}
@@ -216,6 +217,7 @@ def test_improve_finds_a_policy_that_is_truly_better(form):
     assert PROCESS.value(table) - PROCESS.value(ACTING) > found.gain.low > 0
 
 
+@pytest.mark.long
 def test_improve_finds_nothing_where_actions_change_nothing():
     same = Process(PROCESS.moves[:, [0] * 3], PROCESS.rewards[:, [0] * 3], 0.9)
     found = [ilstd.improve(logged(1000, seed, process=same), gamma=0.9) for seed in range(8)]

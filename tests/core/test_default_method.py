@@ -57,6 +57,7 @@ def test_the_units_of_features_do_not_matter(lam):
     )
 
 
+@pytest.mark.long
 @lams
 def test_an_offset_in_the_rewards_does_no_harm(lam):
     assert (
@@ -67,6 +68,7 @@ def test_an_offset_in_the_rewards_does_no_harm(lam):
     )
 
 
+@pytest.mark.long
 def test_it_beats_lstd_with_a_token_ridge_where_many_features_are_rare():
     run = workloads.wide(8000, 0)
     evaluator = run.learn()

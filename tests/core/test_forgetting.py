@@ -19,6 +19,7 @@ def test_it_follows_a_drifting_reward_where_a_session_without_forgetting_average
     assert plain.value([1, 0]) == pytest.approx(3, abs=0.05)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", [ilstd.ILSTD(), ilstd.ILSTD(refine=False)], ids=repr)
 def test_a_state_left_for_thousands_of_half_lives_keeps_its_value(method):
     evaluator = ilstd.Evaluator(features=3, gamma=0.9, lam=0.5, half_life=10, method=method)

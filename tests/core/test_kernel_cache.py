@@ -58,6 +58,7 @@ def test_with_no_writable_directory_each_process_compiles(tmp_path):
     assert "set NUMBA_CACHE_DIR" in said(tmp_path)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(numba.version_info.short < (0, 62), reason="it takes no other locator")
 def test_what_a_read_only_installation_has_compiled_is_used(tmp_path):
     said(tmp_path)

@@ -85,6 +85,7 @@ def test_td_errors_that_grow_late_are_a_drift_though_the_mean_reward_stays():
     assert "drifting" in codes(evaluator.stats())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(3))
 def test_td_errors_that_grow_as_the_values_are_learnt_are_no_drift(seed):
     log, evaluator = tasks.CARTPOLE.play(10_000, seed), ilstd.Evaluator(gamma=0.99)

@@ -133,6 +133,7 @@ def api_server(manifests):
     return serving(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("running", "moved", "wanted", "refusal"),
     [

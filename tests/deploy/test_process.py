@@ -39,6 +39,7 @@ def test_the_images_addresses_take_both_versions_of_ip(tmp_path):
                 assert client.sessions() == []
 
 
+@pytest.mark.long
 def test_a_crowd_cannot_take_the_files_that_checkpoints_and_probes_need(tmp_path):
     server = WatchedServer(tmp_path)
     server.wrapper = run_under("prlimit", "--nofile=64:400")
@@ -62,6 +63,7 @@ def test_a_crowd_cannot_take_the_files_that_checkpoints_and_probes_need(tmp_path
             assert later.session("steady").stats().steps == 1
 
 
+@pytest.mark.long
 def test_a_data_directory_whose_parent_cannot_be_listed_is_served(tmp_path):
     server = WatchedServer(tmp_path / "parent")
     server.data_dir = tmp_path / "closed" / "data"

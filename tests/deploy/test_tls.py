@@ -48,6 +48,7 @@ def test_a_guarded_cluster_serves_and_grows_and_refuses_strangers(tmp_path):
             plain.sessions()
 
 
+@pytest.mark.long
 def test_the_proxy_refuses_a_shard_whose_certificate_has_another_name(tmp_path):
     secret = certificate(tmp_path / "secret", "another.test")
     with Cluster(tmp_path, chart.GUARDED, secret, ("token",)) as cluster:

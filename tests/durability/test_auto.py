@@ -61,6 +61,7 @@ def test_a_fit_large_enough_for_blas_to_use_threads_has_the_same_bits(client, na
         assert np.array_equal(session.values(x), evaluator.values(x))
 
 
+@pytest.mark.long
 def test_kills_during_a_renewal_change_no_bit(start_server):
     server, x = start_server(), np.random.default_rng(0).normal(size=(19_001, 1))
     x[:17_000] = 0.0  # The features that are fitted to these rows are of no use afterwards.
@@ -79,6 +80,7 @@ def test_kills_during_a_renewal_change_no_bit(start_server):
         assert evaluator._learner.age < 2000 and served_bits(session) == learnt_bits(evaluator)
 
 
+@pytest.mark.long
 def test_sessions_of_one_frozen_encoder_merge_and_others_are_refused(client, name):
     def taught(label, seeds, **settings):
         session = client.create_session(f"{name}-{label}", gamma=0.5, **settings)

@@ -283,6 +283,7 @@ def test_power_is_lost_in_the_migration_from_format_1(lab):
     lab.lose_power_throughout(lab.record(initial, work), POINTS // 2, seed=3)
 
 
+@pytest.mark.long
 def test_power_is_lost_in_a_restore(lab):
     """What is left is the whole backup, or is taken by `--if-needed` for a restore to do again."""
     store, states = lab.new_folder(), {}

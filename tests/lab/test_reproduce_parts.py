@@ -138,6 +138,7 @@ def test_a_method_that_ever_diverges_is_the_worse():
     assert [case.holds for case in claim.below(1, "", cases).cases] == [False, True, None]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("experiment", [name for name in EXPERIMENTS if name != "control"])
 def test_an_experiment_alone_runs_all_that_its_claims_need(experiment):
     def pretend(job, runs):

@@ -248,6 +248,7 @@ def test_a_well_formed_checkpoint_with_wrong_arrays(method, data):
     use_if_accepted(contents)
 
 
+@pytest.mark.long
 @settings(max_examples=200)
 @given(methods, st.data())
 def test_a_well_formed_checkpoint_with_a_wrong_header(method, data):
