@@ -77,7 +77,8 @@ def _over_starts(state: State) -> PolicyValue:
     tallies, weights = state.tallies, state.tallies.totals["starts"]
     if not (whole := weights.sum()):
         return _unknown(state.signals["start_value"].copy())
-    parts = (tallies.by_signal["rewards"] + _values(state, tallies.tails)).T / whole
+    estimated = _values(state, tallies.tails)
+    parts = (tallies.by_signal["rewards"] + estimated).T / whole
     value, realised = parts.sum(axis=1), min(tallies.totals["realised"].sum() / whole, 1.0)
     begun = effective_count(weights, tallies.totals["starts_2"])
     if _episode_count(state) < MIN_SAMPLES or begun * realised < _MIN_REALISED:
@@ -87,7 +88,7 @@ def _over_starts(state: State) -> PolicyValue:
     # counts 1/(1 − τ) times. And it may go on missing in the tails as it did before them.
     miss = value - _values(state, tallies.starts[None])[0] / whole
     error = np.sqrt(variance + ((1 - realised) * miss) ** 2) / realised
-    excess = _excess(state, 1 - realised, begun, error)
+    excess = _excess(state, estimated.sum(axis=0) / whole, 1 - realised, begun, error)
     value, error = value - excess, np.hypot(error, excess)
     # An outlier that only an early θ put among the returns explains nothing, and does not count.
     moments = tallies.moments[STARTS]
@@ -95,10 +96,9 @@ def _over_starts(state: State) -> PolicyValue:
     return PolicyValue(value, error, freedom, tails.skew(moments) * explained**1.5, bool(is_heavy))
 
 
-def _excess(state: State, share: float, episodes: float, error: Array) -> Array:
-    """What θ gives the tails over the mean value, if that is implausible, as in strange states."""
+def _excess(state: State, given: Array, share: float, episodes: float, error: Array) -> Array:
+    """What the tails were `given` over the mean value, if implausible, as in strange states."""
     tallies, ranges = state.tallies, state.tallies.ranges
-    given = _values(state, tallies.tails).sum(axis=0) / tallies.totals["starts"].sum()
     gap = given - share * ranges["value_mean"]
     # Where some episodes stand in for others, V has both signs, and cancels only on average.
     cut, passed = (tallies.stages[name][tallies.stages["passed"] > 0] for name in ("cut", "passed"))
