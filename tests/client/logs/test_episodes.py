@@ -488,3 +488,10 @@ def test_a_cut_step_is_learnt_if_its_row_tells_the_state_that_it_reached(is_shif
         direct = ilstd.Evaluator(gamma=0.95, lam=0, encoder=ilstd.Auto(history=True))
         direct.add_batch(now[:, None], log["reward"], then[:, None], truncated=cut)
         assert result.policy_value.value == pytest.approx(direct.policy_value().value)
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.pq"])
+def test_a_table_in_place_of_a_dataset_is_refused_with_the_remedy(name, tmp_path):
+    (tmp_path / name).write_text("observations,rewards,terminals")
+    with pytest.raises(ilstd.InvalidInput, match=r"is a table.*ilstd\.logs\.replay"):
+        found(tmp_path / name)

@@ -45,8 +45,8 @@ def step_counter(table: Table, free: list[Profile], episode: Profile | None) -> 
 def flags(columns: Iterable[Profile], role: str) -> Profile | None:
     """A column of flags that has the name which RL libraries give to that role."""
     named = (it for it in columns if re.fullmatch(_OF_FLAGS[role], it.key.name) and it.numbers)
-    flags = (it for it in named if it.whole and {it.low, it.high} <= {0, 1})
-    return next((it for it in flags if it.low < it.high or role != "starts"), None)
+    binary = (it for it in named if it.whole and {it.low, it.high} <= {0, 1})
+    return next((it for it in binary if it.low < it.high or role != "starts"), None)
 
 
 def episode_ids(columns: Iterable[Profile]) -> Profile | None:

@@ -11,12 +11,11 @@ from ilstd.logs.datasets.base import Dataset, Piece
 from ilstd.logs.datasets.d4rl import D4rl
 from ilstd.logs.reading.arrays import opened
 from ilstd.logs.reading.database import scratch
+from ilstd.logs.reading.files import FORMAT_OF_SUFFIX
 from ilstd_core.data.arrays import if_imported
 from ilstd_core.errors import InvalidInput
 
 __all__ = ["Dataset", "Piece", "read"]
-
-_TABLES = ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx"
 
 
 @contextmanager
@@ -27,7 +26,7 @@ def read(data: Any, *, acts: bool, episodes: Any = None, steps: Any = None) -> I
     """
     with ExitStack() as stack:
         if isinstance(data, str | os.PathLike) and Path(data).is_file():
-            if Path(data).suffix.lower() in _TABLES:
+            if FORMAT_OF_SUFFIX.get(Path(data).suffix.lower(), "arrays") != "arrays":
                 raise InvalidInput(
                     f"{data} is a table: load it and pass a DataFrame of D4RL's columns, or use "
                     "ilstd.logs.replay"

@@ -22,13 +22,14 @@ from ilstd.logs.reading.table import FILE_BITS, Key, Table
 from ilstd.logs.wording import listing
 from ilstd_core.errors import InvalidInput
 
-_FORMATS = {
+FORMAT_OF_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv"), "csv"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".npz"), "arrays"),
 }
+"""The format that a file's extension stands for."""
 _UNREAD = ".arrow", ".feather", ".mat", ".npy", ".pickle", ".pkl", ".pt", ".tfrecord"
 _ONLY_FOR = {
     **dict.fromkeys(("delimiter", "decimal_comma", "short_rows"), ("csv",)),
@@ -80,7 +81,9 @@ def find(source: Any, form: str | None, notes: list[str]) -> list[File]:
     # Folders that were named for all the files, such as `runs/seed=0/`, tell no rows apart.
     above = set.intersection(*({*Path(root).parts} for root in given))
     paths = (path for root in given for path in _tables(Path(root), notes))
-    return [File(it, form or _FORMATS.get(_suffix(it), "csv"), _hive(it, above)) for it in paths]
+    return [
+        File(it, form or FORMAT_OF_SUFFIX.get(_suffix(it), "csv"), _hive(it, above)) for it in paths
+    ]
 
 
 def read(table: Table, source: Any, files: list[File], progress: Progress) -> None:
@@ -176,10 +179,10 @@ def _tables(folder: Path, notes: list[str]) -> list[Path]:
     found = [path for path in sorted(folder.rglob("*"), key=_natural) if path.is_file()]
     data = [p for p in found if not any(map(_NOT_DATA.match, p.relative_to(folder).parts))]
     # Beside tables, a .json or .txt file is a description of them.
-    tables = [path for path in data if _suffix(path) in _FORMATS.keys() - {".json"}] or data
+    tables = [path for path in data if _suffix(path) in FORMAT_OF_SUFFIX.keys() - {".json"}] or data
     if not tables:
         raise InvalidInput(f"the folder {folder} has no files of data")
-    others = {*data, *(path for path in found if _suffix(path) in _FORMATS)} - {*tables}
+    others = {*data, *(path for path in found if _suffix(path) in FORMAT_OF_SUFFIX)} - {*tables}
     others |= {path for path in folder.rglob("*") if path.is_symlink() and path.is_dir()}
     if others:
         notes.append(f"did not read {listing(sorted(str(p.relative_to(folder)) for p in others))}.")
