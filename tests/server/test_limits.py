@@ -185,10 +185,11 @@ def test_the_memory_of_a_session(strict, tmp_path):
         assert 12 * MIB < held < 27 * MIB
     sessions[0].save(tmp_path / "first.npz")
     sessions.append(strict.restore_session("c", tmp_path / "first.npz"))
-    for session in sessions:  # Where each was refused depends on how its writer joined batches.
+    for session in sessions:  # A writer joins and cuts batches, so a refusal may fall inside one.
         twin, batches = ilstd.Evaluator(features=10**9, gamma=0.9), random_batches(10**9, 8, 50)
-        for _ in range(0, session.stats().steps, 50):
-            twin.add_batch(*next(batches))
+        for left in range(session.stats().steps, 0, -50):
+            phi, reward, next_phi = next(batches)
+            twin.add_batch(phi.part(0, min(left, 50)), reward, next_phi.part(0, min(left, 50)))
         assert np.array_equal(session.weights(sparse=True).data, twin.weights(sparse=True).data)
 
 
