@@ -193,6 +193,27 @@ def test_the_memory_of_a_session(strict, tmp_path):
         assert np.array_equal(session.weights(sparse=True).data, twin.weights(sparse=True).data)
 
 
+def test_what_a_server_has_saved_it_restores(tmp_path):
+    """The file of a dense A is larger than A, and here it is larger than the limit."""
+    rows = np.random.default_rng(0).normal(size=(41, 900))
+    with (
+        WatchedServer(tmp_path, "--max-session-memory=9MiB") as server,
+        ilstd.connect(server.address) as client,
+    ):
+        session = client.create_session("a", features=900, gamma=0.9)
+        with session.writer() as writer:
+            writer.add_batch(rows[:-1], 1.0, rows[1:])
+        session.save(path := tmp_path / "a.npz")
+        assert path.stat().st_size > 9 * MIB
+        assert np.array_equal(client.restore_session("b", path).weights(), session.weights())
+
+        large, rows = ilstd.Evaluator(features=1800, gamma=0.9), np.hstack([rows, rows])
+        large.add_batch(rows[:-1], 1.0, rows[1:])
+        large.save(path)
+        with refused("session-memory"):
+            client.restore_session("c", path)
+
+
 @pytest.mark.parametrize(
     ("settings", "active", "rows"),
     [

@@ -27,6 +27,9 @@ from ilstd_core.solving.stacking import MOST_FEATURES
 _BYTES_PER_ENTRY, _BYTES_PER_TRACE_ENTRY, _BYTES_PER_START = 40, 48, 280
 # A trial checks its size after about this many updates to A: overshoot against Python's overhead.
 _TRIAL_UPDATES = 2**22
+# What was saved within the limit on memory may come back this many times as large. A hashed column
+# doubles at once, so the last batch can pass the limit, and a file takes 12 bytes for a cell of 8.
+_ARRIVING = 2
 
 
 class Demand(NamedTuple):
@@ -178,9 +181,16 @@ def ceiling(settings: Settings, lanes: int) -> int | None:
     return empty.memory + growth(empty, Demand(slots, slots**2, lanes, traced, dense=1))
 
 
+def check_arriving(size: int, limits: Limits, subject: str) -> None:
+    """Refuse a file or a learner of `size` bytes that no session within the limit could give."""
+    if size > _ARRIVING * limits.session_memory:
+        limit = size_text(limits.session_memory)
+        raise exceeded("session_memory", f"{subject} {size_text(size)}, over the limit of {limit}")
+
+
 def check_held(learner: Learner, limits: Limits) -> None:
     """Refuse a restored or merged learner that is past a limit already."""
-    limits.check("session_memory", learner.memory, "bytes of the session")
+    check_arriving(learner.memory, limits, "the session takes")
     limits.check("lanes", learner.lanes.count, "lanes in the session")
     if learner.settings.method.keeps_inverse:
         limits.check("lstd_features", learner.seen, "features seen by LSTD")

@@ -102,7 +102,7 @@ class Transfers:
                 ended = False
             if not ended:
                 total += await self._shared.work(files[-1].write, request.chunk)
-                limits.check("session_memory", files[-1].tell(), "bytes of a file")
+                memory_bound.check_arriving(files[-1].tell(), limits, "a file takes over")
                 self._shared.memory.check_possible(total, "the upload takes")
                 ended = request.end_of_file
             if request.finish:
