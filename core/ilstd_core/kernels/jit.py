@@ -47,24 +47,32 @@ class Kernel:
         self._marked = [
             at for at, kind in enumerate(kinds) if Marked in getattr(kind, "__bases__", ())
         ]
+        self._others = [
+            at for at, scalar in enumerate(self._scalars) if not (scalar or at in self._marked)
+        ]
         self.versions: dict[tuple[Any, ...], Any] = {}
         """By signature. `warm_up` should leave none to be added."""
         self._code: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
         """Run it."""
-        passed = self._passed(arguments)
-        for version in [*self.versions.values()]:
-            try:
-                return version(*passed)
-            except TypeError:  # It is for other types.
-                continue
-        return self.prepared(arguments)()
+        code, passed = self._found(arguments)
+        return code(*passed)
 
     def prepared(self, arguments: tuple[Any, ...]) -> Callable[[], Any]:
         """A call of the machine code for these. A number is taken as its annotation says."""
-        passed = self._passed(arguments)
-        if (kinds := _kinds(tuple(passed))) not in self._code:  # numba's `typeof` is slow.
+        code, passed = self._found(arguments)
+        return functools.partial(code, *passed)
+
+    def _found(self, arguments: tuple[Any, ...]) -> tuple[Callable[..., Any], list[Any]]:
+        """The machine code, and what it is given. numba takes ten times as long to choose it."""
+        passed, found = [*arguments], []
+        for at in self._marked:
+            passed[at] = address = passed[at].reference
+            found.append(address._numba_type_.name)
+        for at in self._others:
+            found.append(_kinds(passed[at]))
+        if (kinds := tuple(found)) not in self._code:
             signature = tuple(
                 scalar or getattr(given, "_numba_type_", None) or _numba.typeof(given)
                 for scalar, given in zip(self._scalars, passed, strict=True)
@@ -72,21 +80,15 @@ class Kernel:
             if signature not in self.versions:
                 self.versions[signature] = cache.compiled(self._function, signature, self._options)
             self._code[kinds] = self.versions[signature].get_overload(signature)
-        return functools.partial(self._code[kinds], *passed)
-
-    def _passed(self, arguments: tuple[Any, ...]) -> list[Any]:
-        passed = [*arguments]
-        for at in self._marked:
-            passed[at] = passed[at].reference
-        return passed
+        return self._code[kinds], passed
 
 
 def _kinds(value: Any) -> Any:
     """All that numba's type for a value depends on."""
-    if isinstance(value, tuple):
-        return type(value), *map(_kinds, value)
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.num
+    if isinstance(value, tuple):
+        return type(value), *map(_kinds, value)
     return getattr(value, "_numba_type_", type(value))
 
 

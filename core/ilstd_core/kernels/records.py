@@ -74,6 +74,7 @@ def parts_of(kind: type) -> dict[str, Any]:
     return {name: p for name, p in parts.items() if isinstance(p, Spec) or hasattr(p, "_fields")}
 
 
+@functools.cache
 def specs_of(kind: type) -> dict[str, Spec]:
     """Every `Spec` in a named tuple and in those within it, by its dotted path."""
     found = {}

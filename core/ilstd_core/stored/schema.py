@@ -25,7 +25,7 @@ def views(tree: Any, sizes: Sizes) -> dict[str, Array]:
     """The stored arrays of a named tuple by their stored names, without their spare capacity."""
     return {
         spec.stored: attrgetter(path)(tree)[tuple(map(slice, spec.shape(sizes)))]
-        for path, spec in specs_of(type(tree)).items()
+        for path, spec in specs_of(tree.__class__).items()
         if spec.stored
     }
 

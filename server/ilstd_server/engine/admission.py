@@ -77,7 +77,7 @@ class Admission:
         """A credit for a small batch, if it plainly fits. Its lanes are then added to the known."""
         _, _, frame, first, last = numbered
         credit, whole, rows = self._credits[-1], frame.batch, last - first
-        lanes, schema = whole.lanes[first:last].tolist() or [0], credit.schema
+        lanes, schema = frame.lanes[first:last] or [0], credit.schema
         if schema.clock is not None or not schema.fits(whole):
             schema = schema.after(numbered.batch)
         same_columns = schema is credit.schema or schema == credit.schema
