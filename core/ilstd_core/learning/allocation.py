@@ -112,7 +112,7 @@ def grown(
     if widens := needed > capacity:
         capacity = capacity_for(needed, settings.weight_count)
         state = _with_capacity(state, settings, capacity, state.seen.features[:seen])
-    dense = has_dense_rows(params, counters["recent_active"], counters["initialised"])
+    dense = _is_dense(state, params)
     length = int(state.traces.lanes[lane]["length"]) + sides[0].size
     if settings.lam:
         entries = room_for(needed if dense else min(length, needed + 1), capacity)
@@ -126,6 +126,27 @@ def grown(
         )
         refresh_bounds(state)
     return state
+
+
+def with_matrix(state: State, params: Params, columns: storage.CompressedColumns) -> State:
+    """`state` with these columns as its A, and ready for rows like its last."""
+    if not _is_dense(state := storage.with_columns(state, columns), params):
+        return state
+    seen, capacity = int(state.counters[0]["seen"]), state.seen.features.size
+    return state._replace(matrix=storage.holding(state.matrix, seen, capacity))
+
+
+def with_lanes(state: State, params: Params, total: int) -> State:
+    """`state` with `total` lanes. If rows are dense, there is room for one more trace."""
+    traces, seen = resize(state.traces, {"lanes": total}), int(state.counters[0]["seen"])
+    if params.lam and _is_dense(state, params):
+        traces = lanes.with_free(traces, room_for(seen, state.seen.features.size))
+    return state._replace(traces=traces)
+
+
+def _is_dense(state: State, params: Params) -> bool:
+    counters = state.counters[0]
+    return has_dense_rows(params, counters["recent_active"], counters["initialised"])
 
 
 def count_unseen(state: State, *features: Indices) -> int:

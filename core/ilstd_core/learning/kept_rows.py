@@ -115,5 +115,7 @@ class KeptRows:
             labels = np.nan_to_num(cells[:, schema.labelled])
             checked_copy(name, labels, (rows, None), 0, len(schema.labels) - 1, exact=True)
             self._columns[name] = cells
+        room, held = 1 << rows.bit_length(), self._columns.items()
+        self._columns = {name: resized(each, room, *each.shape[1:]) for name, each in held}
         self.count = rows
         self.batch(schema).check(self._settings, UNLIMITED)

@@ -10,7 +10,7 @@ from ilstd_core.data.batch import Batch, Prediction
 from ilstd_core.data.features import NO_INDICES, Floats, Indices
 from ilstd_core.encoders.base import Coder, Piece
 from ilstd_core.inference.off_policy import OffPolicy
-from ilstd_core.kernels.arrays import only_lanes, resize, vectors_of
+from ilstd_core.kernels.arrays import only_lanes, vectors_of
 from ilstd_core.kernels.candidates import Candidates
 from ilstd_core.kernels.encoding import Encoded
 from ilstd_core.kernels.run import run
@@ -59,7 +59,7 @@ class Model:
 
     def add_lanes(self, total: int) -> None:
         """Have `total` lanes."""
-        self.state = self.state._replace(traces=resize(self.state.traces, {"lanes": total}))
+        self.state = allocation.with_lanes(self.state, self.params, total)
         self.coder.add_lanes(total)
         if self.stack:
             self.stack.fit(self.state)

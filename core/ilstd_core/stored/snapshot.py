@@ -61,7 +61,7 @@ def restore(checkpoint: Checkpoint, name: str, limits: Limits | None = None) -> 
     learner, columns = _open_all_but_a(checkpoint, name, limits)
     if learner.settings.method.keeps_matrix:
         with reading(name):
-            learner.state = storage.with_columns(learner.state, columns)
+            learner.state = allocation.with_matrix(learner.state, learner.params, columns)
     return learner
 
 
