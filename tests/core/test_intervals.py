@@ -105,6 +105,41 @@ def test_whole_episodes_stand_in_for_those_that_were_cut_where_the_features_say_
     assert_calibrated(found, (0.95 ** depth[30:]).sum())
 
 
+@pytest.mark.parametrize("side_by_side", [False, True])
+def test_a_time_limit_that_no_episode_outlasts_where_the_features_say_nothing(side_by_side):
+    """Episodes are nearly over at the limit, where one constant feature expects 30 more steps."""
+    true, found = -np.mean([(0.99 ** np.arange(n)).sum() for n in range(12, 28)]), []
+    for seed in range(20):
+        lengths = np.random.default_rng(seed).integers(12, 28, 200)
+        episode, at = np.nonzero(np.arange(18) < lengths[:, None])
+        order = np.argsort(at, kind="stable") if side_by_side else slice(None)
+        episode, at, ones = episode[order], at[order], np.ones((at.size, 1))
+        ended, evaluator = at == lengths[episode] - 1, ilstd.Evaluator(features=1, gamma=0.99)
+        rest = {"lane": episode} if side_by_side else {"truncated": ~ended & (at == 17)}
+        evaluator.add_batch(ones, -1.0, ones, terminated=ended, **rest)
+        found.append(evaluator.policy_value())
+    assert all(each.low < true < each.high < true + 40 for each in found)
+    assert np.mean([each.value for each in found]) == pytest.approx(true, abs=5)  # V gives −29.
+
+
+def test_a_cost_that_settles_before_the_time_limit_where_the_features_say_nothing():
+    at, evaluator = np.tile(np.arange(30), 60), ilstd.Evaluator(features=1, gamma=0.98)
+    costs, ones = 3 * np.exp(-np.arange(2000) / 4) + 0.2, np.ones((at.size, 1))
+    evaluator.add_batch(ones, np.random.default_rng(0).normal(costs[at]), ones, truncated=at == 29)
+    found, true = evaluator.policy_value(), costs @ 0.98 ** np.arange(2000)
+    assert found.low < true < found.high
+    assert found.value == pytest.approx(true, rel=0.2)
+
+
+def test_a_half_life_counts_steps_when_episodes_grow_longer():
+    """After four half-lives the old steps weigh a sixteenth, though they make most episodes."""
+    evaluator = ilstd.Evaluator(features=1, gamma=1, half_life=4000)
+    for length, steps in ((20, 20_000), (500, 16_000)):
+        ones, ends = np.ones((steps, 1)), np.arange(1, steps + 1) % length == 0
+        evaluator.add_batch(ones, 1.0, ones, terminated=ends)
+    assert evaluator.policy_value().value == pytest.approx(500, rel=0.12)
+
+
 def test_each_signal_has_the_interval_of_its_own_units():
     run = CHAIN.stream(2000, 0)
     evaluator = ilstd.Evaluator(**run.settings, signals=2)

@@ -25,6 +25,11 @@ _ALIKE = 3e-3
 # The states where episodes are cut may be worth this many standard deviations more or less than the
 # others. Fewer would widen the intervals of tasks whose value changes much along an episode.
 _USUAL_SPREADS = 4.0
+# The square of a sum of TD errors is put down to chance up to this many times its variance. Less
+# widens sound intervals, and more needs more episodes to notice that V errs.
+_CHANCE = 1.5
+# This share of a correction for that joins the standard error, as later stages may differ again.
+_DOUBT = 0.75
 # Rounding limits the precision to about this share of the value.
 _ROUNDING = 1e-12
 
@@ -89,7 +94,9 @@ def _over_starts(state: State) -> PolicyValue:
     miss = value - _values(state, tallies.starts[None])[0] / whole
     error = np.sqrt(variance + ((1 - realised) * miss) ** 2) / realised
     excess = _excess(state, estimated.sum(axis=0) / whole, 1 - realised, begun, error)
-    value, error = value - excess, np.hypot(error, excess)
+    shortfall = _shortfall(state, 1 - realised)
+    shortfall[excess != 0] = 0.0
+    value, error = value + shortfall - excess, np.hypot(error, excess + _DOUBT * shortfall)
     # An outlier that only an early θ put among the returns explains nothing, and does not count.
     moments = tallies.moments[STARTS]
     is_heavy = (tails.are_heavy(moments) & (explained > 0.5)).any()
@@ -105,6 +112,27 @@ def _excess(state: State, given: Array, share: float, episodes: float, error: Ar
     noise = np.sqrt((np.prod(1 + cut / passed) - 1) / episodes)
     usual = (share + noise) * _USUAL_SPREADS * np.sqrt(ranges["value_variance"]) + 2 * error
     return np.where((ranges["residuals"] > BATCHES) & (np.abs(gap) > usual), gap, 0.0)
+
+
+def _shortfall(state: State, share: float) -> Array:
+    """What V lacks in the tails, if the TD errors show that it errs late in an episode.
+
+    From a stage on, V is too low by Σδ/(1 + Σ(1 − g)) over the steps there and later. The tails lie
+    where episodes are under way, and otherwise in the last two stages that several have reached.
+    """
+    tallies, lanes, totals = state.tallies, state.traces.lanes, state.tallies.totals
+    unit = totals["starts_2"].sum() / totals["starts"].sum()  # About one episode's weight.
+    last = max(np.count_nonzero(tallies.stages["passed"] > (MIN_SAMPLES - 0.5) * unit) - 1, 0)
+    left = lanes["running"] * lanes["episode_weight"] * lanes["importance"] / totals["starts"].sum()
+    shares = np.bincount(np.minimum(lanes["stage"], last), left, last + 1).astype(float)
+    shares[last] += max(share - shares.sum(), 0.0)
+    horizons, errors, squares = (
+        tallies.stage_errors[name][::-1].cumsum(axis=0)[::-1][: last + 1]
+        for name in ("horizons", "errors", "errors_2")
+    )
+    clear = np.sign(errors) * np.sqrt(np.maximum(errors**2 - _CHANCE * squares, 0))
+    one_ending = unit * totals["ramp"].sum() / totals["steps"].sum() + 1e-300
+    return np.asarray((shares[:, None] * clear / (horizons + one_ending)).sum(axis=0))
 
 
 def _with_control_variate(state: State, parts: Array, weights: Array) -> tuple[Array, Array, Array]:

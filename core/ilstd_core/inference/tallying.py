@@ -5,7 +5,7 @@ import numpy as np
 from ilstd_core.inference import tails
 from ilstd_core.kernels.batch_means import RAMP_HALF_LIVES
 from ilstd_core.kernels.state import Array, State
-from ilstd_core.kernels.tallies import BATCHES, Tallies
+from ilstd_core.kernels.tallies import BATCHES, STARTS, Tallies
 from ilstd_core.settings import Settings
 
 # What is left of the TD errors' weight after a recovery. More lets a divergence widen intervals for
@@ -14,6 +14,10 @@ _AFTER_TROUBLE = 1 / 16
 # Past this relative residual no discount is enough, and they are dropped. Lower withholds intervals
 # after milder trouble, and higher leaves some many times too wide.
 _BLOWN_UP = 4.0
+# Episodes have grown longer when they come this many times more rarely. Lower would take chance for
+# that, and forget sooner than was asked.
+_FEWER_EPISODES = 2.0
+_OF_EPISODES = ["starts", "starts_2", "finished", "finished_2", "realised"]
 _UNWEIGHTED = frozenset({"mean", "last_total", "last_ending", "open_rewards"})
 
 
@@ -21,6 +25,26 @@ def fade(state: State, factor: float) -> None:
     """Multiply the weight of every sample so far by `factor`."""
     _fade(state.tallies, factor)
     state.traces.lanes["episode_weight"] *= factor
+    _fade_short_episodes(state)
+
+
+def _fade_short_episodes(state: State) -> None:
+    """Once episodes have grown longer, keep the many earlier ones from outweighing the few new.
+
+    At a steady rate of n episodes in a half-life, all of them together weigh n/ln 2.
+    """
+    tallies, progress = state.tallies, state.tallies.progress[0]
+    recent, weight = (
+        progress["begun"] - progress["begun_when_faded"],
+        tallies.totals["starts"].sum(),
+    )
+    progress["begun_when_faded"] = progress["begun"]
+    if weight * np.log(2) > _FEWER_EPISODES * (recent + 2):
+        factor = max(recent, 1) / weight
+        totals, by_signal = tallies.totals[_OF_EPISODES], tallies.by_signal[["rewards", "returns"]]
+        _scale(factor, totals, by_signal, tallies.moments[STARTS], tallies.stages)
+        for sums in (tallies.tails, tallies.starts, state.traces.lanes["episode_weight"]):
+            sums *= factor
 
 
 def after_recovery(tallies: Tallies, residual: float) -> None:
@@ -34,6 +58,7 @@ def forget_errors(tallies: Tallies) -> None:
     """Drop the TD errors so far, which came from a θ that had diverged."""
     for sums in (*_ramped(tallies), tallies.progress["steps"], tallies.totals["steps_2"]):
         sums[:] = 0
+    tallies.stage_errors[:] = 0
 
 
 def error_scale(state: State, settings: Settings) -> float:
@@ -67,6 +92,7 @@ def add(total: State, source: State, settings: Settings, slots: Array, steps: in
     ours.totals.view("f8")[:] += theirs.totals[turn].view("f8")
     ours.by_signal.view("f8")[:] += theirs.by_signal[turn].view("f8")
     ours.stages.view("f8")[:] += theirs.stages.view("f8")
+    ours.stage_errors.view("f8")[:] += theirs.stage_errors.view("f8")
     ours.moments[:] = tails.merged(ours.moments, theirs.moments)
     ours.errors[..., slots] += theirs.errors[:, turn, :n]
     ours.tails[:, slots] += theirs.tails[turn, :n]
@@ -77,14 +103,20 @@ def add(total: State, source: State, settings: Settings, slots: Array, steps: in
 
 
 def _fade(tallies: Tallies, factor: float) -> None:
-    for records in (tallies.totals, tallies.by_signal, tallies.moments, tallies.stages):
-        for name in set(records.dtype.names or ()) - _UNWEIGHTED:
-            records[name] *= factor**2 if name.endswith("_2") else factor
+    _scale(factor, tallies.totals, tallies.by_signal, tallies.moments)
+    _scale(factor, tallies.stages, tallies.stage_errors)
     for sums in (tallies.errors, tallies.tails, tallies.starts):
         sums *= factor
 
 
+def _scale(factor: float, *arrays: Array) -> None:
+    for records in arrays:
+        for name in set(records.dtype.names or ()) - _UNWEIGHTED:
+            records[name] *= factor**2 if name.endswith("_2") else factor
+
+
 def _scale_ramp(tallies: Tallies, factor: float) -> None:
+    _scale(factor, tallies.stage_errors)
     for sums, power in zip(_ramped(tallies), (1, 1, 2, 2, 2), strict=True):
         sums *= factor**power
 

@@ -45,6 +45,7 @@ def account(params: Params, state: State, row: Scalars) -> Shares:
     returns.add_to_visits(params, state, row, batch)
     _add_to_history(params, state, row)
     tail = returns.add_to_episode(state, row)
+    _add_to_stage(state, row, counters.sample_weight * ramp * row.ratio)
     return Shares(batch, ramp, lane.episode_batch, start, tail)
 
 
@@ -100,6 +101,17 @@ def _add_to_block(state: State, row: Scalars, ramp: float) -> None:
         totals.blocks_2 += weight * weight
         lane.batch = (lane.batch + 1) % BATCHES
         lane.block_began, lane.block_horizons = counters.steps, 0.0
+
+
+@primitive
+def _add_to_stage(state: State, row: Scalars, weight: float) -> None:
+    """Keep the TD errors by how far into its episode a step is, which the features may not tell."""
+    stage = state.tallies.stage_errors[state.traces.lanes[row.lane].stage]
+    for k in range(stage.size):
+        sums, error = stage[k], weight * state.scratch.delta[k]
+        sums.horizons += weight * (1 - row.discount)
+        sums.errors += error
+        sums.errors_2 += error * error
 
 
 @primitive

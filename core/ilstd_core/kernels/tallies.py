@@ -93,6 +93,7 @@ PROGRESS = record(
     steps="i8",  # Those that the TD errors' sums cover.
     exposure=SIZE,  # Their sum of squared ramps.
     begun="i8",  # Episodes.
+    begun_when_faded="i8",
     ended="i8",  # Episodes terminated.
     periods=Within(0, PERIODS - 1, "i8"),  # Those of the history that are complete.
     period_horizons=SIZE,  # How long each is.
@@ -112,6 +113,8 @@ TOTALS = record(
 BY_SIGNAL = record(**numbers("rewards returns stream"))
 # The weight of the episodes that went on past one stage, and of those that were cut in it.
 STAGE = record(**sizes("passed cut"))
+# Sums over one stage's steps, for one signal, of 1 − g and of δ, each times its ratio and the ramp.
+STAGE_ERRORS = record(**sizes("horizons errors_2"), errors="f8")
 # Sums over one period of the history, for one signal. Each term is multiplied by its ratio.
 PERIOD = record(**numbers("steps horizons rewards td_errors"))
 
@@ -125,6 +128,7 @@ class Tallies(NamedTuple):
     by_signal: Annotated[Array, Spec(f"{BATCHES} signals", BY_SIGNAL, "batch_signals")]
     moments: Annotated[Array, Spec("2 signals", RETURN_MOMENTS, "return_moments")]
     stages: Annotated[Array, Spec(f"{STAGES}", STAGE, "stages")]
+    stage_errors: Annotated[Array, Spec(f"{STAGES} signals", STAGE_ERRORS, "stage_errors")]
     ranges: Annotated[Array, Spec("signals", RANGES, "ranges")]
     # Over the session's scale, and over each lane's own.
     residuals: Annotated[Array, Spec("signals 2", RESIDUALS, "residuals")]
