@@ -93,6 +93,23 @@ def test_ranges_hold_their_share_of_the_returns_even_after_a_change(louder):
     assert found.high[0] == np.inf and "little_data" in codes(found)
 
 
+@pytest.mark.parametrize("gaps", [(3.0, 0.1), (0.1, 3.0)])
+def test_ranges_keep_their_width_when_a_logger_changes_its_rate(gaps):
+    """The plant and the horizon stay the same, so the outcomes' spread does too."""
+    seconds = np.concatenate([np.full(int(3000 / gap), gap) for gap in gaps])
+    kept, random, x = np.exp(-seconds / 10), np.random.default_rng(0), [0.0]
+    for share in kept:
+        x.append(share * x[-1] + np.sqrt(1 - share**2) * random.normal())
+    phi, discount = np.column_stack([np.ones(len(x)), x]), np.exp(-seconds / 20)
+    rows = phi[:-1], (1 - discount) * phi[1:, 1], phi[1:]
+    found = ilstd.Evaluator(features=2, gamma=0.9).replay(*rows, discount=discount, level=0.95)
+    width, since = found.high - found.low, seconds.cumsum() - 3000
+    before = width[(since > -1000) & (since < 0)].mean()
+    for start in (50, 1000):
+        after = width[(since > start) & (since < start + 500)].mean()
+        assert after == pytest.approx(before, rel=0.3)
+
+
 def test_ranges_hold_the_long_waits_between_rare_rewards():
     rewards, ones = 1.0 * (np.random.default_rng(0).random(20_000) < 0.003), np.ones((20_000, 1))
     found = ilstd.Evaluator(features=1, gamma=0.9).replay(ones, rewards, ones, level=0.95)

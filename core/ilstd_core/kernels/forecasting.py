@@ -33,6 +33,9 @@ _REMAINDER, _CUT_REMAINDER = 0.035, 0.3
 # The scale is a mean of |δ| over half a horizon, with this share, and one over so many horizons.
 # A larger share follows a burst sooner, and is noisier on a calm stream.
 _FAST_SHARE, _SLOW_HORIZONS, _MAX_RATE = 0.35, 30.0, 0.15
+# The usual discount follows each step's at this rate. More makes noise of uneven gaps between rows,
+# and less is slower to notice that a logger has changed its rate.
+_PACE_RATE = 1 / 32
 # A level of V has its own factor once it has about this many residuals, each of which counts for at
 # most this many times the usual. A smaller count follows chance; a lower cap ignores real risk.
 _PRIOR_COUNT, _MAX_RESIDUAL = 10.0, 6.0
@@ -96,9 +99,9 @@ def _fill_reaches(
     """A reach is infinite until there are enough residuals for a miss to have been seen."""
     tail, signals, lane = (1 - level) / 2, ranges.size, out[2 * ranges.size]
     for k in range(signals):
-        scale, past = _scale(ranges[k], ranges[k]), residuals[k, _SESSION]
+        scale, past = _scale(ranges[k]), residuals[k, _SESSION]
         if 0 <= lane < len(waiting) and waiting[int(lane), k].steps:
-            scale, past = _scale(ranges[k], waiting[int(lane), k]), residuals[k, _LANE]
+            scale, past = _scale(waiting[int(lane), k]), residuals[k, _LANE]
         scale *= _factor(past, _place(ranges[k], out[k]))
         is_known = min(ranges[k].residuals, _MEMORY) * tail >= 1 - _ROUNDING
         for side in range(2):
@@ -126,7 +129,7 @@ def track(state: State, row: Scalars, k: int, goes_on: bool, own: bool) -> None:
     value, delta = state.scratch.value[k], state.scratch.delta[k]
     surprise = min(abs(_surprise(ranges, lane, value, delta)), _MAX_SURPRISE)
     if _wakes(ranges, value, delta):  # Idle steps tell nothing of those to come.
-        ranges.steps = ranges.residuals = ranges.horizons = ranges.due_at = 0
+        ranges.steps = ranges.residuals = ranges.endings = ranges.due_at = 0
     if not lane.steps or _wakes(lane, value, delta):
         lane.steps, lane.fast, lane.slow = min(ranges.steps, _FIRST_STEPS), ranges.fast, ranges.slow
         lane.usual_square = ranges.usual_square
@@ -138,7 +141,11 @@ def track(state: State, row: Scalars, k: int, goes_on: bool, own: bool) -> None:
             _sample(ranges, lane, value)
     _await_returns(state, row, k)
     ranges.surprise_square += (surprise * surprise - ranges.surprise_square) * (1 / _RECENT_STEPS)
-    ranges.peak, ranges.horizons = max(ranges.peak, abs(delta)), ranges.horizons + 1 - row.discount
+    ranges.peak, ranges.endings = max(ranges.peak, abs(delta)), ranges.endings + (not row.discount)
+    if row.discount:
+        ranges.fading += max(1 / (ranges.steps + 1), _PACE_RATE) * (
+            1 - row.discount - ranges.fading
+        )
     running, pace = max(state.counters[0].starts - state.counters[0].episodes, 1), _pace(ranges)
     _add_td_error(lane, delta, ranges.value_mean, pace, 1)
     _add_td_error(ranges, delta, ranges.value_mean, pace, running)
@@ -156,7 +163,7 @@ def _add_td_error(sizes: Any, delta: float, value: float, pace: float, lanes: in
     square, early = delta * delta, 4 / (sizes.steps + 4)
     if sizes.steps >= _FIRST_STEPS and sizes.usual_square > (_IDLE * value) ** 2:
         square = min(square, max(_OUTLIER**2 * sizes.usual_square, 2 * sizes.last_square))
-    sizes.steps, sizes.last_square, size = sizes.steps + 1, square, math.sqrt(square)
+    sizes.steps, sizes.last_square, size = sizes.steps + 1, square, math.sqrt(square / pace)
     slow_rate = max(early, min(pace, _MAX_RATE) * (1 / _SLOW_HORIZONS))
     sizes.usual_square += max(early, 1 / _USUAL_STEPS) * (square - sizes.usual_square)
     sizes.slow += slow_rate * (size - sizes.slow)
@@ -172,7 +179,7 @@ def _plan(ranges: Any, value: float) -> None:
     ranges.due_at = ranges.steps + stride * (0.5 + chance)
     rate, gap = max(2 / (ranges.residuals + 2), 1 / _MEMORY), value - ranges.value_mean
     if ranges.residuals > _PRIOR_COUNT:
-        most = _OUTLIER * (math.sqrt(ranges.value_variance) + _scale(ranges, ranges))
+        most = _OUTLIER * (math.sqrt(ranges.value_variance) + _scale(ranges))
         gap = min(max(gap, -most), most)
     ranges.value_mean += rate * gap
     ranges.value_variance += rate * ((1 - rate) * gap * gap - ranges.value_variance)
@@ -183,8 +190,8 @@ def _sample(ranges: Any, lane: Any, value: float) -> None:
     for at in range(SAMPLES):
         if not lane.weights[at]:
             lane.weights[at], lane.errors[at], lane.places[at] = 1.0, -value, _place(ranges, value)
-            lane.scales[at, _SESSION] = _scale(ranges, ranges)
-            lane.scales[at, _LANE] = _scale(ranges, lane)
+            lane.scales[at, _SESSION] = _scale(ranges)
+            lane.scales[at, _LANE] = _scale(lane)
             return
 
 
@@ -252,15 +259,14 @@ def _quantile(past: Any, side: int, tail: float) -> float:
 
 @primitive
 def _pace(ranges: Any) -> float:
-    """The share of a horizon that a step takes."""
-    return float((ranges.horizons + 1) / (ranges.steps + 1))
+    """The share of a horizon that a step takes, by its discount or by ending its episode."""
+    return float(ranges.fading + (1 - ranges.fading) * (ranges.endings + 1) / (ranges.steps + 1))
 
 
 @primitive
-def _scale(ranges: Any, sizes: Any) -> float:
+def _scale(sizes: Any) -> float:
     """The size of a TD error, times the root of the steps in a horizon."""
-    size = _FAST_SHARE * sizes.fast + (1 - _FAST_SHARE) * sizes.slow
-    return float(size / math.sqrt(_pace(ranges)))
+    return float(_FAST_SHARE * sizes.fast + (1 - _FAST_SHARE) * sizes.slow)
 
 
 @primitive

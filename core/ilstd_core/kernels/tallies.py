@@ -50,7 +50,7 @@ LANE_FIELDS: dict[str, Any] = {
     "follow_on": _PRODUCT,  # The sum of such products from every earlier state.
 }
 # The size of a lane's TD errors, or of the session's, with outliers capped: two moving averages of
-# |δ|, one of δ², and the last δ².
+# |δ| times the root of the steps in a horizon, one of δ², and the last δ².
 _TD_ERRORS = {"steps": "i8", **sizes("fast slow usual_square last_square")}
 # That of one lane and signal, with its sampled predictions that await their return.
 WAITING = record(
@@ -62,7 +62,9 @@ WAITING = record(
 )
 RANGES = record(
     **_TD_ERRORS,
-    **sizes("horizons surprise_square value_variance"),
+    **sizes("surprise_square value_variance"),
+    fading=Within(0, 1),  # A moving average of 1 − g, but for the steps that terminate.
+    endings="i8",  # The number of those.
     value_mean="f8",
     peak=SIZE,  # The largest |δ|.
     due_at=SIZE,  # The step at which to sample next.
