@@ -1,6 +1,7 @@
 """Batches to and from the wire, and how large a message may be."""
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from ilstd_core.data.batch import COLUMNS, Batch, Prediction, flags_of
 from ilstd_core.data.columns import NEXT_POLICY, POLICY, Column
-from ilstd_core.data.features import NO_INDICES, Indices, Offsets, Rows
+from ilstd_core.data.features import NO_INDICES, Floats, Indices, Offsets, Rows
 from ilstd_core.data.observations import Observations, join_states
 from ilstd_core.encoders.tiles import Tiles
 from ilstd_core.errors import InvalidInput
@@ -104,6 +105,11 @@ def decode_batch(message: evaluator_pb2.Batch, settings: Settings, limits: Limit
         raise InvalidInput("history is for queries: a session keeps that of its transitions")
     batch.check(settings, limits)
     return replace(batch, level=level) if level and message.prediction else batch
+
+
+def rewards_digest(rewards: Floats, earlier: int) -> int:
+    """`IngestResponse.rewards_digest` after some more rows. Float32 forgives rounding."""
+    return zlib.crc32(rewards.astype("<f4").tobytes(), earlier)
 
 
 def _breaks(phi: Rows, next_phi: Rows) -> Indices:

@@ -199,6 +199,35 @@ def test_a_resumed_run_that_is_too_short_raises_and_the_count_is_kept(client, na
     assert session.stats().steps == 12
 
 
+def test_a_resumed_run_with_other_rows_raises_and_learns_nothing(start_server):
+    def add(rewards, rows_per_call):
+        with session.writer(resume="log") as writer:
+            for part in np.split(rewards, len(rewards) // rows_per_call):
+                phi = np.ones((len(part), 12))
+                writer.add_batch(phi, part, phi)
+            writer.flush()
+            raise KeyboardInterrupt
+
+    server, rewards = start_server(), np.random.default_rng(0).normal(size=120)
+    with ilstd.connect(server.address) as client:
+        session = client.create_session("a", **SETTINGS)
+        for count in (
+            20,
+            40,
+        ):  # Half of the rows end up in a checkpoint, and half in the journal.
+            session.checkpoint()
+            with pytest.raises(KeyboardInterrupt):
+                add(rewards[:count], 10)
+        server.kill()
+        server.start()
+        with pytest.raises(ilstd.WriterLost, match="40 transitions, and this one began") as caught:
+            add(rewards[60:], 6)
+        assert (caught.value.durable, session.stats().steps) == (0, 40)
+        with pytest.raises(KeyboardInterrupt):
+            add(rewards, 12)
+        assert session.stats().steps == 120
+
+
 def test_closing_a_writer_that_added_nothing_frees_its_name(client, name):
     crash_after(session := client.create_session(name, **SETTINGS), 10)
     session.writer(resume="log").close()

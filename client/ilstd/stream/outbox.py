@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from ilstd.interface.single_rows import FIELDS, gather
 from ilstd.stream.packing import pack_rows
@@ -14,7 +14,14 @@ from ilstd_core.errors import LimitExceeded, WriterLost
 from ilstd_core.forecasts import PARTS
 from ilstd_core.limits import Limits
 from ilstd_core.settings import Settings
-from ilstd_proto.batches import MAX_MESSAGE_BYTES, encode_batch, max_rows, row_bytes, spans
+from ilstd_proto.batches import (
+    MAX_MESSAGE_BYTES,
+    encode_batch,
+    max_rows,
+    rewards_digest,
+    row_bytes,
+    spans,
+)
 from ilstd_proto.v1 import evaluator_pb2 as pb
 
 # Unacknowledged bytes and messages past which callers wait. More would ride out a longer stall of
@@ -86,6 +93,7 @@ class Outbox:
         self._parts: Iterator[tuple[int, bytes]] = iter(())  # The rest of the first request.
         self._unnumbered = self._numbered = 0  # The rows of that rest, and all those before them.
         self._to_skip = 0  # Rows that an earlier run delivered, and this one is yet to repeat.
+        self._digest, self._earlier_digest = 0, cast("int | None", None)  # Of those rows.
 
     def accept(self, request: Request) -> None:
         """Take the next request."""
@@ -100,6 +108,8 @@ class Outbox:
         if not self._unnumbered:
             request.skipped = skipped = min(self._to_skip, request.rows)
             self._to_skip, self.durable = self._to_skip - skipped, self.durable + skipped
+            if skipped:
+                self._check_skipped(request)
             self._parts, self._unnumbered = self._encode(request), request.rows - skipped
         if self._unnumbered:
             rows, data = next(self._parts)
@@ -139,6 +149,8 @@ class Outbox:
                     "count of its rows, so it cannot be resumed: send the rest under another name"
                 )
             self.acknowledged, self._to_skip = response.sequence, response.rows
+            if response.HasField("rewards_digest"):
+                self._earlier_digest = response.rewards_digest
         learnt = [each for each in messages if each.sequence <= response.sequence]
         if (lost := self.durable + self._to_skip - response.rows) > 0:
             self.durable = min(self.durable, response.rows)
@@ -178,6 +190,19 @@ class Outbox:
         left += self.backlog
         self.messages, self.backlog, self._parts = deque(), deque(), iter(())
         return left
+
+    def _check_skipped(self, request: Request) -> None:
+        """Once the last is skipped, raise `WriterLost` unless they were the earlier run's rows."""
+        batch = gather(held, self.settings) if isinstance(held := request.batch, list) else held
+        assert batch
+        self._digest = rewards_digest(batch.rewards[: request.skipped], self._digest)
+        if not self._to_skip and self._earlier_digest not in (None, self._digest):
+            count, self.durable = self.durable, 0
+            raise WriterLost(
+                f"an earlier run under the name {self.opening.writer_id!r} delivered {count:,} "
+                "transitions, and this one began with others, so it learnt nothing: add all the "
+                "same rows again, or use another name for others"
+            )
 
     def _next_sequence(self) -> int:
         return self.acknowledged + len(self.messages) + 1

@@ -174,7 +174,7 @@ class CloseWriter(_message.Message):
     def __init__(self, keep: bool = ...) -> None: ...
 
 class IngestResponse(_message.Message):
-    __slots__ = ["sequence", "values", "warnings", "divergence", "discontinuities", "ticket", "rows", "schema", "refusal"]
+    __slots__ = ["sequence", "values", "warnings", "divergence", "discontinuities", "ticket", "rows", "rewards_digest", "schema", "refusal"]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     VALUES_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
@@ -182,6 +182,7 @@ class IngestResponse(_message.Message):
     DISCONTINUITIES_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    REWARDS_DIGEST_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     sequence: int
@@ -191,9 +192,10 @@ class IngestResponse(_message.Message):
     discontinuities: int
     ticket: str
     rows: int
+    rewards_digest: int
     schema: _data_pb2.Schema
     refusal: Refusal
-    def __init__(self, sequence: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ..., warnings: _Optional[_Iterable[_Union[_session_pb2.Caveat, _Mapping]]] = ..., divergence: _Optional[str] = ..., discontinuities: _Optional[int] = ..., ticket: _Optional[str] = ..., rows: _Optional[int] = ..., schema: _Optional[_Union[_data_pb2.Schema, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ...) -> None: ...
+    def __init__(self, sequence: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ..., warnings: _Optional[_Iterable[_Union[_session_pb2.Caveat, _Mapping]]] = ..., divergence: _Optional[str] = ..., discontinuities: _Optional[int] = ..., ticket: _Optional[str] = ..., rows: _Optional[int] = ..., rewards_digest: _Optional[int] = ..., schema: _Optional[_Union[_data_pb2.Schema, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ["reason", "message"]
@@ -386,12 +388,14 @@ class GetEncoderRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., fitted: bool = ...) -> None: ...
 
 class GetEncoderResponse(_message.Message):
-    __slots__ = ["schema", "auto"]
+    __slots__ = ["schema", "auto", "predicted"]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     AUTO_FIELD_NUMBER: _ClassVar[int]
+    PREDICTED_FIELD_NUMBER: _ClassVar[int]
     schema: _data_pb2.Schema
     auto: _session_pb2.Auto
-    def __init__(self, schema: _Optional[_Union[_data_pb2.Schema, _Mapping]] = ..., auto: _Optional[_Union[_session_pb2.Auto, _Mapping]] = ...) -> None: ...
+    predicted: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, schema: _Optional[_Union[_data_pb2.Schema, _Mapping]] = ..., auto: _Optional[_Union[_session_pb2.Auto, _Mapping]] = ..., predicted: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ExportSessionRequest(_message.Message):
     __slots__ = ["name", "uid", "moving"]

@@ -18,6 +18,7 @@ from ilstd_core.limits import UNLIMITED, Limits
 from ilstd_core.settings import Settings
 from ilstd_core.stored import checkpoint, snapshot
 from ilstd_core.stored.settings import from_plain, to_plain
+from ilstd_proto.batches import rewards_digest
 from ilstd_proto.estimates import encode_warnings
 from ilstd_proto.observations import encode_schema
 from ilstd_proto.v1.evaluator_pb2 import IngestRequest, IngestResponse, OpenWriter
@@ -47,6 +48,7 @@ class Machine:
         self._lasting: set[str] = set()  # Those whose count of rows outlives an eviction.
         self._erased: set[str] = set()  # Those of them with no row since the last reset.
         self._rows: dict[str, int] = {}  # It lacks the writers of formats 1 and 2.
+        self._digests: dict[str, int] = {}  # Of the rows of those that began as lasting.
         self._predictions: dict[str, tuple[int, Floats]] = {}
 
     @classmethod
@@ -67,6 +69,7 @@ class Machine:
             machine._lasting = set(map(str, session.get("lasting", machine.writers)))
             machine._erased = set(map(str, session.get("erased", ())))
             machine._rows = {w: whole("rows", rows) for w, rows in session.get("rows", {}).items()}
+            machine._digests = {w: int(n) % 2**32 for w, n in session.get("digests", {}).items()}
             rest = contents.arrays["predictions"].astype(np.float64).ravel()
             for writer, (sequence, size) in session["predictions"].items():
                 machine._predictions[writer], rest = (sequence, rest[:size]), rest[size:]
@@ -83,6 +86,7 @@ class Machine:
             "lasting": sorted(self._lasting),
             "erased": sorted(self._erased),
             "rows": dict(self._rows),
+            "digests": dict(self._digests),
             "predictions": {writer: (number, v.size) for writer, (number, v) in held.items()},
         }
         contents.arrays["predictions"] = np.concatenate([NO_FLOATS, *(v for _, v in held.values())])
@@ -131,12 +135,15 @@ class Machine:
                 self.writers.setdefault(writer, 0)
                 if record.payload == LASTING:
                     self._lasting.add(writer)
+                if writer in self._lasting and self._rows.get(writer) == 0:
+                    self._digests[writer] = 0
             case Kind.CLOSE | Kind.EVICT:
                 del self.writers[writer]
                 if record.kind == Kind.CLOSE or writer not in self._lasting:
                     self._lasting.discard(writer)
                     self._erased.discard(writer)
                     self._rows.pop(writer, None)
+                    self._digests.pop(writer, None)
                 self._predictions.pop(writer, None)
                 self.learner.drop_writer(writer)
             case Kind.RESET:
@@ -161,7 +168,8 @@ class Machine:
         if request.kind is Kind.CLOSE:
             return IngestResponse(sequence=last)
         schema = encode_schema(self.learner.coder.schema)
-        return IngestResponse(sequence=last, rows=self._rows.get(writer), schema=schema)
+        rows, digest = self._rows.get(writer), self._digests.get(writer)
+        return IngestResponse(sequence=last, rows=rows, rewards_digest=digest, schema=schema)
 
     def _repeated(self, writer: str, learnt: Numbered) -> Outcome:
         """A resend gets the values that were kept from when its batch was learnt."""
@@ -200,6 +208,8 @@ class Machine:
         self._erased.discard(writer)
         if writer in self._rows:
             self._rows[writer] += last - first
+        if (digest := self._digests.get(writer)) is not None:
+            self._digests[writer] = rewards_digest(frame.batch.rewards[first:last], digest)
         return response
 
     def _with_values(self, asked: Numbered, values: Floats) -> IngestResponse:
