@@ -56,6 +56,9 @@ class Evaluator(AddingMixin, QueryMixin):
         """The encoder as fitted so far, frozen."""
         return self._embedded.read(lambda learner: learner.coder.encoder)
 
+    def _predicted(self) -> tuple[str, ...]:
+        return self._embedded.read(lambda learner: learner.coder.predicted())
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint, atomically."""
         captured = self._embedded.read(snapshot.capture)

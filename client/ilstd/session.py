@@ -154,6 +154,9 @@ class Session(QueryMixin):
             self._known_schema = schema
         return self._schema
 
+    def _predicted(self) -> tuple[str, ...]:
+        return tuple(self._call(pb.GetEncoderRequest()).predicted)
+
     def _in_parts(self, request: Any, rows: Rows, answers: int = 1) -> list[Any]:
         """The responses to a query of any size. One with several `answers` a row is a slow one."""
         parts: Iterable[Rows] = [rows]

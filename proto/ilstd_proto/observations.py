@@ -85,7 +85,8 @@ def encode_coder(coder: Coder, *, fitted: bool) -> evaluator_pb2.GetEncoderRespo
     """The message for a coder's schema and, if `fitted`, its frozen `Auto`."""
     encoder = coder.encoder if fitted else None
     auto = encode_auto(encoder) if isinstance(encoder, Auto) else None
-    return evaluator_pb2.GetEncoderResponse(schema=encode_schema(coder.schema), auto=auto)
+    schema = encode_schema(coder.schema)
+    return evaluator_pb2.GetEncoderResponse(schema=schema, auto=auto, predicted=coder.predicted())
 
 
 def encode_schema(schema: Schema) -> data_pb2.Schema:

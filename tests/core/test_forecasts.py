@@ -211,3 +211,16 @@ def test_the_range_of_a_plant_that_starts_is_not_that_of_its_idling(idle):
     held = (found.low <= returns) & (returns <= found.high)
     assert held[1002:1100].all() and held[1100:1550].mean() > 0.85
     assert np.isfinite(found.high[1400:]).all() and found.surprise[1000] > 100
+
+
+def test_a_state_that_lacks_its_time_or_a_reading_is_unlike_the_data():
+    hours = np.arange(3000.0)
+    load = (hours % 24 > 8) + np.random.default_rng(0).normal(0, 0.1, hours.size)
+    rows, evaluator = (
+        np.c_[load, 3600 * hours],
+        ilstd.Evaluator(gamma=0.8, encoder=ilstd.Auto(clock=1)),
+    )
+    evaluator.add_batch(rows[:-1], load[1:], rows[1:])
+    assert codes(evaluator.forecast(rows[-1])) == []
+    for state in ([1.0, np.nan], [np.nan, rows[-1, 1]]):
+        assert codes(evaluator.forecast(state)) == ["unseen_state"]

@@ -164,6 +164,10 @@ class Coder:
         """The limits of each state's value, if it is `bounded`: see `kernels.limiting`."""
         return None
 
+    def predicted(self) -> tuple[str, ...]:
+        """By signal, the name of the column whose readings it predicts, or "". It may be empty."""
+        return ()
+
     def outside(self, inputs: Rows) -> NDArray[np.bool_] | None:
         """Which states of a query lie beyond the encoder's range, if their features hide that."""
         return None

@@ -122,7 +122,7 @@ def _shortfall(state: State, share: float) -> Array:
     """
     tallies, lanes, totals = state.tallies, state.traces.lanes, state.tallies.totals
     unit = totals["starts_2"].sum() / totals["starts"].sum()  # About one episode's weight.
-    last = max(np.count_nonzero(tallies.stages["passed"] > (MIN_SAMPLES - 0.5) * unit) - 1, 0)
+    last = max(int((tallies.stages["passed"] > (MIN_SAMPLES - 0.5) * unit).sum()) - 1, 0)
     left = lanes["running"] * lanes["episode_weight"] * lanes["importance"] / totals["starts"].sum()
     shares = np.bincount(np.minimum(lanes["stage"], last), left, last + 1).astype(float)
     shares[last] += max(share - shares.sum(), 0.0)

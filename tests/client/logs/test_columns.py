@@ -225,3 +225,70 @@ def test_a_column_that_seems_to_divide_episodes_is_pointed_out(name, cells, opti
     log, options = {"x": waves(40)[:, 0], name: cells}, {"predict": "x", "gamma": 0.5, "bins": 2}
     assert any(f"--{option}" in each and name in each for each in replay(log, **options).notes)
     assert "one stream" not in " ".join(replay(log, **options, **{option: name}).notes)
+
+
+def plant(rows=600, seed=0):
+    level = 50 + np.random.default_rng(seed).normal(size=rows).cumsum() / 3
+    return pd.DataFrame({"time": 1.7e9 + 600.0 * np.arange(rows), "level": level})
+
+
+PLANT = {"predict": "level", "time": "time", "gamma": 0.8, "intervals": False}
+
+
+@pytest.mark.parametrize("block", [7, 4096])
+def test_a_slow_sensor_s_reading_holds_until_the_next_but_not_through_an_outage(monkeypatch, block):
+    monkeypatch.setattr("ilstd.logs.replaying.steps.block_rows", lambda _: block)
+    log = plant().assign(flow=plant(seed=1).level)
+    log.loc[(log.index % 3 > 0) | log.index.isin(range(300, 360)), "level"] = np.nan
+    found = replay(log, **PLANT)
+    filled = replay(log.ffill(limit=int(10 * len(log) / log.level.count())), **PLANT)
+    assert_array_equal(found.predictions["value"], filled.predictions["value"])
+    assert 20 < found.skipped_steps == filled.skipped_steps < 40
+    assert any("each reading was held" in note for note in found.notes)
+
+
+def test_an_empty_first_reading_is_left_out_of_the_scores():
+    (log := plant()).loc[0, "level"] = np.nan
+    found, whole = (replay(each, **PLANT).scores["level"]["all"] for each in (log, plant()))
+    assert found.scored == whole.scored - 1
+    assert found.prediction == pytest.approx(whole.prediction, rel=0.1)
+
+
+def test_machines_that_are_polled_in_turn_are_told_apart():
+    second = plant(seed=1) + np.array([7, 20])
+    log = pd.concat([plant().assign(machine="A"), second.assign(machine="B")]).sort_values("time")
+    found, told = replay(log, **PLANT), replay(log, episode="machine", **PLANT)
+    assert_array_equal(found.predictions["value"], told.predictions["value"])
+    notes = replay(log.rename(columns={"machine": "colour"}), **PLANT).notes
+    assert any("pass --episode 'colour'" in note for note in notes)
+
+
+@pytest.mark.parametrize("other", ["outlet,inlet", "inlet,flow"])
+def test_a_learner_goes_on_only_with_the_columns_that_it_predicts(client, name, other):
+    log = pd.DataFrame(
+        {n: plant(seed=at).level for at, n in enumerate(("inlet", "outlet", "flow"))}
+    )
+    served = {"server": client, "session": name}
+    learner = replay(log, predict="inlet,outlet", gamma=0.8).learner
+    replay(log, predict="inlet,outlet", gamma=0.8, **served)
+    for where in ({"load": learner}, served):
+        with pytest.raises(ilstd.InvalidInput, match="predicts 'inlet', 'outlet', not"):
+            replay(log, predict=other, gamma=0.8, **where)
+        assert replay(log, predict="inlet,outlet", gamma=0.8, **where).learner.stats().steps == 1198
+
+
+def test_points_between_thousands_are_refused_and_short_decimals_are_not(tmp_path):
+    flows, path = (20 * plant().level).round(), tmp_path / "log.csv"
+    path.write_text("flow\n" + "".join(f"{flow:,.0f}\n" for flow in flows).replace(",", "."))
+    with pytest.raises(ilstd.InvalidInput, match="remove thousands separators"):
+        replay(path, predict="flow", gamma=0.8)
+    path.write_text("flow\n999\n" + "".join(f"{flow / 8:g}\n" for flow in flows))
+    assert replay(path, predict="flow", gamma=0.8).rows == 601
+
+
+def test_dates_that_may_have_a_short_year_first_are_refused():
+    times = pd.date_range("2024-03-20", periods=600, freq="10min")
+    with pytest.raises(ilstd.InvalidInput, match="or the year: pass --time-format"):
+        replay(plant().assign(time=times.strftime("%y/%m/%d %H:%M")), **PLANT)
+    found = replay(plant().assign(time=times.strftime("%d/%m/%y %H:%M")), **PLANT)
+    assert_array_equal(found.predictions["time"], times)

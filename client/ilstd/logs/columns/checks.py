@@ -25,6 +25,8 @@ def check_cells(table: Table, columns: Columns) -> None:
     for each in filter(None, (*columns.numeric.values(), *columns.signals, columns.ratio)):
         if each.texts or max(each.high, -each.low) > _PEAK:
             _refuse_number(table, each, is_signal=each in columns.signals)
+        if 100 <= each.high < 1000 and each.high % 1 == 0 and not each.whole:
+            _refuse_thousands(table, each)
     demand([columns.ratio], "{x} >= 0", "a ratio cannot be negative")
     flags = [columns.terminated, columns.truncated]
     demand(flags, "{x} IN (0, 1)", "a flag must be true, false, 1, 0 or empty")
@@ -49,6 +51,14 @@ def check_cells(table: Table, columns: Columns) -> None:
         if found := table.database.one(wrong):
             cause = f"the probabilities of --policy sum to {found[1]:g}, not 1"
             raise InvalidInput(f"{table.where(found[0])}: {cause}")
+
+
+def _refuse_thousands(table: Table, column: Profile) -> None:
+    """A writer that keeps the last zero of 1.020 would not write 974 bare, unless that is 1,020."""
+    text, key = column.text, column.key
+    if not table.first(rf"NOT regexp_full_match({text}, '(-?\d{{1,3}}(\.\d{{3}})?)?')", key):
+        rule = f"others, such as {column.high:g}, have no point: remove thousands separators"
+        table.refuse(rf"regexp_matches({text}, '\.\d\d0$')", key, rule)
 
 
 def _refuse_number(table: Table, column: Profile, *, is_signal: bool) -> None:

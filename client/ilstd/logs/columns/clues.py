@@ -26,6 +26,7 @@ _OF_FLAGS = {
 }
 _OF_EPISODES = re.compile("(episode|trajectory|traj)(s|_id|_index|_idx)?")
 _OF_STATES = re.compile("states?|obs|observations?")
+MACHINE_WORDS = {"machine", "device", "asset", "unit", "station", "sensor", "meter", "host", "id"}
 _STEP_WORDS = {"step", "steps", "timestep", "frame", "transition", "tick", "t"}
 _CALENDAR = {"second", "minute", "hour", "hr", "day", "weekday", "dow", "doy", "week", "month"}
 _EARLIER = {"lag", "lagged", "prev", "previous", "last", "past"}
@@ -53,6 +54,22 @@ def episode_ids(columns: Iterable[Profile]) -> Profile | None:
     """A column that is named for episodes, and keeps each of its numbers for some rows."""
     named = (it for it in columns if _OF_EPISODES.fullmatch(it.key.name) and it.numbers)
     return next((it for it in named if it.whole and it.low < it.high and it.repeats), None)
+
+
+def machines(table: Table, free: list[Profile], signal: Profile) -> Profile | None:
+    """A column of labels or ids within which the signal moves far less than from row to row."""
+    for each in free:
+        if each.kind is Kind.LABELS or (each.whole and each.words & MACHINE_WORDS):
+            pairs, within, between = table.database.one(f"""
+                SELECT count(own) / count(*), avg(own), avg(near) FROM (
+                    SELECT abs(x - lag(x) OVER (PARTITION BY id ORDER BY n)) AS own,
+                        abs(x - lag(x) OVER (ORDER BY n)) AS near
+                    FROM (SELECT rowid AS n, {each.text} AS id, {signal.number} AS x FROM cells
+                        WHERE rowid < {_HEAD} AND isfinite(x))
+                    ) HAVING count(own) > 4 * {_VOTERS}""") or (0, 0, 0)
+            if pairs > 0.75 and within < between / 2:
+                return each
+    return None
 
 
 def state_ids(columns: Iterable[Profile]) -> list[Profile]:

@@ -49,7 +49,9 @@ class Columns:
             is_predicted = bool(self._options.predict) and each in self.signals
             _check_usable(each, as_labels=each in chosen and not tiled, is_predicted=is_predicted)
         free = [each for each in names.profiles if each not in roles and each not in ignored]
-        following = self._find_clues(free, chosen)
+        if self._options.predict and not self.episode:
+            self._find_machines(free, taken={*schema.names, *(each.name for each in chosen)})
+        following = self._find_clues([each for each in free if each is not self.episode], chosen)
         roles |= {*filter(None, (self.episode, self.terminated, self.truncated))}
         saved = [name for name in schema.names if name != self.clock]
         if not (saved or self._options.observe):
@@ -94,6 +96,11 @@ class Columns:
         single = self.episode, self.step, self.terminated, self.truncated, self.ratio
         several = *self.signals, *self.time, *self.action, *self.policy
         return {*filter(None, (*single, self.probability, *several))}
+
+    @property
+    def slow(self) -> list[Profile]:
+        """The predicted columns whose readings hold until the next."""
+        return [each for each in self.signals if self._options.predict and each.is_slow]
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -155,6 +162,20 @@ class Columns:
             return len(policy) or None
         highest = max([1, *(each.high for each in (*action, *policy) if each.numbers)])
         return known if isinstance(known, int) else int(min(highest + 1, MAX_ACTIONS))
+
+    def _find_machines(self, free: list[Profile], taken: set[str]) -> None:
+        """Rows of several machines in turn are told apart, if a column is named for them."""
+        table = self._names.table
+        if not (column := clues.machines(table, free, self.signals[0])):
+            return
+        name = excerpt(column.name)
+        cause = f"rows with the same {name} are far more alike than neighbours are"
+        if column.words & clues.MACHINE_WORDS and column.name not in taken:
+            self.episode = column
+            note = f"took {name} as --episode, since {cause}. If it is not, pass --ignore {name}."
+        else:
+            note = f"{cause}. If they are of different machines, pass --episode {name}."
+        table.notes.append(note)
 
     def _find_clues(self, free: list[Profile], chosen: list[Profile]) -> dict[Profile, Profile]:
         """Look among the free columns for what shows the episodes. Gives the next states."""

@@ -60,7 +60,7 @@ class Profile:
         """Distinct texts, up to just past the limit."""
         self.has_parts, self.whole = False, True
         self.numbers = self.texts = self.truths = 0
-        self._rises = self._falls = self._even = 0
+        self._rises = self._falls = self._even = self._lapses = 0
         self._step = self._sum = 0.0
         self._last = self._extremes = self._counts = np.empty(0)
         self.low = self.high = np.nan
@@ -75,6 +75,11 @@ class Profile:
     def repeats(self) -> bool:
         """Whether most of its numbers are the same as the one before."""
         return 2 * (self._rises + self._falls) < self.numbers
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it is read less often than the rows come: many readings have no next one."""
+        return 3 * self._lapses > max(self.numbers, _FEW_LABELS)
 
     @property
     def words(self) -> set[str]:
@@ -104,6 +109,7 @@ class Profile:
     def add(self, numbers: Floats) -> None:
         """Take in the column's next cells."""
         self.texts += int(np.isinf(numbers).sum())
+        self._lapses += int(np.count_nonzero(np.diff(np.isnan(numbers).view(np.int8)) > 0))
         if not (numbers := numbers[np.isfinite(numbers)]).size:
             return
         self.numbers += numbers.size
@@ -125,6 +131,10 @@ class Profile:
         middle = slice(_EXTREMES, -_EXTREMES)
         self._extremes, self._counts = np.delete(values, middle), np.delete(counts, middle)
         self.low, self.high = float(values[0]), float(values[-1])
+
+    def is_like(self, other: "Profile") -> bool:
+        """Whether the two have the same numbers, as far as their count and sum show."""
+        return (self.numbers, self._sum) == (other.numbers, other._sum)
 
     def suspect(self) -> tuple[float, int] | None:
         """A value far from all the others that repeats, and how often: perhaps a missing cell."""

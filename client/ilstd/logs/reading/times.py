@@ -77,8 +77,8 @@ class Clock:
         """Refuse a log in which a row has no time, or the dates could be read in two ways."""
         if self._ambiguous:
             raise InvalidInput(
-                f"--time: the dates of {excerpt(self.name)} could have the day or the month first: "
-                "pass --time-format, such as '%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'"
+                f"--time: the dates of {excerpt(self.name)} could have the day or the month first, "
+                "or the year: pass --time-format, such as '%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'"
             )
         if untimed := self._table.database.one(
             "SELECT rowid FROM times WHERE time IS NULL LIMIT 1"
@@ -153,6 +153,11 @@ class Clock:
         self._ambiguous = len({fits[date][1] for date in forms}) > 1
         date = min(forms, key=lambda date: fits[date][1] or 0)
         self.dateless = not date
+        if date.endswith("%y") and "%m" in date:  # With the year first, each day would be a year.
+            other = _parsed([f"%y{date[2]}%m{date[2]}%d{clock}" for clock in _CLOCKS])
+            self._ambiguous |= one(f"""
+                SELECT count(y) = count(x) AND 100 * (max(y) - min(y)) < max(x) - min(x)
+                FROM (SELECT {forms[date]} AS x, {other} AS y FROM texts)""") == (True,)
         return forms[date]
 
 

@@ -56,7 +56,7 @@ def replay(
                 log = Log(table, target, progress)
                 spool, census = steps.spool_steps(log, progress, tiled=target.is_tiled)
             notes += [*(log.timeline.notes(census["gaps"]) if log.timeline else ())]
-            notes += steps.notes(census, given)
+            notes += steps.notes(census, log)
             if not census["steps"]:
                 cause = "that takes two consecutive rows of one episode, with their reward"
                 raise InvalidInput(f"{table.name} has no step to learn from: {cause}")
@@ -153,7 +153,7 @@ def _on_learning(
     elif not census["off_policy"] and not scores.errors(0, ALL).scored:
         yield (
             "no return could be scored: that takes an episode that terminates, or one that runs on "
-            f"until the discount falls under {REMAINDER:.0%}."
+            f"with no skipped step until the discount falls under {REMAINDER:.0%}."
         )
 
 

@@ -67,7 +67,7 @@ class Scores:
         self.has_intervals = np.zeros(signals, np.bool_)
         """Whether any of a signal's scored predictions has an interval that is not infinite."""
         for rows in spool.chunks("Scoring"):
-            at, signal = np.nonzero(~np.isnan(rows["return"]))
+            at, signal = np.nonzero(~np.isnan(rows["return"] + rows["value"]))
             returns, values = rows["return"][at, signal], rows["value"][at, signal]
             firsts = rows["return"][np.isnan(rows["return"]).argmin(axis=0), range(signals)]
             self._origins = np.where(np.isnan(self._origins), firsts, self._origins)

@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ilstd.logs.options import Options, Progress
+from ilstd.logs.columns.survey import Profile
+from ilstd.logs.options import Progress
 from ilstd.logs.reading.database import block_rows
 from ilstd.logs.replaying.loading import Log
 from ilstd.logs.replaying.spool import FORECAST, Chunk, Role, Spool
-from ilstd.logs.wording import some
+from ilstd.logs.replaying.timeline import GAP_STEPS
+from ilstd.logs.wording import listing, some
 from ilstd_core.data.features import Floats
 
 Fields: TypeAlias = dict[str, NDArray[Any]]
@@ -58,22 +60,26 @@ def spool_steps(log: Log, progress: Progress, *, tiled: bool) -> tuple[Spool, Co
     return spool, census
 
 
-def notes(census: Counter[str], options: Options) -> Iterator[str]:
+def notes(census: Counter[str], log: Log) -> Iterator[str]:
     """Which steps were lost."""
     for kind, (noun, note) in _NOTES.items():
         if census[kind]:
             yield note.format(some(census[kind], noun))
-    if options.long and not options.every and census["skipped"] > census["steps"]:
+    if slow := [each.name for each in log.columns.slow]:
+        yield f"{listing(slow)} is read less often than the rows come, so each reading was held."
+    if log.options.long and not log.options.every and (slow or census["skipped"] > census["steps"]):
         yield (
-            "most times lack a reading of the predicted sensor. If sensors report at different "
+            "many times lack a reading of the predicted sensor. If sensors report at different "
             "moments, pass --every DURATION to make one row of each period."
         )
 
 
 def _paired(log: Log, census: Counter[str], progress: Progress, tiled: bool) -> Iterator[Chunk]:
     """The records of each block in turn. They are counted in `census`."""
-    total = log.table.rows
+    total, holders = log.table.rows, [_Holder(log, each) for each in log.columns.slow]
     for size, own in _blocks(log):
+        for holder in holders:
+            holder.fill(own, size)
         if log.columns.clock:
             for side in ("state", "reached")[: 1 + bool(log.reached)]:
                 own[side] = np.column_stack([own[side], own["time"] + own["ahead"]])
@@ -82,6 +88,27 @@ def _paired(log: Log, census: Counter[str], progress: Progress, tiled: bool) -> 
             census[kind] += int(np.count_nonzero(rows[:size]))
         yield _records(own, size)
         progress("Pairing rows", size, total)
+
+
+class _Holder:
+    """Repeats a slow sensor's last reading in the empty cells that follow it in its episode."""
+
+    def __init__(self, log: Log, column: Profile) -> None:
+        states = [*log.columns.observed.values()]
+        self._signal = log.columns.signals.index(column)
+        self._states = [at for at, each in enumerate(states) if each is column]
+        self._most = GAP_STEPS * log.table.rows / column.numbers
+        self._last = np.nan, 0  # The reading before this block, and the rows since it.
+
+    def fill(self, own: Fields, size: int) -> None:
+        """Fill a block, of which the next begins at row `size`."""
+        cells = np.append(self._last[0], own["signal"][:, self._signal])
+        places = np.append(-1 - self._last[1], np.arange(len(cells) - 1))
+        latest = np.maximum.accumulate(np.where(np.isnan(cells), 0, np.arange(len(cells))))[1:]
+        since = places[1:] - places[latest]
+        held = np.where(since <= np.minimum(own["age"], self._most), cells[latest], np.nan)
+        self._last = cells[latest[size - 1]], since[size - 1]
+        own["signal"][:, self._signal], own["state"][:, self._states] = held, held[:, None]
 
 
 def _blocks(log: Log) -> Iterator[tuple[int, Fields]]:

@@ -72,6 +72,16 @@ class Target:
                 f"{self._name} takes {width} columns, but --observe has {len(inputs)}: "
                 f"{listing(inputs)}"
             )
+        predicted = self._existing._predicted() if self._options.predict else ()
+        for name, given in zip(predicted, columns.signals, strict=False):
+            # A column that has always read the same as the predicted one may be named in its place.
+            if (known := columns.observed.get(name)) and not known.is_like(given):
+                names = listing(list(filter(None, predicted)))
+                raise InvalidInput(
+                    f"{self._name} predicts {names}, not "
+                    f"{listing([each.name for each in columns.signals])}: pass the same --predict, "
+                    "in the same order, or start a new one"
+                )
         if not self.schema.frozen and len({*self.schema.labels, *labels}) > MAX_LABELS:
             raise LimitExceeded(
                 f"with this log's, {self._name} would have more labels than the limit of "

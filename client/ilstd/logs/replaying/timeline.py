@@ -10,7 +10,7 @@ from ilstd.logs.wording import duration, excerpt, some
 from ilstd_core.errors import InvalidInput
 
 # A gap is this many usual steps. Fewer would cut logs of events, whose steps vary by chance.
-_GAP_STEPS = 10
+GAP_STEPS = 10
 
 
 class Timeline:
@@ -23,7 +23,7 @@ class Timeline:
         # Seconds since 1970 are floats, so a step of 0.1 s is only near that.
         self.usual_step = float(f"{steps[(len(steps) - 1) // 2]:.5g}")
         """The median of the first thousand, so that later rows cannot change it."""
-        self.max_gap = _GAP_STEPS * self.usual_step if self.usual_step > 0 else math.inf
+        self.max_gap = GAP_STEPS * self.usual_step if self.usual_step > 0 else math.inf
         self._horizon = options.seconds("horizon", clock.unit) or 0.0
         if self._horizon:
             # A sensor that reports on change is often silent for long, and its reading still holds.

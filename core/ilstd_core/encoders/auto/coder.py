@@ -106,16 +106,26 @@ class AutoCoder(Coder):
         """See `kernels.bounds`."""
         return self._states(inputs, features=False)[1] if self._bounded else None
 
+    def predicted(self) -> tuple[str, ...]:
+        """See `Coder`."""
+        names, columns, bounds = self.schema.names, self.fitted.columns, self.bounds
+        is_reading = (bounds.column >= 0) & (bounds.slope == 1) & (bounds.offset == 0)
+        pairs = zip(bounds.column, is_reading, strict=True) if names else ()
+        return tuple(names[columns[c]] if is_one else "" for c, is_one in pairs)
+
     def outside(self, inputs: Rows) -> NDArray[np.bool_] | None:
-        """Which states have an unseen label, or an outlier in a column where those are rare."""
+        """Which states have an unseen label, or an outlier or empty cell where those are rare."""
         if self._auto.fitted or not self.schema.started:
             return None  # A frozen encoder's range and labels are not this session's.
-        cells, scales = self.schema.match(cast(Observations, inputs)).cells, self.fitted.scales
-        readings = cells[:, self.fitted.columns]
+        asked, fitted = self.schema.match(cast(Observations, inputs)), self.fitted
+        cells, scales, readings = asked.cells, fitted.scales, asked.cells[:, fitted.columns]
         outliers = np.isnan(scaling.standardised(scales, readings)) & ~np.isnan(readings)
         outliers &= (scales.gain > 0) & (scales.outliers < FOLLOWED)
+        if not (self.missing or asked.history):  # A history has a reading to fill in.
+            outliers |= np.isnan(readings) & (scales.gain > 0)
+        is_untimed = np.isnan(cells[:, fitted.clock]) if fitted.periods.size else False
         labels = cells[:, sorted(self.schema.label_columns)]
-        return np.asarray(outliers.any(axis=1) | (labels == UNSEEN_LABEL).any(axis=1))
+        return np.asarray(outliers.any(axis=1) | is_untimed | (labels == UNSEEN_LABEL).any(axis=1))
 
     def encoding_call(self, batch: Batch, lanes: NDArray[Any]) -> tuple[tuple[Any, ...], Piece]:
         """A call of `kernels.encoding.encode`."""
