@@ -122,6 +122,19 @@ def test_a_time_limit_that_no_episode_outlasts_where_the_features_say_nothing(si
     assert np.mean([each.value for each in found]) == pytest.approx(true, abs=5)  # V gives −29.
 
 
+def test_lanes_that_have_only_seen_the_short_episodes_end_say_so():
+    """Half of the jobs take 4 steps and half take 40, but each lane has run for only 10."""
+    random, evaluator = np.random.default_rng(0), ilstd.Evaluator(gamma=0.99)
+    x = np.c_[random.random(512) < 0.5, np.zeros(512)]
+    for _ in range(10):
+        ended, then = x[:, 1] >= np.where(x[:, 0], 39, 3), x + np.array([0, 1])
+        evaluator.add_batch(x, 1.0, then, terminated=ended, lane=np.arange(512))
+        x = np.where(ended[:, None], np.c_[random.random(512) < 0.5, np.zeros(512)], then)
+    found, true = evaluator.policy_value(), np.mean([(1 - 0.99**n) / 0.01 for n in (4, 40)])
+    assert found.low < true < found.high
+    assert "little_data" in [each.code for each in found.warnings]
+
+
 def test_a_cost_that_settles_before_the_time_limit_where_the_features_say_nothing():
     at, evaluator = np.tile(np.arange(30), 60), ilstd.Evaluator(features=1, gamma=0.98)
     costs, ones = 3 * np.exp(-np.arange(2000) / 4) + 0.2, np.ones((at.size, 1))

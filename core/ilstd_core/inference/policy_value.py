@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ilstd_core.estimates import Over
-from ilstd_core.inference import batch_means, tails
+from ilstd_core.inference import batch_means, tails, unfinished
 from ilstd_core.inference.batch_means import effective_count
 from ilstd_core.inference.diagnosis import MIN_SAMPLES, has_enough_data
 from ilstd_core.kernels.state import Array, State
@@ -22,14 +22,6 @@ _MIN_REALISED = 3.0
 # Episodes' returns count as one outcome if they scatter by under this share of their mean. More
 # would widen the interval of returns that only lie far from 0.
 _ALIKE = 3e-3
-# The states where episodes are cut may be worth this many standard deviations more or less than the
-# others. Fewer would widen the intervals of tasks whose value changes much along an episode.
-_USUAL_SPREADS = 4.0
-# The square of a sum of TD errors is put down to chance up to this many times its variance. Less
-# widens sound intervals, and more needs more episodes to notice that V errs.
-_CHANCE = 1.5
-# This share of a correction for that joins the standard error, as later stages may differ again.
-_DOUBT = 0.75
 # Rounding limits the precision to about this share of the value.
 _ROUNDING = 1e-12
 
@@ -43,6 +35,8 @@ class PolicyValue(NamedTuple):
     skew: Array
     """That of the value's own sampling distribution."""
     has_heavy_tails: bool
+    is_guessed: bool = False
+    """Whether much of the value lies beyond all that any episode has shown."""
     jump: Array | float = 0.0
     """What a failure would cost, if the data has only ever shown one outcome."""
     rare: Array | float = 0.0
@@ -93,46 +87,14 @@ def _over_starts(state: State) -> PolicyValue:
     # counts 1/(1 − τ) times. And it may go on missing in the tails as it did before them.
     miss = value - _values(state, tallies.starts[None])[0] / whole
     error = np.sqrt(variance + ((1 - realised) * miss) ** 2) / realised
-    excess = _excess(state, estimated.sum(axis=0) / whole, 1 - realised, begun, error)
-    shortfall = _shortfall(state, 1 - realised)
-    shortfall[excess != 0] = 0.0
-    value, error = value + shortfall - excess, np.hypot(error, excess + _DOUBT * shortfall)
+    given = estimated.sum(axis=0) / whole
+    change, doubt, is_guessed = unfinished.correction(state, given, 1 - realised, begun, error)
+    value, error = value + change, np.hypot(error, doubt)
     # An outlier that only an early θ put among the returns explains nothing, and does not count.
     moments = tallies.moments[STARTS]
     is_heavy = (tails.are_heavy(moments) & (explained > 0.5)).any()
-    return PolicyValue(value, error, freedom, tails.skew(moments) * explained**1.5, bool(is_heavy))
-
-
-def _excess(state: State, given: Array, share: float, episodes: float, error: Array) -> Array:
-    """What the tails were `given` over the mean value, if implausible, as in strange states."""
-    tallies, ranges = state.tallies, state.tallies.ranges
-    gap = given - share * ranges["value_mean"]
-    # Where some episodes stand in for others, V has both signs, and cancels only on average.
-    cut, passed = (tallies.stages[name][tallies.stages["passed"] > 0] for name in ("cut", "passed"))
-    noise = np.sqrt((np.prod(1 + cut / passed) - 1) / episodes)
-    usual = (share + noise) * _USUAL_SPREADS * np.sqrt(ranges["value_variance"]) + 2 * error
-    return np.where((ranges["residuals"] > BATCHES) & (np.abs(gap) > usual), gap, 0.0)
-
-
-def _shortfall(state: State, share: float) -> Array:
-    """What V lacks in the tails, if the TD errors show that it errs late in an episode.
-
-    From a stage on, V is too low by Σδ/(1 + Σ(1 − g)) over the steps there and later. The tails lie
-    where episodes are under way, and otherwise in the last two stages that several have reached.
-    """
-    tallies, lanes, totals = state.tallies, state.traces.lanes, state.tallies.totals
-    unit = totals["starts_2"].sum() / totals["starts"].sum()  # About one episode's weight.
-    last = max(int((tallies.stages["passed"] > (MIN_SAMPLES - 0.5) * unit).sum()) - 1, 0)
-    left = lanes["running"] * lanes["episode_weight"] * lanes["importance"] / totals["starts"].sum()
-    shares = np.bincount(np.minimum(lanes["stage"], last), left, last + 1).astype(float)
-    shares[last] += max(share - shares.sum(), 0.0)
-    horizons, errors, squares = (
-        tallies.stage_errors[name][::-1].cumsum(axis=0)[::-1][: last + 1]
-        for name in ("horizons", "errors", "errors_2")
-    )
-    clear = np.sign(errors) * np.sqrt(np.maximum(errors**2 - _CHANCE * squares, 0))
-    one_ending = unit * totals["ramp"].sum() / totals["steps"].sum() + 1e-300
-    return np.asarray((shares[:, None] * clear / (horizons + one_ending)).sum(axis=0))
+    skew = tails.skew(moments) * explained**1.5
+    return PolicyValue(value, error, freedom, skew, bool(is_heavy), is_guessed)
 
 
 def _with_control_variate(state: State, parts: Array, weights: Array) -> tuple[Array, Array, Array]:

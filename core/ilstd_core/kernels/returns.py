@@ -49,6 +49,7 @@ def add_to_episode(state: State, row: Scalars) -> float:
     """Step the return from the episode's start. Returns wρ times the episode's sample weight."""
     lane, returns = state.traces.lanes[row.lane], state.traces.returns[row.lane]
     before = after = lane.importance
+    state.tallies.stages[lane.stage].running -= lane.episode_weight * before * (lane.depth > 0)
     ratio = row.ratio * _censoring_weight(state, lane, row)
     if ratio != 1:
         after = min(before * ratio, max(_MIN_CAP, math.sqrt(state.tallies.progress[0].begun)))
@@ -62,6 +63,8 @@ def add_to_episode(state: State, row: Scalars) -> float:
         _finish_episode(state, row, after)
     after *= row.discount
     lane.importance = after if after > _NEGLIGIBLE else 0.0
+    if not row.ends:
+        state.tallies.stages[lane.stage].running += lane.episode_weight * lane.importance
     return weight
 
 

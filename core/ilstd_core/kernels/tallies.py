@@ -113,8 +113,9 @@ TOTALS = record(
 # The same for one signal: of rewards times their importance, of the returns of finished episodes,
 # and of the returns from every state.
 BY_SIGNAL = record(**numbers("rewards returns stream"))
-# The weight of the episodes that went on past one stage, and of those that were cut in it.
-STAGE = record(**sizes("passed cut"))
+# The weight of the episodes that went on past one stage, and of those that were cut in it. That
+# of those `running` in it is times their importance, and stays if their writer leaves.
+STAGE = record(**sizes("passed cut"), running="f8")
 # Sums over one stage's steps, for one signal, of 1 − g and of δ, each times its ratio and the ramp.
 STAGE_ERRORS = record(**sizes("horizons errors_2"), errors="f8")
 # Sums over one period of the history, for one signal. Each term is multiplied by its ratio.

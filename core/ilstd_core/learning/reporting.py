@@ -71,11 +71,11 @@ def policy_estimate(
     if off_policy:
         found = off_policy_estimate(state, settings, off_policy, level, over)
     else:
-        value, error, freedom, skew, has_heavy_tails, *_ = policy_value(state, over)
+        value, error, freedom, skew, has_heavy_tails, is_guessed, *_ = policy_value(state, over)
         codes = diagnosis.codes(state, settings) + (estimates.HEAVY_TAILS,) * has_heavy_tails
         if estimates.NO_EPISODE_ENDED in codes:
             error[:] = np.inf
-        elif np.isinf(error).any():
+        elif is_guessed or np.isinf(error).any():
             codes += (estimates.LITTLE_DATA,)
         warnings = estimates.caveats(*codes, forgets=forgets)
         found = Estimate.of(value, error, freedom, level, warnings, skew=skew)
