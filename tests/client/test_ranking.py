@@ -1,5 +1,6 @@
 """`rank`, `improve` and the estimators that `evaluate` pools, against exact values."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -109,6 +110,77 @@ def test_importance_sampling_exposes_what_the_observations_hide():
     assert "estimators_disagree" in codes(found["one"].value)
     assert covers(found["one"].value, 0.5)
     assert found.best is None
+
+
+def episodes(steps, **flags):
+    """The log of a list of steps that many episodes took side by side."""
+    names = "observations", "actions", "rewards", "next_observations"
+    parts = (np.stack(part, axis=1) for part in zip(*steps, strict=True))
+    log = {name: p.reshape(-1, *p.shape[2:]) for name, p in zip(names, parts, strict=True)}
+    last = np.arange(len(log["rewards"])) % len(steps) == len(steps) - 1
+    return log | {name: last & is_set for name, is_set in flags.items()}
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_a_harm_that_shows_in_no_observation_is_not_taken_for_a_gain(repeats):
+    """An advert pays 1 at once, and costs more than that later through an unlogged annoyance."""
+    random, annoyance, steps = np.random.default_rng(0), np.zeros(300), []
+    seen = random.integers(0, 4, (31, 300)) if repeats else random.normal(size=(31, 300))
+    for now, then in itertools.pairwise(seen):
+        shown = random.integers(0, 2, 300)
+        steps.append((now, shown, random.normal(shown - 2 * annoyance, 0.3), then))
+        annoyance = 0.7 * annoyance + 0.3 * shown
+    log = episodes(steps, terminals=False, timeouts=True)
+    ranking = ilstd.rank(log, {"more": lambda x: np.tile([0.2, 0.8], (len(x), 1))}, gamma=0.9)
+    gain = 0.3 * sum(0.9**t * (2 * 0.7**t - 1) for t in range(300))
+    assert ranking.best is None and covers(ranking["more"].gain, gain)
+    assert ilstd.improve(log, gamma=0.9).policy is None
+
+
+def queue(repeats, length=30, count=300):
+    random, x, steps = np.random.default_rng(0), np.zeros(count), []
+    for _ in range(length):
+        served = random.integers(0, 2, count)
+        arrivals = random.poisson(1, count) if repeats else random.exponential(1, count)
+        steps.append((x, served, -x, x := np.maximum(0, x + arrivals - 2 * served)))
+    return steps
+
+
+def coin(x):
+    return np.full((len(x), 2), 0.5)
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_a_policy_does_not_beat_itself_where_episodes_end_by_an_unlogged_clock(repeats):
+    log = episodes(queue(repeats), terminals=True, timeouts=False)
+    assert covers(ilstd.rank(log, {"itself": coin}, gamma=0.95)["itself"].gain, 0)
+
+
+def test_the_next_start_is_not_taken_for_the_state_that_a_time_limit_cut():
+    log = episodes(queue(repeats=True), terminals=False, timeouts=True)
+    log["next_observations"][log["timeouts"]] = 0  # As an environment that resets itself gives.
+    found = ilstd.evaluate(log, coin, gamma=0.97)
+    assert found == ilstd.evaluate(without(log, "next_observations"), coin, gamma=0.97)
+
+
+def test_fresh_contexts_under_a_short_time_limit_are_not_taken_for_shuffled_rows():
+    random = np.random.default_rng(0)
+    lengths = random.geometric(0.12, 300)
+    episode, at = np.nonzero(np.arange(10) < lengths[:, None])
+    left = at == lengths[episode] - 1
+    log = {"observations": random.normal(size=(at.size, 3)), "rewards": np.ones(at.size)}
+    found = ilstd.evaluate(log | {"terminals": left, "timeouts": ~left & (at == 9)}, gamma=0.9)
+    assert covers(found, 1 / (1 - 0.9 * 0.88))
+
+
+def test_rare_clicks_among_many_columns_are_not_learnt_by_heart():
+    random = np.random.default_rng(0)
+    x, actions = random.normal(size=(6000, 30)), random.integers(0, 4, 6000)
+    chances = 1 / (1 + np.exp(3 - 1.5 * x[:, :4]))
+    clicks = random.random(6000) < chances[np.arange(6000), actions]
+    found = ilstd.evaluate(bandit(x, actions, 1.0 * clicks), lambda x: x[:, :4].argmax(1), gamma=0)
+    assert covers(found, chances.max(axis=1).mean()) and not codes(found)
+    assert found.value == pytest.approx(chances.max(axis=1).mean(), rel=0.25)
 
 
 def test_a_dose_may_have_a_kink_and_one_never_given_is_named():

@@ -27,15 +27,21 @@ FITS = 1 + MEMBERS
 Ask = Callable[[Floats], Floats]
 """A policy over cells."""
 
-# Counts generalise to nothing, and so have no bias to speak of. They need no help from the
-# estimators that do generalise, unless the log never tried this share of the policy's steps.
+# Counts generalise to nothing, and so have no bias but a hidden state's. They need no help from
+# the estimators that do generalise, unless the log never tried this share of the policy's steps.
 _MOST_UNTRIED = 0.1
 # A back-test is of the acting policy. Its miss may double on the way from it, and errors that it
 # cannot show come to this share of the gain. More would leave more gains undecided.
 _PER_GAIN = 0.04
-# Where both back-tests miss alike, this share of that is put down to the imitation. More would
-# overlook a bias that the estimators have in common.
+# Where both back-tests miss alike, up to this share of that is put down to the imitation, as far as
+# the logged actions are worth more or less than its. More would overlook a bias that they share.
 _IMITATIONS_PART = 0.7
+# The log's own returns are noisy, so they show that a part of the state is hidden only beyond this
+# many standard errors. Fewer would widen the intervals of sound logs.
+_CLEAR = 2.0
+# With learnt features, V's own errors look like that too. So it counts in full only once the
+# model's residuals foretell each other this much.
+_MEMORY = 0.02
 
 
 class Judge:
@@ -54,11 +60,15 @@ class Judge:
             policy = policy / policy.sum(axis=1, keepdims=True)
         if self.counts:
             counted, untried = self.counts.find(policy)
-            found["lstdq"] = self._doubted(counted, 0.0)
+            acting, own = self._counted
+            missed = self._pool.miss(own, _CLEAR)
+            found["lstdq"] = self._doubted(counted, missed, self._hidden(policy, acting, own))
         if untried > _MOST_UNTRIED:
+            hidden = self._hidden(policy, self._acting, self._linear)
+            hidden *= min(self._dynamics.memory() / _MEMORY, 1.0)
             if not self.counts:
-                found["lstdq"] = self._doubted(self.lstdq.find(policy), self._biases[0])
-            found["model"] = self._by_model(policy, ask)
+                found["lstdq"] = self._doubted(self.lstdq.find(policy), self._biases[0], hidden)
+            found["model"] = self._by_model(policy, ask, hidden)
             lacks = lacking_in_log(sample, policy[sample.now], self._acting[sample.now])
         if sample.probabilities is not None and not sample.is_stream:
             ratios = policy[sample.now, sample.taken] / sample.probabilities
@@ -82,17 +92,61 @@ class Judge:
         return Dynamics(self.sample, self._random(2), self._advance)
 
     @cached_property
+    def _counted(self) -> tuple[Floats, Finding]:
+        """The acting policy as the counts show it, and their finding of it."""
+        assert self.counts
+        acting = self.counts.imitation(self.sample.cells)
+        return acting, self.counts.find(acting)[0]
+
+    @cached_property
+    def _imitating(self) -> Acting:
+        is_discrete = isinstance(self.sample.space, int)
+        return self._drawing(self.lstdq.imitation) if is_discrete else self._scattered()
+
+    @cached_property
+    def _linear(self) -> Finding:
+        """LSTDQ's finding of the imitation."""
+        if isinstance(self.sample.space, int):
+            return self.lstdq.find(self._acting)
+        return self.lstdq.find(self._imitating(self.sample.cells, self._random(3)))
+
+    @cached_property
     def _biases(self) -> tuple[float, float]:
         """The back-tests of LSTDQ and of the model, on an imitation of the acting policy."""
         sample, pool = self.sample, self._pool
-        imitated, acting = self._acting, self._drawing(self.lstdq.imitation)
-        if not isinstance(sample.space, int):
-            imitated = (acting := self._scattered())(sample.cells, self._random(3))
-        linear = pool.miss(self.lstdq.find(imitated))
-        model = pool.miss(roll_out(sample, self._dynamics, acting))
+        linear = pool.miss(self._linear)
+        model = pool.miss(roll_out(sample, self._dynamics, self._imitating))
         shared = _IMITATIONS_PART * min(abs(linear), abs(model)) * (linear * model > 0)
+        assert self._linear.values
+        advantage = self._total(self._linear.values[1] - self._linear.values[0])
+        shared = min(shared, abs(advantage.value) + advantage.error)
         unobserved = self._dynamics.memory() * pool.spread
         return abs(linear) - shared, float(np.hypot(abs(model) - shared, unobserved))
+
+    def _hidden(self, policy: Floats, acting: Floats, own: Finding) -> float:
+        """What the policy's actions do to later rewards that the next observation does not show.
+
+        With ρ its probability of the action over the acting policy's, that is Σγᵗ(ρ − 1)γ(G′ − V′)
+        to first order. G′ and V′ are the acting policy's return and value from the next state.
+        """
+        sample = self.sample
+        if not (isinstance(sample.space, int) and own.values):
+            return 0.0
+        later = (sample.returns - sample.rewards - sample.gamma * own.values[2]) * ~sample.ends
+        return self._total(self._shifts(policy, acting) * later).beyond_noise(_CLEAR)
+
+    def _shifts(self, policy: Floats, acting: Floats) -> Floats:
+        """ρ − 1 for each step's discrete action."""
+        taken = self.sample.now, self.sample.taken
+        return np.asarray(policy[taken] / acting[taken].clip(1e-9) - 1)
+
+    def _total(self, by_step: Floats) -> Finding:
+        """The discounted sum of something along the acting policy's way from a start."""
+        sample = self.sample
+        parts = by_step * sample.reach / sample.reach[sample.starts].sum()
+        parts /= max(1 - sample.gamma, 1 / len(sample)) if sample.is_stream else 1
+        sums = sample.by_batch(parts)
+        return Finding(sums.sum(), sums - sums.mean())
 
     def _scattered(self) -> Acting:
         """The imitation's continuous action, plus its residual at a nearby logged state."""
@@ -107,7 +161,7 @@ class Judge:
 
         return draw
 
-    def _by_model(self, policy: Floats, ask: Ask) -> Finding | None:
+    def _by_model(self, policy: Floats, ask: Ask, hidden: float) -> Finding | None:
         if np.isinf(self._biases[1]):
             return None
         try:
@@ -115,13 +169,17 @@ class Judge:
         except InvalidInput as error:  # The policy may be a table of the logged observations.
             warnings.warn(f"The model is left out, since {error}", stacklevel=2)
             return None
-        near = 0.0 if isinstance(self.sample.space, int) else self._dynamics.miss_near(policy)
-        return found and self._doubted(found.doubted(near), self._biases[1])
+        if isinstance(self.sample.space, int):
+            misses = self._dynamics.reward_misses()
+            near = self._total(self._shifts(policy, self._acting) * misses).beyond_noise(1)
+        else:
+            near = self._dynamics.miss_near(policy)
+        return found and self._doubted(found.doubted(near), self._biases[1], hidden)
 
-    def _doubted(self, found: Finding, bias: float) -> Finding:
+    def _doubted(self, found: Finding, bias: float, hidden: float) -> Finding:
         gain = abs(found.value - self._pool.logged.value)
         growth = 1 + gain / max(self._pool.spread, gain, 1e-300)
-        return found.doubted(bias * growth, _PER_GAIN * gain)
+        return found.doubted(bias * growth, hidden * growth, _PER_GAIN * gain)
 
     def _drawing(self, ask: Ask) -> Acting:
         if isinstance(self.sample.space, int):

@@ -56,12 +56,9 @@ class Pool:
         error = reach / estimates.student_quantile(acted.degrees_of_freedom, acted.level)
         self._unseen = max(error - _USUAL_WIDTH * self.logged.error, _ROUNDING * abs(acted.value))
 
-    def miss(self, imitated: Finding | None) -> float:
+    def miss(self, imitated: Finding | None, errors: float = 1.0) -> float:
         """The back-test: how far an estimator misses the acting policy's value, beyond noise."""
-        if imitated is None:
-            return np.inf
-        miss = imitated._replace(doubt=0.0).less(self.logged)
-        return float(np.sign(miss.value) * np.sqrt(max(miss.value**2 - miss.error**2, 0.0)))
+        return imitated.less(self.logged).beyond_noise(errors) if imitated else np.inf
 
     def verdict(self, findings: Mapping[str, Finding], lacks: list[Lack], among: int) -> Verdict:
         """`among` is the number of candidates, over which the gain's level is shared out."""

@@ -35,7 +35,7 @@ _ROWS = 4096
 
 
 class D4rl(Dataset):
-    """Without next observations, the step that an episode is cut at has no end, and is left out."""
+    """The step that an episode is cut at is left out, unless a next observation holds its end."""
 
     def __init__(self, database: Database, data: Any, acts: bool, given: dict[str, Any]) -> None:
         self._database, self._columns = database, _columns(data, acts, given)
@@ -50,18 +50,19 @@ class D4rl(Dataset):
             database.run("INSERT INTO rows BY NAME FROM block")
         following, seeks = _NEXT * (_NEXT in self._columns), "timeouts" not in self._columns
         rules = Rules("row {}".format, _REMEDIES, following, seeks_limit=seeks)
-        self.notes = tuple(find_episodes(database, rules).notes)
+        self.notes = tuple((found := find_episodes(database, rules)).notes)
         (self.endless,) = database.one(
             "SELECT count(*) = 1 AND NOT bool_or(terminated) FROM plan WHERE last"
         )
         database.run(f"""CREATE TABLE steps AS SELECT n, following, terminated,
                 episode IS DISTINCT FROM lead(episode) OVER () AS last,
                 last AND NOT terminated AND {not self.endless} AS truncated
-            FROM (SELECT n, terminated,
+            FROM (SELECT n, terminated, last AS is_cut,
                     if(last OR lead(gap) OVER (), -1, lead(n) OVER ()) AS following,
                     sum((age = 0)::INT) OVER (ROWS UNBOUNDED PRECEDING) AS episode
                 FROM plan WHERE NOT dropped)
-            WHERE following >= 0 OR terminated OR {bool(following)}""")
+            WHERE following >= 0 OR terminated
+                OR {bool(following)} AND ({found.has_final_states} OR NOT is_cut)""")
         self.steps, self.episodes = database.one("SELECT count(*), count_if(last) FROM steps")
 
     def pieces(self) -> Iterator[Piece]:

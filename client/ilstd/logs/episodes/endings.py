@@ -31,8 +31,9 @@ def settle(log: Evidence) -> None:
 
 def has_final_states(log: Evidence) -> bool:
     """Whether the next observation at a cut is the state reached, and not the next start."""
-    cuts = "(SELECT lag(last AND NOT terminated) OVER () AS was_cut FROM plan)"
-    n = log.tally(f"pairs POSITIONAL JOIN {cuts}", cuts="was_cut", own="was_cut AND broken")
+    cuts = "(SELECT lag(last AND NOT terminated) OVER () AS was_cut, dropped FROM plan)"
+    own = "was_cut AND (broken OR dropped)"  # A row that only resets begins in that state.
+    n = log.tally(f"pairs POSITIONAL JOIN {cuts}", cuts="was_cut", own=own)
     return bool(10 * n.own >= n.cuts)
 
 

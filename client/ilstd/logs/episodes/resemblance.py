@@ -49,8 +49,10 @@ def refuse_shuffling(log: Evidence) -> None:
     lengths, rows = np.diff(np.flatnonzero(flag)), len(flag)
     if log.rules.clock or rows < _LEAST_ROWS or lengths.size < 5 or lengths.mean() < 2:
         return
-    # In shuffled rows the lengths are geometric, so they vary about as much as their mean.
-    if lengths.std() < lengths.mean() / 2:
+    # In shuffled rows the lengths are geometric, so they vary about as much as their mean, and
+    # time limits do not pile up at the greatest.
+    cut = lengths[truncated[flag][1:]]
+    if lengths.std() < lengths.mean() / 2 or np.count_nonzero(cut == lengths.max()) >= 5:
         return
     events = [flag, *(state == each for each in range(16))]
     events += [x > cut for x in np.nan_to_num(probes) for cut in np.quantile(x, [0.25, 0.5, 0.75])]

@@ -90,7 +90,9 @@ class Counts:
         lacks = lacking_actions(sample, visits @ policy / visits.sum(), missed / visits.sum())
         if share < min(_LEAST_STEPS / len(sample), _LEAST_SHARE):
             lacks = lacks or [Lack("more than a few steps like the policy's", 0.0)]
-        return Finding(value, influence, doubt, share, lacks), untried.sum() / visits.sum()
+        taken = values[now] + np.bincount(self._pair, apart)[self._pair] / n
+        own = values[now], taken, values[self._then]
+        return Finding(value, influence, doubt, share, lacks, own), untried.sum() / visits.sum()
 
     def advantages(self, policy: Floats) -> Floats:
         """Q − V less its standard error, as weights for `Table.scores`."""

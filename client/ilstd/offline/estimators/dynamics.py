@@ -80,6 +80,12 @@ class Dynamics:
         products = follows @ (residuals[1:] * residuals[:-1]) / max(follows.sum(), 1)
         return float(np.sqrt(np.mean(products**2)))
 
+    def reward_misses(self) -> Floats:
+        """By step, the reward less the model's. It is 0 at a termination, but in a bandit's log."""
+        misses = np.zeros(len(self._sample))
+        misses[self._going] = np.mean([each.residuals[:, -1] for each in self._members], axis=0)
+        return np.asarray(misses * self._reward_scalers[self._paid].scale)
+
     def miss_near(self, policy: Floats) -> float:
         """How far the rewards are missed near a policy's continuous actions, summed over a return.
 
@@ -89,9 +95,9 @@ class Dynamics:
         apart = sample.action_inputs(sample.actions) - sample.action_inputs(policy[sample.now])
         distances = (apart[self._going] ** 2).sum(axis=1)
         near = distances <= np.quantile(distances, _NEAR_ACTION)
-        misses = np.mean([member.residuals[near, -1] for member in self._members], axis=0)
+        misses = self.reward_misses()[self._going][near]
         miss = np.sqrt(max(misses.mean() ** 2 - misses.var() / misses.size, 0.0))
-        return float(miss * self._reward_scalers[0].scale / sample.reach[sample.starts].sum())
+        return float(miss / sample.reach[sample.starts].sum())
 
     def step(
         self, cells: Floats, actions: Floats, edges: Whole, random: np.random.Generator
@@ -146,7 +152,8 @@ class Dynamics:
             return np.asarray((outputs - targets[rows]) * weights[rows])
 
         # In a bandit's log this network is the whole model, so it gets the other's steps too.
-        network.fit(inputs, slope, odds * boost, _OUTCOME_STEPS + _STEPS * bool(ended.all()))
+        steps = _OUTCOME_STEPS + _STEPS * bool(ended.all())
+        network.fit_to_noisy(inputs, slope, odds * boost, steps, slice(self._paid, self._paid + 1))
         return network, (targets - network(inputs))[:, self._paid]
 
     def _chance(self, outputs: Floats | Singles) -> Floats:

@@ -20,6 +20,8 @@ class Finding(NamedTuple):
     share: float | None = None
     """The part of the data that bears on the value, if the estimator can tell."""
     lacks: Sequence[Lack] = ()
+    values: tuple[Floats, Floats, Floats] | None = None
+    """By step, if the estimator has them: V of its state, Q of its action, and V of the next."""
 
     @property
     def error(self) -> float:
@@ -27,6 +29,11 @@ class Finding(NamedTuple):
         count = self.influence.size
         noise = np.linalg.norm(self.influence) * (count / max(count - 1, 1)) ** 0.5
         return float(np.hypot(noise, self.doubt))
+
+    def beyond_noise(self, errors: float) -> float:
+        """The value, less as much of it as so many standard errors would explain."""
+        square = self.value**2 - (errors * self._replace(doubt=0.0).error) ** 2
+        return float(np.sign(self.value) * np.sqrt(max(square, 0.0)))
 
     def less(self, other: "Finding") -> "Finding":
         """The paired difference."""

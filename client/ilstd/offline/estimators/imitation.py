@@ -29,7 +29,7 @@ class Imitation:
             return (outputs - targets[rows]).clip(-3, 3)
 
         self._network = Network(random, inputs.shape[1], _UNITS, targets.shape[1])
-        self._network.fit(inputs, slope, np.ones(len(inputs)), _STEPS)
+        self._network.fit_to_noisy(inputs, slope, np.ones(len(inputs)), _STEPS, slice(None))
         units = self._units(inputs[:: 1 + len(inputs) // _ROWS_FOR_AXES])
         self._centre = units.mean(axis=0)
         variances, axes = np.linalg.eigh(np.cov(units.T, ddof=0))

@@ -66,7 +66,8 @@ class Lstdq:
         influence = sample.mean_over(sample.starts, values[firsts])[1]
         influence += sample.by_batch(parts - parts.mean())
         share = effective_share(weights.mean(), (weights**2).mean())
-        return Finding(value, influence, np.sqrt(np.mean(np.square(moves))), share)
+        own = values[now], taken[:, 0], values[sample.then]
+        return Finding(value, influence, np.sqrt(np.mean(np.square(moves))), share, (), own)
 
     def advantages(self, policy: Floats) -> Floats:
         """The weights of the discrete actions' own features, for `Imitation.scores`."""

@@ -1,6 +1,6 @@
 """A small neural network in NumPy, and the logged steps nearest to a point."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -17,6 +17,9 @@ _BATCH, _RATE = 128, 6e-3
 # A small log is passed over at most this often, or the network would learn its noise; but any
 # fit takes this many steps.
 _EPOCHS, _LEAST_STEPS = 24, 300
+# So many rows are held out at most, and judged from this step on. A fit has learnt noise if their
+# error ends this many times its least. A lower factor would cut sound fits short by chance.
+_MOST_HELD, _FIRST_LOOK, _OVERFIT = 512, 64, 1.1
 # Neighbours are sought along this many principal axes, and may be this much further than the
 # nearest. A k-d tree is slow with more axes or less slack.
 _AXES, _SLACK = 12, 5.0
@@ -48,6 +51,25 @@ class Network:
 
     def fit(self, inputs: Singles, slope: Slope, odds: Floats, steps: int) -> None:
         """Descend a loss, on rows that are drawn in proportion to `odds`."""
+        for _ in self._descent(inputs, slope, odds, steps):
+            pass
+
+    def fit_to_noisy(
+        self, inputs: Singles, slope: Slope, odds: Floats, steps: int, judged: slice
+    ) -> None:
+        """The same, and again with fewer steps if the `judged` outputs have learnt noise."""
+        held = self._random.permutation(len(inputs))[: min(len(inputs) // 10, _MOST_HELD)]
+        start, others, errors = self._flat.copy(), odds.copy(), {}
+        others[held] = 0
+        for step in self._descent(inputs, slope, others, steps):
+            if held.size:
+                errors[step] = float(np.mean(slope(self(inputs[held]), held)[:, judged] ** 2))
+        if errors and errors[step] > _OVERFIT * min(errors.values()):
+            self._flat[:] = start
+            self.fit(inputs, slope, odds, min(errors, key=errors.__getitem__))
+
+    def _descent(self, inputs: Singles, slope: Slope, odds: Floats, steps: int) -> Iterator[int]:
+        """Yields the count of steps whenever that has doubled, and at the end."""
         steps = min(steps, max(_EPOCHS * len(inputs) // _BATCH, _LEAST_STEPS))
         gradient, adam = np.empty_like(self._flat), Adam(self._flat, _RATE)
         parts, (_, middle, last, *_) = self._views(gradient), self._weights
@@ -63,6 +85,8 @@ class Network:
             for part, source, each in zip(parts, sources, slopes, strict=True):
                 np.matmul(source, each, out=part)
             adam.step(gradient, min(1.0, 1.5 * (1 - step / steps)))
+            if step + 1 == steps or (step >= _FIRST_LOOK and step.bit_count() == 1):
+                yield step + 1
 
     def _forward(self, inputs: Singles) -> tuple[Singles, ...]:
         entry, middle, last, linear, *biases = self._weights
