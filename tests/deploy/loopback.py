@@ -23,11 +23,6 @@ def eventually(condition, explain=str):
     return result
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def loopback_hosts():
     """This machine's own address in each version of IP that it has."""
     try:

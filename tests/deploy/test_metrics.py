@@ -8,7 +8,8 @@ import ilstd
 from ilstd.simulators import BoyanChain
 from ilstd_lab.local_server import LocalServer
 from tests.deploy.chart import DEPLOY, run
-from tests.deploy.loopback import eventually, free_port, get
+from tests.deploy.loopback import eventually, get
+from tests.support.ports import reserve_port
 
 
 def learn(client, name, episodes, **settings):
@@ -75,7 +76,7 @@ def test_a_serving_server_is_healthy(server):
 
 def test_a_server_that_is_compiling_gives_metrics_but_is_not_healthy(tmp_path):
     server = LocalServer(tmp_path, environment={"NUMBA_CACHE_DIR": str(tmp_path / "empty")})
-    server.metrics_address = f"127.0.0.1:{free_port()}"
+    server.metrics_address = f"127.0.0.1:{reserve_port(server)}"
     try:
         server.launch()
         eventually(lambda: "loading the kernels" in server.log, lambda: server.log)

@@ -6,7 +6,8 @@ import socket
 import pytest
 
 from tests.deploy.chart import OPEN, render
-from tests.deploy.loopback import eventually, free_port, get, loopback_hosts, name_server, running
+from tests.deploy.loopback import eventually, get, loopback_hosts, name_server, running
+from tests.support.ports import reserve_port
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 
@@ -15,12 +16,14 @@ PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0
 def proxy(directory, **values):
     """Run it with no shard behind it, and give its ports for clients and for probes."""
     text = render(OPEN | {"proxy": values})["ConfigMap/ilstd-proxy"]["data"]["haproxy.cfg"]
-    config, log, clients, probes = directory / "cfg", directory / "log", free_port(), free_port()
-    with name_server(set()) as names:
+    config, log, resolver = directory / "cfg", directory / "log", name_server(set())
+    clients, probes = reserve_port(resolver), reserve_port(resolver)
+    with resolver as names:
         text = text.replace("parse-resolv-conf", f"nameserver test {names}")
         config.write_text(text.replace(":50051", f":{clients}").replace(":8404", f":{probes}"))
         with running("haproxy", "-db", "-f", config, log=log):
             eventually(lambda: listens("127.0.0.1", probes), log.read_text)
+            get(f"127.0.0.1:{probes}", "/healthz")  # It answers once it has bound its other port.
             yield clients, probes
 
 

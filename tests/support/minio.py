@@ -1,11 +1,11 @@
 """A real MinIO on loopback, and the environment that points an S3 client at it and nowhere else."""
 
 import os
-import socket
 import subprocess
 
 import fsspec
 
+from tests.support.ports import reserve_port
 from tests.support.programs import need
 from tests.support.servers import eventually
 
@@ -29,8 +29,7 @@ def s3_environment(port, secret=SECRET):
 class Minio:
     def __init__(self, directory):
         self._directory, self._program = directory, need("minio")
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = reserve_port(self)
         self.environment = s3_environment(self.port)
         self.process = None
 

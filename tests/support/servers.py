@@ -10,6 +10,7 @@ from pathlib import Path
 import ilstd
 from ilstd_lab.local_server import LocalServer
 from tests.support.forking import Forked, can_fork
+from tests.support.ports import reserve_port
 from tests.support.streams import learnt_bits
 
 SOAK = bool(os.environ.get("ILSTD_SOAK"))
@@ -17,6 +18,11 @@ SOAK = bool(os.environ.get("ILSTD_SOAK"))
 
 class WatchedServer(LocalServer):
     """A server that fails its test if it logs a traceback in any of its lives."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        # Or another test could be given one of its ports while it restarts.
+        self.address, self.metrics_address = (f"127.0.0.1:{reserve_port(self)}" for _ in range(2))
 
     def launch(self):
         self._check_log()
