@@ -74,6 +74,7 @@ def test_a_server_that_lost_its_disk_comes_back_from_minio_with_the_same_bits(
         backed_up(server)
 
         lose_disk(server)
+        first_series = set(minio.files().find(url))  # Two of one second are named in any order.
         assert "Restored" in ilstd_command("restore", url, "--data-dir", server.data_dir).stdout
         server.start()
         assert {each.name for each in client.sessions()} == set(writers)
@@ -89,7 +90,8 @@ def test_a_server_that_lost_its_disk_comes_back_from_minio_with_the_same_bits(
 
         # The second loss: the newest copy of one session is also damaged.
         lose_disk(server)
-        copies = [f for f in minio.files().find(url) if sessions["td"].info.uid in f]
+        second_series = set(minio.files().find(url)) - first_series
+        copies = [file for file in second_series if sessions["td"].info.uid in file]
         minio.files().pipe_file(max(copies), b"x" * minio.files().size(max(copies)))
         done = ilstd_command("restore", url, "--data-dir", server.data_dir)
         assert "session td is as of the earlier backup" in done.stderr
@@ -182,7 +184,7 @@ def test_a_store_that_hangs_or_is_away_stalls_nothing_and_shows_in_the_age(
         server.start()
         assert server.metric("backup_age_seconds") > 7  # A restart does not hide it.
         learn_until(lambda: server.metric("backup_failures_total"))
-        assert "the backup failed" in server.log
+        eventually(lambda: "the backup failed" in server.log)  # It is counted first.
         minio.start()
         backed_up(server)
         writer.close()
@@ -403,8 +405,9 @@ def test_nothing_is_trimmed_or_backed_up_on_a_checkpoint_that_would_not_open(
         for _ in range(2):
             with pytest.raises(ilstd.StorageFailed, match="would not open"):
                 session.checkpoint()
+        eventually(lambda: server.metric("backup_failures_total"), pause=0.1)
         eventually(lambda: server.metric("backup_age_seconds") > 1, pause=0.1)
-        assert server.metric("backup_failures_total") and server.metric("checkpoint_failures_total")
+        assert server.metric("checkpoint_failures_total")
         server.restart()
         assert session.stats().steps == 200
     (copy,) = (tmp_path / "store").rglob("*.npz")

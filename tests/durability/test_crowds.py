@@ -76,6 +76,7 @@ def test_200_open_streams_and_hundreds_of_small_sessions(start_server):
         list(pool.map(ilstd.Writer.close, writers))
 
     server.restart()
+    eventually(lambda: "recovered" in server.log)  # A listing does not wait for a slow recovery.
     with ilstd.connect(server.address) as client:
         counts = {session.name: session.info.stats.steps for session in client.sessions()}
     expected = [steps] * 200 + [1] * (count - 200)

@@ -42,6 +42,13 @@ def learn_a_step(session):
         return writer.step(STATE, 1.0, STATE)
 
 
+def is_told_why(ask):
+    """False if the deadline passed with the explanation on its way, as on a busy machine."""
+    with pytest.raises(ilstd.Unavailable, match=r"'a' is recovering|(?i:deadline)") as refusal:
+        eventually(ask)
+    return "'a' is recovering" in str(refusal.value)
+
+
 def test_they_show_their_lag_hold_up_nothing_and_can_be_deleted(start_server):
     server = start_server("--checkpoint-interval=0.05")
     with ilstd.connect(server.address) as client, stalled(server, client, "a", "b", "c") as slow:
@@ -88,7 +95,6 @@ def test_a_stop_does_not_wait_for_them_and_neither_does_the_next_start(start_ser
         assert states == {"a": "recovering", "b": "recovering", "other": "learning"}
         with ilstd.connect(server.address, timeout=1, retry_for=0) as hasty:
             for ask in (lambda: hasty.session("a"), lambda: hasty.sessions()[0].settings):
-                with pytest.raises(ilstd.Unavailable, match="'a' is recovering"):
-                    eventually(ask)
+                eventually(lambda ask=ask: is_told_why(ask))
         client.delete_session("a")
         assert server.stop() == 0
