@@ -10,6 +10,7 @@ import warnings
 import grpc
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 import ilstd
 from tests.support import forking
@@ -24,6 +25,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+# Or it would also draw the constants of whichever modules earlier tests happened to import.
+providers._get_local_constants = lambda: providers._local_constants
 
 # Folders and files whose tests are all slow. They start first, in this order, so that no worker is
 # left with a long one at the end.
