@@ -135,6 +135,21 @@ def test_lanes_that_have_only_seen_the_short_episodes_end_say_so():
     assert "little_data" in [each.code for each in found.warnings]
 
 
+@pytest.mark.parametrize("noise", [0, 1])
+def test_many_lanes_of_one_task_keep_all_their_episodes(noise):
+    """No return is scored in the first 20,000 rows, and without noise all errors are rounding."""
+    random, evaluator, widths = np.random.default_rng(0), ilstd.Evaluator(gamma=0.99), []
+    lanes, cut = np.tile(np.arange(64), 500), np.arange(500).repeat(64) == 499
+    for _ in range(3):
+        x = np.tanh(random.normal(size=(501, 64, 2)).cumsum(axis=0) / 20).reshape(-1, 2)
+        rewards = random.normal(1, noise, lanes.size)
+        evaluator.add_batch(x[:-64], rewards, x[64:], truncated=cut, lane=lanes)
+        found = evaluator.policy_value()
+        assert found.over == "starts" and "drifting" not in [w.code for w in found.warnings]
+        widths.append(found.high - found.low)
+    assert widths[-1] < 0.75 * widths[0]
+
+
 def test_a_cost_that_settles_before_the_time_limit_where_the_features_say_nothing():
     at, evaluator = np.tile(np.arange(30), 60), ilstd.Evaluator(features=1, gamma=0.98)
     costs, ones = 3 * np.exp(-np.arange(2000) / 4) + 0.2, np.ones((at.size, 1))

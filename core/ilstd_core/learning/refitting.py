@@ -119,6 +119,8 @@ class Refitter:
             return False
         if not watch.band.size:
             watch.note(state)
+        if not watch.band.size:
+            return False
         return (steps >= self._routine_at or watch.has_changed(state)) and not watch.is_idle(state)
 
     def _winner(self, model: Model, kept: KeptRows) -> Model | None:

@@ -16,7 +16,8 @@ _IDLE = 100.0
 _LEAST_GAIN, _STANDARD_ERRORS, _STRETCHES = 0.03, 1.5, 12
 # What is watched: the returns' squared error, its share of their variance, and the TD errors'.
 _RETURNS, _SHARE, _STEPS, MEASURES = 0, 1, 2, 3
-_TINY = 1e-300
+# An error under this share of the returns is rounding, however it changes.
+_ROUNDING, _TINY = 1e-7, 1e-300
 
 
 class Verdict(Enum):
@@ -35,13 +36,14 @@ class Watch:
         """The least of each and then the greatest, or nothing."""
 
     def note(self, state: State) -> None:
-        """Take the present errors as usual."""
-        both = np.vstack([self.band, _errors(state)])
-        self.band = np.array([both.min(axis=0), both.max(axis=0)])
+        """Take the present errors as usual. With many lanes, it is long before there are any."""
+        if state.signals["scored"].any():
+            both = np.vstack([self.band, _errors(state)])
+            self.band = np.array([both.min(axis=0), both.max(axis=0)])
 
     def has_woken(self, state: State) -> bool:
         """Whether some of the errors that were noted are of idle rows, but not the latest."""
-        return bool(_errors(state)[_RETURNS] > _IDLE * self.band[0, _RETURNS])
+        return bool((_errors(state)[_RETURNS] > _IDLE * self.band[:1, _RETURNS]).any())
 
     def tolerate(self, state: State) -> None:
         """The same after a lost trial. What counts as idle stays as it is."""
@@ -93,8 +95,9 @@ def _errors(state: State) -> Array:
     names = "error_square", "returns", "return_square", "scored"
     *sums, count = (state.signals[name].sum(axis=1) for name in names)
     error, mean, square = sums / np.maximum(count, 1)
+    error, steps = np.maximum([error, state.tallies.ranges["usual_square"]], _ROUNDING**2 * square)
     share = error / np.maximum(square - mean * mean, error + _TINY)
-    return _typical(np.array([error, share, state.tallies.ranges["usual_square"]]))
+    return _typical(np.array([error, share, steps]))
 
 
 def _typical(by_signal: Array) -> Array:
