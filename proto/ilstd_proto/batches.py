@@ -108,8 +108,8 @@ def decode_batch(message: evaluator_pb2.Batch, settings: Settings, limits: Limit
 
 
 def rewards_digest(rewards: Floats, earlier: int) -> int:
-    """`IngestResponse.rewards_digest` after some more rows. Float32 forgives rounding."""
-    return zlib.crc32(rewards.astype("<f4").tobytes(), earlier)
+    """The `rewards_digest` after some more rows. Float32 forgives rounding, and −0 is 0."""
+    return zlib.crc32((rewards + 0.0).astype("<f4").tobytes(), earlier)
 
 
 def _breaks(phi: Rows, next_phi: Rows) -> Indices:

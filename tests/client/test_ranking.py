@@ -183,6 +183,15 @@ def test_rare_clicks_among_many_columns_are_not_learnt_by_heart():
     assert found.value == pytest.approx(chances.max(axis=1).mean(), rel=0.25)
 
 
+def test_a_small_noisy_log_of_many_columns_is_not_learnt_by_heart():
+    found = []
+    for random in map(np.random.default_rng, range(4)):
+        x, actions = random.normal(size=(1000, 20)), random.integers(0, 2, 1000)
+        log = bandit(x, actions, random.normal((actions - 0.5) * x[:, 0]))
+        found.append(ilstd.evaluate(log, lambda x: 1 * (x[:, 0] > 0), gamma=0))
+    assert all(covers(each, 1 / np.sqrt(2 * np.pi)) for each in found)
+
+
 def test_a_dose_may_have_a_kink_and_one_never_given_is_named():
     random = np.random.default_rng(0)
     doses = random.uniform(-1, 1, (3000, 1))

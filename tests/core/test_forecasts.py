@@ -220,6 +220,7 @@ def test_a_state_that_lacks_its_time_or_a_reading_is_unlike_the_data():
         np.c_[load, 3600 * hours],
         ilstd.Evaluator(gamma=0.8, encoder=ilstd.Auto(clock=1)),
     )
+    rows[700, 0] = np.nan  # One hole teaches it nothing of states that lack a reading.
     evaluator.add_batch(rows[:-1], load[1:], rows[1:])
     assert codes(evaluator.forecast(rows[-1])) == []
     for state in ([1.0, np.nan], [np.nan, rows[-1, 1]]):

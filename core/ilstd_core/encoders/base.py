@@ -168,8 +168,8 @@ class Coder:
         """By signal, the name of the column whose readings it predicts, or "". It may be empty."""
         return ()
 
-    def outside(self, inputs: Rows) -> NDArray[np.bool_] | None:
-        """Which states of a query lie beyond the encoder's range, if their features hide that."""
+    def outside(self, inputs: Rows, steps: int) -> NDArray[np.bool_] | None:
+        """Which states of a query are unlike those of so many steps, if features hide that."""
         return None
 
     def encoding_call(self, batch: Batch, lanes: NDArray[Any]) -> tuple[tuple[Any, ...], Piece]:

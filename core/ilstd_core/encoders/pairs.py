@@ -186,9 +186,9 @@ class PairCoder(Coder):
         states = self._inner.preview(batch)
         return None if states is None else self._of_pairs(states)
 
-    def outside(self, inputs: Rows) -> NDArray[np.bool_] | None:
+    def outside(self, inputs: Rows, steps: int) -> NDArray[np.bool_] | None:
         """See `Coder`."""
-        return self._inner.outside(states_of(inputs))
+        return self._inner.outside(states_of(inputs), steps)
 
     def frozen(self) -> Self:
         """See `Coder`."""

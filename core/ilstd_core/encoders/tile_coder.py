@@ -29,7 +29,7 @@ class TileCoder(Coder):
         tile(*arguments)
         return sides[0]
 
-    def outside(self, inputs: Rows) -> Array:
+    def outside(self, inputs: Rows, steps: int) -> Array:
         """Which observations are clipped."""
         tile(*(arguments := self._arguments(inputs, inputs, _NO_FLAGS)[0]))
         return np.asarray(arguments[-1])

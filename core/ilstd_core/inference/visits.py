@@ -27,6 +27,7 @@ class Visits:
     """By slot, the largest value that is inside the data. A last 0 is for unseen features."""
     has_clipped: bool
     """Whether the outermost tiles have learnt from states beyond them."""
+    steps: int
 
     @classmethod
     def of(cls, state: State, settings: Settings, function: ValueFunction) -> Self:
@@ -40,7 +41,8 @@ class Visits:
         inflation = usual * system.moments["count"] / np.maximum(exposure, 1.0)
         by_slot = np.array([np.ones(system.size), inverse_visits, inflation])
         largest = np.append(_FAR * np.sqrt(system.unit) * system.current, 0.0)
-        return cls(function, by_slot, largest, bool(counters["clipped"] and settings.width))
+        steps = int(counters["steps"] + counters["forgotten"])
+        return cls(function, by_slot, largest, bool(counters["clipped"] and settings.width), steps)
 
     def read(self, inputs: Rows, vectors: Array) -> tuple[Array, ...]:
         """By state: its values, its visits, their inflation, and its products with `vectors`.
@@ -59,7 +61,8 @@ class Visits:
         sizes = np.abs(phi.values) if phi.values.size else 1.0
         far = np.flatnonzero(sizes > function.of_slots(self.largest, phi))
         visits[phi.offsets.searchsorted(far, "right") - 1] = 0.0
-        if not self.has_clipped and (outside := function.coder.outside(inputs)) is not None:
+        outside = None if self.has_clipped else function.coder.outside(inputs, self.steps)
+        if outside is not None:
             visits[outside] = 0.0
         values, products = function.of_features(phi, inputs), function.products(vectors, phi)
         return values, visits, inflation / np.maximum(count, 1), products

@@ -292,3 +292,16 @@ def test_dates_that_may_have_a_short_year_first_are_refused():
         replay(plant().assign(time=times.strftime("%y/%m/%d %H:%M")), **PLANT)
     found = replay(plant().assign(time=times.strftime("%d/%m/%y %H:%M")), **PLANT)
     assert_array_equal(found.predictions["time"], times)
+
+
+def test_a_slow_sensor_is_held_for_each_of_several_machines():
+    each = [plant(200, seed).assign(machine=seed, flow=plant(200, 9).level) for seed in range(3)]
+    log = pd.concat(each).sort_values("time", kind="stable")
+    log.loc[log.index % 5 > 0, "level"] = np.nan
+    assert replay(log, episode="machine", **PLANT).skipped_steps == 0
+
+
+def test_a_learner_goes_on_when_a_copy_of_its_predicted_column_parts_from_it():
+    log = plant().assign(copy=plant().level)[["time", "copy", "level"]]
+    learner = replay(log, **PLANT).learner
+    assert replay(log.assign(copy=plant(seed=1).level), load=learner, **PLANT).steps == 599

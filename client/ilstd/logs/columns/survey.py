@@ -28,6 +28,8 @@ _MOSTLY = 0.9
 # Up to this many distinct texts are labels, however few rows repeat them.
 _FEW_LABELS = 32
 _EXTREMES = 8
+# Up to this many runs of empty cells are outages, however long. More are a slower sensor.
+_FEW_OUTAGES = 10
 # A logger's code for no reading, and how many ranges of the other values it must lie from them.
 # Fewer would find codes nearer to the readings, and take more real ones for codes.
 _CODE, _CODE_RANGES = re.compile(r"-?9{3,}\.[09]9*"), 20
@@ -60,7 +62,7 @@ class Profile:
         """Distinct texts, up to just past the limit."""
         self.has_parts, self.whole = False, True
         self.numbers = self.texts = self.truths = 0
-        self._rises = self._falls = self._even = self._lapses = 0
+        self._rises = self._falls = self._even = self._lapses = self._empty = 0
         self._step = self._sum = 0.0
         self._last = self._extremes = self._counts = np.empty(0)
         self.low = self.high = np.nan
@@ -78,8 +80,8 @@ class Profile:
 
     @property
     def is_slow(self) -> bool:
-        """Whether it is read less often than the rows come: many readings have no next one."""
-        return 3 * self._lapses > max(self.numbers, _FEW_LABELS)
+        """Whether it is read less often than the rows come: many cells are empty, in many runs."""
+        return 3 * self._empty > self.numbers and self._lapses > _FEW_OUTAGES
 
     @property
     def words(self) -> set[str]:
@@ -109,7 +111,8 @@ class Profile:
     def add(self, numbers: Floats) -> None:
         """Take in the column's next cells."""
         self.texts += int(np.isinf(numbers).sum())
-        self._lapses += int(np.count_nonzero(np.diff(np.isnan(numbers).view(np.int8)) > 0))
+        self._empty += int((is_empty := np.isnan(numbers)).sum())
+        self._lapses += int((is_empty[1:] & ~is_empty[:-1]).sum())
         if not (numbers := numbers[np.isfinite(numbers)]).size:
             return
         self.numbers += numbers.size
@@ -131,10 +134,6 @@ class Profile:
         middle = slice(_EXTREMES, -_EXTREMES)
         self._extremes, self._counts = np.delete(values, middle), np.delete(counts, middle)
         self.low, self.high = float(values[0]), float(values[-1])
-
-    def is_like(self, other: "Profile") -> bool:
-        """Whether the two have the same numbers, as far as their count and sum show."""
-        return (self.numbers, self._sum) == (other.numbers, other._sum)
 
     def suspect(self) -> tuple[float, int] | None:
         """A value far from all the others that repeats, and how often: perhaps a missing cell."""

@@ -74,8 +74,7 @@ class Target:
             )
         predicted = self._existing._predicted() if self._options.predict else ()
         for name, given in zip(predicted, columns.signals, strict=False):
-            # A column that has always read the same as the predicted one may be named in its place.
-            if (known := columns.observed.get(name)) and not known.is_like(given):
+            if columns.observed.get(name, given) is not given:
                 names = listing(list(filter(None, predicted)))
                 raise InvalidInput(
                     f"{self._name} predicts {names}, not "

@@ -19,7 +19,7 @@ _BATCH, _RATE = 128, 6e-3
 _EPOCHS, _LEAST_STEPS = 24, 300
 # So many rows are held out at most, and judged from this step on. A fit has learnt noise if their
 # error ends this many times its least. A lower factor would cut sound fits short by chance.
-_MOST_HELD, _FIRST_LOOK, _OVERFIT = 512, 64, 1.1
+_MOST_HELD, _FIRST_LOOK, _OVERFIT = 512, 8, 1.1
 # Neighbours are sought along this many principal axes, and may be this much further than the
 # nearest. A k-d tree is slow with more axes or less slack.
 _AXES, _SLACK = 12, 5.0

@@ -28,6 +28,8 @@ _MOST_KEPT, _MOST_KEPT_CELLS = 2**14, 2**21
 _OUTGROWN = 20.0
 # `Scales.patience` where there are no bounds, and so no later fits to take a lasting jump in.
 _PATIENCE = 16.0
+# With fewer missing cells than this per step, the learner knows little of states that have one.
+_RARELY_MISSING = 0.02
 # The features in a piece, in all. Fewer stay in the cache, and more spread Python's cost.
 _PIECE_ENTRIES = 2**17
 
@@ -109,11 +111,15 @@ class AutoCoder(Coder):
     def predicted(self) -> tuple[str, ...]:
         """See `Coder`."""
         names, columns, bounds = self.schema.names, self.fitted.columns, self.bounds
+        # Of two columns that have always read the same, either may be meant.
+        ranges = np.transpose([self.fitted.scales.centre, self.fitted.scales.high])
         is_reading = (bounds.column >= 0) & (bounds.slope == 1) & (bounds.offset == 0)
-        pairs = zip(bounds.column, is_reading, strict=True) if names else ()
-        return tuple(names[columns[c]] if is_one else "" for c, is_one in pairs)
+        return tuple(
+            names[columns[c]] if is_one and (ranges == ranges[c]).all(axis=1).sum() == 1 else ""
+            for c, is_one in (zip(bounds.column, is_reading, strict=True) if names else ())
+        )
 
-    def outside(self, inputs: Rows) -> NDArray[np.bool_] | None:
+    def outside(self, inputs: Rows, steps: int) -> NDArray[np.bool_] | None:
         """Which states have an unseen label, or an outlier or empty cell where those are rare."""
         if self._auto.fitted or not self.schema.started:
             return None  # A frozen encoder's range and labels are not this session's.
@@ -121,7 +127,7 @@ class AutoCoder(Coder):
         cells, scales, readings = asked.cells, fitted.scales, asked.cells[:, fitted.columns]
         outliers = np.isnan(scaling.standardised(scales, readings)) & ~np.isnan(readings)
         outliers &= (scales.gain > 0) & (scales.outliers < FOLLOWED)
-        if not (self.missing or asked.history):  # A history has a reading to fill in.
+        if self.missing < _RARELY_MISSING * steps and not asked.history:  # That would fill it in.
             outliers |= np.isnan(readings) & (scales.gain > 0)
         is_untimed = np.isnan(cells[:, fitted.clock]) if fitted.periods.size else False
         labels = cells[:, sorted(self.schema.label_columns)]
