@@ -121,7 +121,7 @@ def episodes(steps, **flags):
     return log | {name: last & is_set for name, is_set in flags.items()}
 
 
-@pytest.mark.parametrize("repeats", [True, False])
+@pytest.mark.parametrize("repeats", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_a_harm_that_shows_in_no_observation_is_not_taken_for_a_gain(repeats):
     """An advert pays 1 at once, and costs more than that later through an unlogged annoyance."""
     random, annoyance, steps = np.random.default_rng(0), np.zeros(300), []
@@ -150,7 +150,7 @@ def coin(x):
     return np.full((len(x), 2), 0.5)
 
 
-@pytest.mark.parametrize("repeats", [True, False])
+@pytest.mark.parametrize("repeats", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_a_policy_does_not_beat_itself_where_episodes_end_by_an_unlogged_clock(repeats):
     log = episodes(queue(repeats), terminals=True, timeouts=False)
     assert covers(ilstd.rank(log, {"itself": coin}, gamma=0.95)["itself"].gain, 0)
@@ -173,6 +173,7 @@ def test_fresh_contexts_under_a_short_time_limit_are_not_taken_for_shuffled_rows
     assert covers(found, 1 / (1 - 0.9 * 0.88))
 
 
+@pytest.mark.long
 def test_rare_clicks_among_many_columns_are_not_learnt_by_heart():
     random = np.random.default_rng(0)
     x, actions = random.normal(size=(6000, 30)), random.integers(0, 4, 6000)
@@ -183,6 +184,7 @@ def test_rare_clicks_among_many_columns_are_not_learnt_by_heart():
     assert found.value == pytest.approx(chances.max(axis=1).mean(), rel=0.25)
 
 
+@pytest.mark.long
 def test_a_small_noisy_log_of_many_columns_is_not_learnt_by_heart():
     found = []
     for random in map(np.random.default_rng, range(4)):

@@ -254,6 +254,7 @@ def test_an_empty_first_reading_is_left_out_of_the_scores():
     assert found.prediction == pytest.approx(whole.prediction, rel=0.1)
 
 
+@pytest.mark.long
 def test_machines_that_are_polled_in_turn_are_told_apart():
     second = plant(seed=1) + np.array([7, 20])
     log = pd.concat([plant().assign(machine="A"), second.assign(machine="B")]).sort_values("time")
