@@ -65,7 +65,7 @@ class Judge:
             found["lstdq"] = self._doubted(counted, missed, self._hidden(policy, acting, own))
         if untried > _MOST_UNTRIED:
             hidden = self._hidden(policy, self._acting, self._linear)
-            hidden *= min(self._dynamics.memory() / _MEMORY, 1.0)
+            hidden *= min(self._dynamics.memory / _MEMORY, 1.0)
             if not self.counts:
                 found["lstdq"] = self._doubted(self.lstdq.find(policy), self._biases[0], hidden)
             found["model"] = self._by_model(policy, ask, hidden)
@@ -120,7 +120,7 @@ class Judge:
         assert self._linear.values
         advantage = self._total(self._linear.values[1] - self._linear.values[0])
         shared = min(shared, abs(advantage.value) + advantage.error)
-        unobserved = self._dynamics.memory() * pool.spread
+        unobserved = self._dynamics.memory * pool.spread
         return abs(linear) - shared, float(np.hypot(abs(model) - shared, unobserved))
 
     def _hidden(self, policy: Floats, acting: Floats, own: Finding) -> float:
@@ -170,7 +170,7 @@ class Judge:
             warnings.warn(f"The model is left out, since {error}", stacklevel=2)
             return None
         if isinstance(self.sample.space, int):
-            misses = self._dynamics.reward_misses()
+            misses = self._dynamics.reward_misses
             near = self._total(self._shifts(policy, self._acting) * misses).beyond_noise(1)
         else:
             near = self._dynamics.miss_near(policy)

@@ -25,7 +25,7 @@ _SHORTEST, _EARLIER_SHARE = 3, 0.2
 # them: less warns of sound sessions, and more forgets a change sooner. After that, growth by this
 # factor means that the system changed.
 _LEARNING_SHARE, _TD_ERROR_GROWTH = 0.5, 1.5
-_ROUNDING = 1e-7  # A TD error under this share of the value is rounding, however it grows.
+ROUNDING = 1e-7  # An error under this share of the value is rounding, however it changes.
 # A change is over once this many half-lives have passed. The old data then has 1/16 of the weight.
 _CAUGHT_UP = 4.0
 # So many cuts with no termination, or so many breaks, look like a mistake. Fewer may be a slow
@@ -127,7 +127,7 @@ def _is_drifting(state: State, settings: Settings) -> bool:
         return True
     later = slice(int(_LEARNING_SHARE * periods), None)
     sizes = history["td_errors"][later] / np.maximum(history["steps"][later], 1e-9)
-    before, after, errors = _splits(sizes := np.maximum(sizes, _ROUNDING * np.abs(rates[later])))
+    before, after, errors = _splits(sizes := np.maximum(sizes, ROUNDING * np.abs(rates[later])))
     still_high = np.minimum(after, sizes[-2:].mean(axis=0)) > _TD_ERROR_GROWTH * before
     return _is_recent(np.where(still_high, errors, 0.0), is_recent[later], threshold)
 

@@ -25,7 +25,7 @@ def correction(
     """What to add to the mean return, a standard error for the tails, and whether they are a guess.
 
     Args:
-        given: What V gave the tails, for each episode and signal.
+        given: By signal, what V gave the tails, as a mean over the episodes.
         share: The part of the returns that they make.
         episodes: The effective number of episodes.
         error: The mean's standard error so far.

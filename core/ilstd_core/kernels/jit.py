@@ -65,7 +65,7 @@ class Kernel:
         return functools.partial(code, *passed)
 
     def _found(self, arguments: tuple[Any, ...]) -> tuple[Callable[..., Any], list[Any]]:
-        """The machine code, and what it is given. numba takes ten times as long to choose it."""
+        """The machine code, and what it is given. numba's own choice of it is slower."""
         passed, found = [*arguments], []
         for at in self._marked:
             passed[at] = address = passed[at].reference

@@ -4,6 +4,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from ilstd_core.inference.diagnosis import ROUNDING
 from ilstd_core.kernels.state import Array, State
 
 # A mean squared error has changed once it is this many times outside its usual band. Less starts
@@ -16,8 +17,7 @@ _IDLE = 100.0
 _LEAST_GAIN, _STANDARD_ERRORS, _STRETCHES = 0.03, 1.5, 12
 # What is watched: the returns' squared error, its share of their variance, and the TD errors'.
 _RETURNS, _SHARE, _STEPS, MEASURES = 0, 1, 2, 3
-# An error under this share of the returns is rounding, however it changes.
-_ROUNDING, _TINY = 1e-7, 1e-300
+_TINY = 1e-300
 
 
 class Verdict(Enum):
@@ -95,7 +95,7 @@ def _errors(state: State) -> Array:
     names = "error_square", "returns", "return_square", "scored"
     *sums, count = (state.signals[name].sum(axis=1) for name in names)
     error, mean, square = sums / np.maximum(count, 1)
-    error, steps = np.maximum([error, state.tallies.ranges["usual_square"]], _ROUNDING**2 * square)
+    error, steps = np.maximum([error, state.tallies.ranges["usual_square"]], ROUNDING**2 * square)
     share = error / np.maximum(square - mean * mean, error + _TINY)
     return _typical(np.array([error, share, steps]))
 

@@ -72,7 +72,8 @@ class Counts:
         """The value, and the share of the policy's steps that the log never tried."""
         sample, now, policy = self._sample, self._now, policy[self._firsts]
         (weights, values, visits, apart), n = self._solve(policy), self._n
-        errors = (apart - np.bincount(self._pair, apart)[self._pair] / n) * np.sqrt(n)
+        advantages = np.bincount(self._pair, apart)[self._pair] / n
+        errors = (apart - advantages) * np.sqrt(n)
         # A lone step cannot show its own noise, so it is measured from its state's value.
         errors = np.where(n > 1, errors / np.sqrt(np.maximum(n - 1, 1)), apart)
         value, influence = sample.mean_over(sample.starts, values[now[sample.starts]])
@@ -90,8 +91,7 @@ class Counts:
         lacks = lacking_actions(sample, visits @ policy / visits.sum(), missed / visits.sum())
         if share < min(_LEAST_STEPS / len(sample), _LEAST_SHARE):
             lacks = lacks or [Lack("more than a few steps like the policy's", 0.0)]
-        taken = values[now] + np.bincount(self._pair, apart)[self._pair] / n
-        own = values[now], taken, values[self._then]
+        own = values[now], values[now] + advantages, values[self._then]
         return Finding(value, influence, doubt, share, lacks, own), untried.sum() / visits.sum()
 
     def advantages(self, policy: Floats) -> Floats:

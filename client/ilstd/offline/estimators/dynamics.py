@@ -7,6 +7,7 @@ weights the log's batches at random ("The Bayesian Bootstrap", Rubin, 1981).
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +71,7 @@ class Dynamics:
             self._members.append(_Member(motion, outcome, odds[self._going], residuals))
             advance(1)
 
+    @cached_property
     def memory(self) -> float:
         """How far each residual foretells the next, as a share of the changes' variance.
 
@@ -80,6 +82,7 @@ class Dynamics:
         products = follows @ (residuals[1:] * residuals[:-1]) / max(follows.sum(), 1)
         return float(np.sqrt(np.mean(products**2)))
 
+    @cached_property
     def reward_misses(self) -> Floats:
         """By step, the reward less the model's. It is 0 at a termination, but in a bandit's log."""
         misses = np.zeros(len(self._sample))
@@ -95,7 +98,7 @@ class Dynamics:
         apart = sample.action_inputs(sample.actions) - sample.action_inputs(policy[sample.now])
         distances = (apart[self._going] ** 2).sum(axis=1)
         near = distances <= np.quantile(distances, _NEAR_ACTION)
-        misses = self.reward_misses()[self._going][near]
+        misses = self.reward_misses[self._going][near]
         miss = np.sqrt(max(misses.mean() ** 2 - misses.var() / misses.size, 0.0))
         return float(miss / sample.reach[sample.starts].sum())
 
